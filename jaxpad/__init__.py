@@ -1,0 +1,44 @@
+"""Padding, pooling and transposed convolution for JAX.
+
+These are the pure functions, which do not import Flax. The modules are in `jaxpad.linen` and
+`jaxpad.nnx`; `jaxpad.torchlike` and `jaxpad.paddlelike` follow other libraries' conventions.
+"""
+
+from jaxpad import initializers, streaming
+from jaxpad._ops.adaptive_pool import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    adaptive_max_pool_with_indices,
+)
+from jaxpad._ops.avg_pool import avg_pool
+from jaxpad._ops.conv_transpose import conv_transpose
+from jaxpad._ops.fractional_pool import fractional_max_pool, fractional_max_pool_with_indices
+from jaxpad._ops.halo import halo_pad
+from jaxpad._ops.kernels import kernel_from_torch, kernel_to_torch
+from jaxpad._ops.lp_pool import lp_pool
+from jaxpad._ops.max_pool import max_pool, max_pool_with_indices, min_pool
+from jaxpad._ops.pad import pad
+from jaxpad._ops.unpool import max_unpool
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "adaptive_max_pool_with_indices",
+    "avg_pool",
+    "conv_transpose",
+    "fractional_max_pool",
+    "fractional_max_pool_with_indices",
+    "halo_pad",
+    "initializers",
+    "kernel_from_torch",
+    "kernel_to_torch",
+    "lp_pool",
+    "max_pool",
+    "max_pool_with_indices",
+    "max_unpool",
+    "min_pool",
+    "pad",
+    "streaming",
+]

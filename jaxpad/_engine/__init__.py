@@ -1,0 +1,1 @@
+"""What every operation needs from JAX: compilation, sharding, dtypes and linear maps."""

@@ -1,0 +1,54 @@
+"""Compiles an operation once per plan, keeps its sharding, and picks its path."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+from jax import lax
+
+from jaxpad._geometry.layout import Layout
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+# Lets the tests run the portable path on CPU. It is part of jit's cache key.
+portable_only = jax.make_user_context(default_value=False)
+
+
+def by_platform(
+    tuned: Callable[..., Result], portable: Callable[..., Result], *arrays: jax.Array
+) -> Result:
+    """Runs `tuned` where the program is compiled for CPU, and `portable` elsewhere."""
+    if portable_only.value:
+        return portable(*arrays)
+    return lax.platform_dependent(*arrays, cpu=tuned, default=portable)
+
+
+def compiled(operation: Function, *, mixes_channels: bool = False) -> Function:
+    """Jits `operation(x, *arrays, layout, **plan)`; keyword-only arguments are static.
+
+    On a mesh with explicit axes, the results are sharded as the batch and channel axes of `x`
+    are. The compiler partitions the inside, where JAX has no rule for several of the steps.
+    """
+
+    @functools.wraps(operation)
+    def keep_sharding(x: jax.Array, *arrays: Any, layout: Layout, **plan: Any) -> Any:
+        run = functools.partial(operation, layout=layout, **plan)
+        meshes = (jax.typeof(a).sharding.mesh for a in jax.tree.leaves((x, arrays)))
+        mesh = next((m for m in meshes if not m.empty), jax.sharding.get_abstract_mesh())
+        if not mesh.explicit_axes:
+            return run(x, *arrays)
+        spec = list(jax.typeof(x).sharding.spec)
+        for axis in layout.axes + (layout.channel_axis,) * mixes_channels:
+            spec[axis] = None
+        with jax.sharding.use_abstract_mesh(mesh):
+            automatic = jax.sharding.auto_axes(
+                run, axes=mesh.explicit_axes, out_sharding=jax.P(*spec)
+            )
+            return automatic(x, *arrays)
+
+    parameters = inspect.signature(operation).parameters.values()
+    static = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    return cast(Function, jax.jit(keep_sharding, static_argnames=static))

@@ -1,0 +1,1 @@
+"""Argument checks and shape rules. Nothing here traces or runs an array operation."""

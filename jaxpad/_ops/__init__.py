@@ -1,0 +1,1 @@
+"""The public operations: each checks its arguments, plans with ints, then runs the plan."""

@@ -1,0 +1,1 @@
+"""The operations on JAX's stock primitives: what GPU and TPU run."""
