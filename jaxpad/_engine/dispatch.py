@@ -11,19 +11,20 @@ from jax import lax
 from jaxpad._geometry.layout import Layout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Result = TypeVar("Result")
 
 # Lets the tests run the portable path on CPU. It is part of jit's cache key.
 portable_only = jax.make_user_context(default_value=False)
 
 
 def by_platform(
-    tuned: Callable[..., Result], portable: Callable[..., Result], *arrays: jax.Array
-) -> Result:
+    tuned: Callable[..., Any], portable: Callable[..., Any], *arrays: jax.Array | None, **plan: Any
+) -> Any:
     """Runs `tuned` where the program is compiled for CPU, and `portable` elsewhere."""
     if portable_only.value:
-        return portable(*arrays)
-    return lax.platform_dependent(*arrays, cpu=tuned, default=portable)
+        return portable(*arrays, **plan)
+    return lax.platform_dependent(
+        *arrays, cpu=functools.partial(tuned, **plan), default=functools.partial(portable, **plan)
+    )
 
 
 def compiled(operation: Function, *, mixes_channels: bool = False) -> Function:

@@ -31,16 +31,20 @@ def take(x: jax.Array, positions: Sequence[jax.Array], first_axis: int) -> jax.A
     Positions are clamped to the array. This is a single gather, which XLA fuses into its one
     reader; a chain of gathers would leave arrays in between.
     """
-    first = first_axis % x.ndim
-    axes = tuple(range(first, first + len(positions)))
+    batch = tuple(range(first_axis % x.ndim))
+    axes = tuple(range(len(batch), len(batch) + len(positions)))
     index = jnp.stack(jnp.broadcast_arrays(*positions), axis=-1)
-    after_index = first + index.ndim - 1
+    # XLA lays a gather's result out with the index axes first. Indexing the batch axes as well
+    # keeps them in front, and saves a transpose.
+    index = lax.broadcast(index, x.shape[: len(batch)])
     numbers = lax.GatherDimensionNumbers(
-        offset_dims=(*range(first), *range(after_index, after_index + x.ndim - axes[-1] - 1)),
+        offset_dims=tuple(range(index.ndim - 1, index.ndim + x.ndim - axes[-1] - 2)),
         collapsed_slice_dims=axes,
         start_index_map=axes,
+        operand_batching_dims=batch,
+        start_indices_batching_dims=batch,
     )
-    slice_sizes = with_lengths(x.shape, ((axis, 1) for axis in axes))
+    slice_sizes = with_lengths(x.shape, ((axis, 1) for axis in batch + axes))
     return lax.gather(x, index, numbers, slice_sizes, mode="clip")
 
 

@@ -43,8 +43,10 @@ def _result_type(x: Any, *_: Any, linear_map: LinearMap) -> Any:
     return x.update(shape=shape, weak_type=False, sharding=x.sharding.update(spec=jax.P()))
 
 
-def _jvp(tangent: jax.Array, _: jax.Array, *selectors: jax.Array, linear_map: LinearMap) -> Any:
-    return linear_map(tangent, *selectors)
+def _jvp(
+    primals: Sequence[jax.Array], tangents: Sequence[Any], *, linear_map: LinearMap
+) -> tuple[jax.Array, jax.Array]:
+    return linear_map(*primals), linear_map(ad.instantiate_zeros(tangents[0]), *primals[1:])
 
 
 def _transpose(cotangent: Any, _: Any, *selectors: jax.Array, linear_map: LinearMap) -> list[Any]:
@@ -64,6 +66,6 @@ _linear_p = Primitive("jaxpad_linear")
 _linear_p.def_impl(_evaluate)
 _linear_p.def_abstract_eval(_result_type)
 mlir.register_lowering(_linear_p, mlir.lower_fun(_evaluate, multiple_results=False))
-ad.defjvp(_linear_p, _jvp)
+ad.primitive_jvps[_linear_p] = _jvp
 ad.primitive_transposes[_linear_p] = _transpose
 batching.primitive_batchers[_linear_p] = _batch

@@ -44,6 +44,13 @@ def all_tap_positions(cells: Cells) -> tuple[jax.Array, jax.Array]:
     return jax.vmap(lambda tap: tap_positions(cells, tap), out_axes=1)(arange(cells.size))
 
 
+def first_taps(cells: Cells) -> jax.Array:
+    """For each cell, its first tap that is not in the padding."""
+    if isinstance(cells, Bins):
+        return jnp.zeros(cells.count, jnp.int32)
+    return jnp.maximum(-(tap_positions(cells, 0)[0] // cells.dilation), 0)
+
+
 def readers(cells: Cells, layer: Index) -> tuple[jax.Array, jax.Array, jax.Array]:
     """For each position: a cell, the tap by which it reads there, and whether it really does.
 
@@ -55,7 +62,7 @@ def readers(cells: Cells, layer: Index) -> tuple[jax.Array, jax.Array, jax.Array
         return cell, position - jnp.take(cells.bounds()[0], cell, mode="clip"), exists
     position += cells.before
     if cells.dilation == 1:
-        cell = position // cells.stride - layer
+        cell = jnp.minimum(position // cells.stride, cells.count - 1) - layer
         tap = position - cell * cells.stride
         hits = tap < cells.size
     else:

@@ -44,13 +44,14 @@ class Window:
         return (self.count - 1) * self.stride + self.extent
 
     @property
-    def stays_inside(self) -> bool:
-        return self.before == 0 and self.span <= self.length
+    def overshoot(self) -> int:
+        """How far the last window reaches past the input."""
+        return max(self.span - self.before - self.length, 0)
 
     @property
     def depth(self) -> int:
         """A bound on how many windows read one position."""
-        return -(-self.size // self.stride) if self.dilation == 1 else self.size
+        return min(-(-self.size // self.stride), self.count) if self.dilation == 1 else self.size
 
     def with_padding(self, padding: str | tuple[int, int]) -> "Window":
         if isinstance(padding, str):

@@ -1,7 +1,6 @@
 """Average pooling."""
 
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -85,8 +84,7 @@ def _means(
 
 
 def _window_sum(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
-    paths = (partial(path.window_sum, cells=cells) for path in (tuned, portable))
-    return by_platform(*paths, x)
+    return by_platform(tuned.window_sum, portable.window_sum, x, cells=cells)
 
 
 def _tap_count(cells: Cells, count_pad: bool) -> jax.Array:

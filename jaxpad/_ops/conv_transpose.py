@@ -137,8 +137,8 @@ def _conv_transpose(
         x, windows = _wrap_around(x, windows)
 
     plan = {"windows": windows, "precision": precision, "dtype": promote(operands, dtype)}
-    paths = (partial(path.conv_transpose, **plan) for path in (tuned, portable))
-    y = by_platform(*paths, x, weights)
+    on_cpu = tuned.conv_transpose if tuned.suits(windows, groups) else portable.conv_transpose
+    y = by_platform(on_cpu, portable.conv_transpose, x, weights, **plan)
 
     if bias is not None:
         dtype = promote(dtype, bias.dtype)

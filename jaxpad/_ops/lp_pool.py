@@ -17,7 +17,8 @@ from jaxpad._geometry.errors import ArgumentValueError, named
 from jaxpad._geometry.layout import Layout
 from jaxpad._ops.max_pool import window_max
 from jaxpad._ops.pool_arguments import sliding_pool
-from jaxpad._tuned.taps import Taps, fold, passes
+from jaxpad._tuned.passes import passes
+from jaxpad._tuned.taps import Taps, fold
 
 
 @named

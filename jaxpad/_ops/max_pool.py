@@ -1,7 +1,6 @@
 """Max and min pooling."""
 
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -144,14 +143,18 @@ def _maxima_with_indices(
     x: jax.Array, mask: jax.Array | None, *, layout: Layout, cells: tuple[Cells, ...]
 ) -> tuple[jax.Array, jax.Array]:
     if mask is None:
-        return window_max(x, cells), _indices(x, layout, cells)
+        return _locate(x, layout, cells)
     indices = _masked_indices(x, mask, layout, cells)
     return values_at(x, indices, layout), indices
 
 
 def window_max(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
-    paths = (partial(path.window_max, cells=cells) for path in (tuned, portable))
-    return by_platform(*paths, x)
+    return by_platform(tuned.window_max, portable.window_max, x, None, cells=cells)[0]
+
+
+def _locate(x: jax.Array, layout: Layout, cells: tuple[Cells, ...]) -> tuple[jax.Array, jax.Array]:
+    positions = flat_positions(x, layout)
+    return by_platform(tuned.window_max, portable.window_max, x, positions, cells=cells)
 
 
 def flat_positions(x: jax.Array, layout: Layout) -> jax.Array:
@@ -170,17 +173,10 @@ def values_at(x: jax.Array, indices: jax.Array, layout: Layout) -> jax.Array:
     return jnp.where(indices < 0, jnp.zeros((), x.dtype), values.reshape(indices.shape).astype(x.dtype))
 
 
-def _indices(x: jax.Array, layout: Layout, cells: tuple[Cells, ...]) -> jax.Array:
-    x = lax.stop_gradient(x)
-    paths = (partial(path.at_maxima, cells=cells) for path in (tuned, portable))
-    return by_platform(*paths, x, flat_positions(x, layout))
-
-
 def _masked_indices(
     x: jax.Array, mask: jax.Array, layout: Layout, cells: tuple[Cells, ...]
 ) -> jax.Array:
-    x = jnp.where(mask, lax.stop_gradient(x), lowest(x.dtype))
+    y, indices = _locate(jnp.where(mask, lax.stop_gradient(x), lowest(x.dtype)), layout, cells)
     # A masked entry can tie only with the lowest value. Then the first valid entry wins.
-    first_valid = jnp.where(window_max(mask, cells), _indices(mask, layout, cells), -1)
-    tied = window_max(x, cells) == lowest(x.dtype)
-    return jnp.where(tied, first_valid, _indices(x, layout, cells))
+    any_valid, first_valid = _locate(mask, layout, cells)
+    return jnp.where(y == lowest(x.dtype), jnp.where(any_valid, first_valid, -1), indices)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -71,10 +70,9 @@ def _pad(x: jax.Array, fill: ArrayLike, *, layout: Layout, borders: tuple[Border
 
 
 def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
-    gather = partial(tuned.copy_borders, borders=borders)
     if not portable.suits(borders):
-        return gather(x)
-    return by_platform(gather, partial(portable.copy_borders, borders=borders), x)
+        return tuned.copy_borders(x, borders)
+    return by_platform(tuned.copy_borders, portable.copy_borders, x, borders=borders)
 
 
 def _fill_borders(x: jax.Array, fill: ArrayLike, borders: Sequence[Border]) -> jax.Array:

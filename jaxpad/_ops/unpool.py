@@ -53,21 +53,31 @@ def _unpool(
 ) -> jax.Array:
     axis, length = layout.axes[-1], math.prod(lengths)
     x, indices = merge_axes(x, layout.axes), merge_axes(indices, layout.axes)
-    if indices.dtype.itemsize > 4:
-        indices = jnp.minimum(jnp.maximum(indices, -(indices.dtype == jnp.int64)), length)
+    if indices.dtype.itemsize > 4:  # Narrowing could wrap a far index into range.
+        indices = jnp.where((indices >= 0) & (indices < length), indices.astype(jnp.int32), -1)
     indices = indices.astype(jnp.int32)
-    return _place(x, indices, axis, length).reshape(layout.resized(lengths))
+    target = with_lengths(x.shape, [(axis, length)])
+
+    # Scattering the values would leave the choice among duplicates to the platform.
+    numbers = lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim)
+    batch = tuple(other for other in range(x.ndim) if other != axis % x.ndim)
+    writers = lax.scatter_max(
+        jnp.full_like(indices, -1, shape=target),
+        indices[..., None],
+        numbers,
+        lax.ScatterDimensionNumbers((), (axis % x.ndim,), (axis % x.ndim,), batch, batch),
+        mode="drop",
+    )
+    targets = jnp.where(_read(axis, writers, indices, -1) == numbers, indices, -1)
+    place = LinearMap(
+        lambda x, _, writers: _read(axis, x, writers, 0),
+        lambda y, targets, _: _read(axis, y, targets, 0),
+        x.shape[axis:],
+        target[axis:],
+    )
+    return place(x, targets, writers).reshape(layout.resized(lengths))
 
 
-def _place(x, indices, axis, length):
-    shape = with_lengths(x.shape, [(axis, length)])
-    source = lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim)
-    batch = tuple(a for a in range(x.ndim) if a != axis % x.ndim)
-    numbers = lax.ScatterDimensionNumbers((), (axis % x.ndim,), (axis % x.ndim,), batch, batch)
-    owners = lax.scatter_max(jnp.full(shape, -1, jnp.int32), indices[..., None], source, numbers, mode="drop")
-    def forward(x, indices, owners):
-        return jnp.where(owners >= 0, jnp.take_along_axis(x, jnp.maximum(owners, 0), axis, mode="promise_in_bounds"), 0)
-    def backward(y, indices, owners):
-        source = lax.broadcasted_iota(jnp.int32, indices.shape, axis % indices.ndim)
-        return jnp.where(jnp.take_along_axis(owners, indices, axis, mode="clip") == source, jnp.take_along_axis(y, indices, axis, mode="clip"), 0)
-    return LinearMap(forward, backward, x.shape[axis:], shape[axis:])(x, indices, owners)
+def _read(axis: int, x: jax.Array, positions: jax.Array, if_negative: int) -> jax.Array:
+    values = jnp.take_along_axis(x, jnp.maximum(positions, 0), axis, mode="clip")
+    return jnp.where(positions < 0, jnp.asarray(if_negative, x.dtype), values)

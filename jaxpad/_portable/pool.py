@@ -24,27 +24,25 @@ def window_sum(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
     return _reduce(x, np.zeros((), x.dtype), lax.add, cells)
 
 
-def window_max(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
-    return _max(cells, x)
+def window_max(
+    x: jax.Array, payload: jax.Array | None, cells: tuple[Cells, ...]
+) -> tuple[jax.Array, jax.Array | None]:
+    """The maxima, and the entries of `payload` at the places where they are."""
+    return _max(cells, x), None if payload is None else _at_maxima(x, payload, cells)
 
 
-def at_maxima(x: jax.Array, payload: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
-    """The entry of `payload` at the place where each window of `x` has its maximum."""
+def _at_maxima(x: jax.Array, payload: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
     x = lax.stop_gradient(x)
+    no_candidate = lowest(x.dtype), np.array(MAX_INDEX, np.int32)  # It loses ties too.
     # The last axis goes first, which keeps ties in row-major order.
     for along in reversed(cells):
         positions = lax.broadcasted_iota(jnp.int32, x.shape, along.axis % x.ndim)
-        x, positions = _reduce((x, positions), no_candidate(x.dtype), better, (along,))
+        x, positions = _reduce((x, positions), no_candidate, _better, (along,))
         payload = jnp.take_along_axis(payload, positions, along.axis, mode="promise_in_bounds")
     return payload
 
 
-def no_candidate(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """Loses to every real entry, even to an equal one."""
-    return lowest(dtype), np.array(MAX_INDEX, np.int32)
-
-
-def better(a: Candidate, b: Candidate) -> Candidate:
+def _better(a: Candidate, b: Candidate) -> Candidate:
     """The later NaN, or else the larger value, or else the earlier position, in any order."""
     (u, i), (v, j) = a, b
     by_value = (u > v) | ((u == v) & (i < j))
@@ -64,7 +62,7 @@ def _max_jvp(
 ) -> tuple[jax.Array, jax.Array]:
     # The stock rule cannot dilate, and sends the gradient of a NaN elsewhere.
     (x,), (tangent,) = primals, tangents
-    picked = at_maxima(x, tangent.astype(accumulator(tangent.dtype)), cells)
+    picked = _at_maxima(x, tangent.astype(accumulator(tangent.dtype)), cells)
     return _max(cells, x), picked.astype(tangent.dtype)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -16,6 +15,7 @@ from jaxpad._engine.linear import LinearMap
 from jaxpad._engine.positions import Index, all_tap_positions, readers
 from jaxpad._geometry.layout import with_lengths
 from jaxpad._geometry.window import Window
+from jaxpad._tuned.isolation import isolated
 from jaxpad._tuned.taps import fold
 
 # The product holds a patch per input, so it is this many times as large as the output.
@@ -32,26 +32,35 @@ def conv_transpose(
 ) -> jax.Array:
     """`x` has its channels last, and `weights` is (*window, groups, in / groups, out / groups)."""
     wide = accumulator(dtype)
-    return _in_parts(x.astype(wide), weights.astype(wide), windows, precision)
+    x, weights = x.astype(wide), weights.astype(wide)
+    run = partial(_in_parts, windows=windows, precision=precision)
+    # Isolation keeps the forward and the backward patches from being held at the same time.
+    return isolated(run, x, weights) if _overlap(windows) > 2 else run(x, weights)
 
 
-def overlap(windows: Sequence[Window]) -> float:
-    return math.prod(max(w.size / w.stride, 1) for w in windows)
+def suits(windows: Sequence[Window], groups: int) -> bool:
+    """Without strides or groups this is an ordinary convolution, which XLA runs well."""
+    return _overlap(windows) <= MAX_OVERLAP or groups > 1 or any(w.stride > 1 for w in windows)
+
+
+def _overlap(windows: Sequence[Window]) -> float:
+    return math.prod(max(w.count * w.size / w.span, 1) for w in windows)
 
 
 def _in_parts(
     x: jax.Array, weights: jax.Array, windows: tuple[Window, ...], precision: lax.PrecisionLike
 ) -> jax.Array:
     """Loops over slices of a kernel whose patches would not fit the memory bound at once."""
-    if overlap(windows) <= MAX_OVERLAP:
+    if _overlap(windows) <= MAX_OVERLAP:
         return _at_once(x, weights, windows, precision)
 
-    index, whole = max(enumerate(windows), key=lambda item: overlap(item[1:]))
-    room = whole.size * MAX_OVERLAP / overlap(windows)
-    size = max(n for n in range(1, max(int(room), whole.stride) + 1) if whole.size % n == 0)
-    part = Window(whole.axis, 0, size, whole.stride, whole.dilation).with_count(whole.count)
-    part = replace(part, length=part.span, after=0)
-    part_windows = (*windows[:index], part, *windows[index + 1 :])
+    index, whole = max(enumerate(windows), key=lambda item: _overlap(item[1:]))
+    for size in (n for n in range(whole.size // 2, 0, -1) if whole.size % n == 0):
+        span = (whole.count - 1) * whole.stride + (size - 1) * whole.dilation + 1
+        part = Window(whole.axis, span, size, whole.stride, whole.dilation)
+        part_windows = (*windows[:index], part, *windows[index + 1 :])
+        if _overlap(part_windows) <= MAX_OVERLAP or _overlap([part]) == 1:
+            break
 
     def add_part(total: jax.Array, start: jax.Array) -> tuple[jax.Array, None]:
         taps = lax.dynamic_slice_in_dim(weights, start, size, index)
@@ -70,13 +79,20 @@ def _at_once(
     x: jax.Array, weights: jax.Array, windows: tuple[Window, ...], precision: lax.PrecisionLike
 ) -> jax.Array:
     *sizes, groups, inputs, outputs = weights.shape
-    taps = math.prod(sizes)
-    patches = jnp.einsum(
-        "...gi,tgio->...tgo",
-        x.reshape(*x.shape[:-1], groups, inputs),
-        weights.reshape(taps, groups, inputs, outputs),
-        precision=precision,
-    )
+    if groups > 1 and inputs > 1:
+        one_group = partial(_at_once, windows=windows, precision=precision)
+        grouped = x.reshape(*x.shape[:-1], groups, inputs)
+        y = jax.vmap(one_group, (-2, -4), -2)(grouped, jnp.expand_dims(weights, -3))
+        return lax.collapse(y, y.ndim - 2)
+
+    # One axis of rows spares the kernel's gradient a transposed copy of the patches.
+    rows = lax.collapse(x, max(x.ndim - len(windows) - 2, 0), x.ndim - 1)
+    matrix = jnp.moveaxis(weights, -2, 0)
+    if groups == 1:
+        patches = jnp.tensordot(rows, matrix.reshape(inputs, -1), 1, precision=precision)
+    else:  # Depthwise: there is nothing to sum over.
+        scales = matrix.reshape(*(1,) * (rows.ndim - 1), -1, groups * outputs)
+        patches = jnp.repeat(rows[..., None, :], outputs, -1) * scales
     source = (*(w.count for w in windows), *sizes, groups * outputs)
     target = (*(w.length for w in windows), groups * outputs)
     overlap_add = LinearMap(partial(_overlap_add, windows), partial(_unfold, windows), source, target)

@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,12 +24,8 @@ from jaxpad._geometry.bins import Cells
 from jaxpad._geometry.layout import with_lengths
 from jaxpad._geometry.window import Window
 
-# Up to this many taps, one pass over all axes beats one pass per axis.
-JOINT_TAPS = 9
 # Past this many terms a loop replaces straight-line code, which bounds the compile time.
 UNROLLED_TERMS = 32
-# From this many channels on, a gather copies rows that are long enough to vectorise.
-WIDE_ROW = 8
 
 Combine = Callable[[jax.Array, jax.Array], jax.Array]
 CellsT = TypeVar("CellsT", bound=Cells)
@@ -61,17 +57,12 @@ class Taps(ABC, Generic[CellsT]):
     def number(self, taps: Sequence[Any]) -> Any:
         return sum(tap * math.prod(self.sizes[i + 1 :]) for i, tap in enumerate(taps))
 
-    def inside(self, taps: Sequence[Index], ndim: int) -> Any:
-        """Which outputs find a real input at these taps."""
-        return all_of(
-            along(tap_positions(cells, tap)[1], cells.axis, ndim)
-            for cells, tap in zip(self.cells, taps)
-            if not (isinstance(cells, Window) and cells.stays_inside)
-        )
-
     @abstractmethod
-    def reader(self, x: jax.Array, fill: ArrayLike) -> Callable[..., jax.Array]:
-        """A function from a tap per axis to what each output sees there, `fill` if outside."""
+    def reader(self, x: jax.Array, fill: ArrayLike, read_twice: bool = False) -> Callable[..., jax.Array]:
+        """A function from a tap per axis to what each output sees there, `fill` if outside.
+
+        `read_twice` says that the caller will use each result in more than one operation.
+        """
 
     @abstractmethod
     def spread(self, y: jax.Array, winners: jax.Array | None = None) -> jax.Array:
@@ -81,11 +72,12 @@ class Taps(ABC, Generic[CellsT]):
 class GatheredTaps(Taps[Cells]):
     """Reads through index vectors. It suits any cells, and never copies `x` to pad it."""
 
-    def reader(self, x: jax.Array, fill: ArrayLike) -> Callable[..., jax.Array]:
+    def reader(self, x: jax.Array, fill: ArrayLike, read_twice: bool = False) -> Callable[..., jax.Array]:
         def read(*taps: Index) -> jax.Array:
-            positions = [tap_positions(cells, tap)[0] for cells, tap in zip(self.cells, taps)]
+            positions, exists = zip(*map(tap_positions, self.cells, taps))
+            inside = all_of(along(real, c.axis, x.ndim) for real, c in zip(exists, self.cells))
             values = take(x, grid(positions), self.cells[0].axis)
-            return jnp.where(self.inside(taps, x.ndim), values, jnp.asarray(fill, x.dtype))
+            return jnp.where(inside, values, jnp.asarray(fill, x.dtype))
 
         return read
 
@@ -105,17 +97,26 @@ class GatheredTaps(Taps[Cells]):
 
 
 class SlicedTaps(Taps[Window]):
-    """Reads strided slices of a padded copy. It suits short, undilated windows in any layout."""
+    """Reads strided slices. It suits short, undilated windows in any layout."""
 
-    def reader(self, x: jax.Array, fill: ArrayLike) -> Callable[..., jax.Array]:
-        amounts = {w.axis: (w.before, max(w.span - w.before - w.length, 0)) for w in self.cells}
-        padded = pad_axes(x, fill, amounts)
+    def reader(self, x: jax.Array, fill: ArrayLike, read_twice: bool = False) -> Callable[..., jax.Array]:
+        # XLA fuses a pad only into a single reader, and only a few pads into one loop. Past that,
+        # a padded copy for all taps is cheaper than a pad for each.
+        windows: Sequence[Window] = self.cells
+        if read_twice or max(self.sizes) > 3:
+            x = pad_axes(x, fill, {w.axis: (w.before, w.overshoot) for w in windows})
+            windows = [Window(w.axis, w.span, w.size, w.stride) for w in windows]
 
         def read(*taps: int) -> jax.Array:
-            values = padded
-            for w, tap in zip(self.cells, taps):
-                values = lax.slice_in_dim(values, tap, tap + w.span - w.size + 1, w.stride, w.axis)
-            return values
+            values, margins = x, {}
+            for w, tap in zip(windows, taps):
+                skipped = min(max(-((tap - w.before) // w.stride), 0), w.count)
+                start = tap - w.before + skipped * w.stride
+                inside = range(start, w.length, w.stride)[: w.count - skipped]
+                bounds = (inside[0], inside[-1] + 1) if inside else (0, 0)
+                values = lax.slice_in_dim(values, *bounds, w.stride, w.axis)
+                margins[w.axis] = (skipped, w.count - skipped - len(inside))
+            return pad_axes(values, fill, margins)
 
         return read
 
@@ -162,33 +163,3 @@ class SlicedTaps(Taps[Window]):
         for w in windows:
             total = lax.slice_in_dim(total, 0, w.length, axis=w.axis)
         return total
-
-
-def passes(cells: tuple[Cells, ...], shape: Sequence[int]) -> list[Taps[Any]]:
-    """Plans a pool of an array of `shape`.
-
-    Large windows go one axis at a time, the last first, which keeps ties in row-major order.
-    """
-    joint = math.prod(c.size for c in cells) <= JOINT_TAPS
-    groups = [cells] if joint else [(c,) for c in reversed(cells)]
-    wide = cells[-1].axis < -1 and shape[-1] >= WIDE_ROW
-    result: list[Taps[Any]] = []
-    for group in groups:
-        windows = cast(tuple[Window, ...], group)
-        # With few taps the padded copy is a large share of the work, so a gather wins if it can
-        # vectorise.
-        if all(map(_sliceable, group)) and not (
-            joint and wide and not all(w.stays_inside for w in windows)
-        ):
-            result.append(SlicedTaps(windows))
-        else:
-            result.append(GatheredTaps(group))
-    return result
-
-
-def _sliceable(cells: Cells) -> bool:
-    return (
-        isinstance(cells, Window)
-        and cells.dilation == 1
-        and max(cells.size, cells.stride) <= UNROLLED_TERMS
-    )
