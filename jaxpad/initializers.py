@@ -32,7 +32,9 @@ def bilinear(strides: Ints | None = None) -> Initializer:
             which is right for the usual sizes 2s and 2s - 1.
     """
 
-    def init(key: jax.Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> jax.Array:
+    def init(
+        key: jax.Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None
+    ) -> jax.Array:
         sizes = shape[:-2]
         steps = _read_strides([(n + 1) // 2 for n in sizes] if strides is None else strides, shape)
         kernel = np.arange(shape[-2])[:, None] == np.arange(shape[-1]) % shape[-2]
@@ -55,7 +57,9 @@ def icnr(strides: Ints, base_init: Initializer = _LECUN_NORMAL) -> Initializer:
         base_init: Draws the kernel of the convolution before upsampling.
     """
 
-    def init(key: jax.Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> jax.Array:
+    def init(
+        key: jax.Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None
+    ) -> jax.Array:
         steps = _read_strides(strides, shape)
         small = (*(size // step for size, step in zip(shape, steps)), *shape[-2:])
         kernel = base_init(key, small, jnp.result_type(float) if dtype is None else dtype)

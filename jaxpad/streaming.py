@@ -4,6 +4,8 @@ The carry holds the few past input frames that still reach the coming outputs. E
 therefore the same sum of the same products as with `padding="CAUSAL"` on the whole signal.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -45,12 +47,13 @@ def initial_carry(
     kernel = read_kernel("kernel", kernel)
     frames = _history(_read_window(kernel, stride, kernel_dilation))
     channels = kernel.shape[1] * integer("feature_group_count", feature_group_count, minimum=1)
-    batch = [
+    entries: Any = batch_shape if is_sequence(batch_shape) else [batch_shape]
+    batch: list[Any] = [
         n if jax.export.is_symbolic_dim(n) else integer("batch_shape", n, minimum=0)
-        for n in (batch_shape if is_sequence(batch_shape) else [batch_shape])  # type: ignore[union-attr]
+        for n in entries
     ]
     item = (channels, frames) if flag("channels_first", channels_first) else (frames, channels)
-    check_elements(f"batch_shape {batch_shape}", (*batch, *item))  # type: ignore[arg-type]
+    check_elements(f"batch_shape {batch_shape}", (*batch, *item))
     return jnp.zeros((*batch, *item), accumulator(kernel.dtype) if dtype is None else dtype)
 
 

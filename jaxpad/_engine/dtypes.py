@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxpad._geometry.errors import ArgumentTypeError, ArgumentValueError
+from jaxpad._geometry.limits import MAX_INDEX
 
 
 def as_array(name: str, value: Any) -> jax.Array:
@@ -23,6 +24,8 @@ def as_array(name: str, value: Any) -> jax.Array:
 
 
 def as_integers(name: str, value: Any) -> jax.Array:
+    if isinstance(value, np.ndarray) and value.dtype == np.int64:
+        value = value.clip(-1, MAX_INDEX)  # JAX would wrap a far value into range.
     array = as_array(name, value)
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise ArgumentTypeError(f"{name} must hold integers, got {array.dtype}; cast it to int32")
@@ -38,7 +41,11 @@ def promote(*dtypes: DTypeLike) -> np.dtype:
 def accumulator(dtype: DTypeLike) -> np.dtype:
     """Floats narrower than float32 are summed in float32."""
     dtype = jnp.dtype(dtype)
-    return jnp.dtype("float32") if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype
+    return (
+        jnp.dtype("float32")
+        if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+        else dtype
+    )
 
 
 def inexact(dtype: DTypeLike) -> np.dtype:

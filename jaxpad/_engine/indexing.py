@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
@@ -16,13 +17,14 @@ def arange(length: int) -> jax.Array:
     return lax.iota(jnp.int32, length)
 
 
-def along(vector: jax.Array, axis: int, ndim: int) -> jax.Array:
+def along(vector: jax.Array | np.ndarray, axis: int, ndim: int) -> Any:
     """Turns `vector` to lie along `axis` of an array with `ndim` axes."""
     return vector.reshape(with_lengths((1,) * ndim, [(axis, len(vector))]))
 
 
 def all_of(conditions: Iterable[ArrayLike]) -> Any:
-    return functools.reduce(jnp.logical_and, conditions, True)
+    start: ArrayLike = True
+    return functools.reduce(jnp.logical_and, conditions, start)
 
 
 def take(x: jax.Array, positions: Sequence[jax.Array], first_axis: int) -> jax.Array:

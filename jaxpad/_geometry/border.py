@@ -17,6 +17,7 @@ MODES = {
     "wrap": "wrap",
     "circular": "wrap",
 }
+TORCH_MODES = ("constant", "reflect", "replicate", "circular")  # PaddlePaddle's are the same.
 
 
 @dataclass(frozen=True)

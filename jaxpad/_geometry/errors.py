@@ -27,9 +27,10 @@ class ArgumentTypeError(ArgumentError, TypeError):
 
 
 def named(function: Callable[P, R], name: str = "", /, **spellings: str) -> Callable[P, R]:
-    """Makes argument errors carry the name of `function`; the outermost name wins.
+    """Makes argument errors carry the name of `function`, or of the layer that it is a method of.
 
-    `spellings` maps the core's argument names to those of a face that calls them otherwise.
+    The outermost name wins. `spellings` maps the core's argument names to those of a face that
+    calls them otherwise.
     """
 
     @functools.wraps(function)
@@ -37,7 +38,8 @@ def named(function: Callable[P, R], name: str = "", /, **spellings: str) -> Call
         try:
             return function(*args, **kwargs)
         except ArgumentError as error:
-            error.function = name or function.__qualname__.removesuffix(".__call__")
+            is_layer = not name and function.__name__ in ("__init__", "__call__")
+            error.function = type(args[0]).__name__ if is_layer else name or function.__name__
             error.args = (re.sub(r"\w+", lambda m: spellings.get(m[0], m[0]), error.args[0]),)
             raise
 

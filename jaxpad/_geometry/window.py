@@ -55,7 +55,9 @@ class Window:
 
     def with_padding(self, padding: str | tuple[int, int]) -> "Window":
         if isinstance(padding, str):
-            total = max((self.length - 1) // self.stride * self.stride + self.extent - self.length, 0)
+            total = max(
+                (self.length - 1) // self.stride * self.stride + self.extent - self.length, 0
+            )
             padding = {
                 "VALID": (0, 0),
                 "SAME": (total // 2, total - total // 2),

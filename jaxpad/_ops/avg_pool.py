@@ -57,7 +57,12 @@ def avg_pool(
 
 def means(pool: Pool, count_pad: bool = False, divisor: float | None = None) -> jax.Array:
     return _means(
-        pool.x, pool.mask, layout=pool.layout, cells=pool.cells, count_pad=count_pad, divisor=divisor
+        pool.x,
+        pool.mask,
+        layout=pool.layout,
+        cells=pool.cells,
+        count_pad=count_pad,
+        divisor=divisor,
     )
 
 
@@ -90,9 +95,11 @@ def _window_sum(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
 def _tap_count(cells: Cells, count_pad: bool) -> jax.Array:
     """How many taps of each cell count in the divisor."""
     if isinstance(cells, Bins):
-        starts, stops = cells.bounds()
-        return jnp.asarray(stops - starts)
-    low, high = (0, cells.padded_length) if count_pad else (cells.before, cells.before + cells.length)
+        starts, stops = map(jnp.asarray, cells.bounds())
+        return stops - starts
+    low, high = (
+        (0, cells.padded_length) if count_pad else (cells.before, cells.before + cells.length)
+    )
     if low == 0 and cells.span <= high:
         return jnp.array([cells.size])
     starts = arange(cells.count) * cells.stride

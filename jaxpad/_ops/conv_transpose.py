@@ -71,7 +71,8 @@ def conv_transpose(
     transposed = flag("transpose_kernel", transpose_kernel)
     groups = integer("feature_group_count", feature_group_count, minimum=1)
     features = _output_channels(layout, kernel.shape, groups, transposed)
-    if bias is not None and (bias := as_array("bias", bias)).shape != (features,):
+    bias = None if bias is None else as_array("bias", bias)
+    if bias is not None and bias.shape != (features,):
         raise ArgumentValueError(
             f"bias has shape {bias.shape} but needs ({features},), an entry per output channel"
         )
@@ -110,7 +111,9 @@ def _output_channels(layout: Layout, shape: tuple[int, ...], groups: int, transp
         else:
             axes = "out / groups, in" if transposed else "in / groups, out"
             advice = f"it must be (*window, {axes}), and feature_group_count is {groups}"
-        raise layout.error(f"kernel {shape} does not fit {layout.channels} input channels; {advice}")
+        raise layout.error(
+            f"kernel {shape} does not fit {layout.channels} input channels; {advice}"
+        )
     read_groups("feature_group_count", groups, shape[-1], f"kernel {shape}")
     return outputs
 
@@ -150,5 +153,5 @@ def _conv_transpose(
 def _wrap_around(x: jax.Array, windows: tuple[Window, ...]) -> tuple[jax.Array, tuple[Window, ...]]:
     """Repeats the periodic input as far as it reaches into one period of the output."""
     extended, amounts = zip(*map(with_context, windows))
-    borders = [Border(w.axis, w.count, *amount, "wrap") for w, amount in zip(windows, amounts)]
+    borders = [Border(w.axis, w.count, a, b, "wrap") for w, (a, b) in zip(windows, amounts)]
     return copy_borders(x, borders), extended

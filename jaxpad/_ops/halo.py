@@ -63,7 +63,9 @@ def halo_pad(
     return x
 
 
-def _pad_axis(x: jax.Array, border: Border, amounts: tuple[int, int], value: ArrayLike) -> jax.Array:
+def _pad_axis(
+    x: jax.Array, border: Border, amounts: tuple[int, int], value: ArrayLike
+) -> jax.Array:
     padding = [amounts] + [(0, 0)] * (-border.axis - 1)
     modes = [border.mode] + ["constant"] * (-border.axis - 1)
     return pad(x, padding, mode=modes, value=value, channels_first=True)
@@ -99,7 +101,8 @@ def _exchange(x: jax.Array, border: Border, name: Hashable, value: ArrayLike) ->
         if border.mode == "reflect" and width == length:  # The mirror skips the end itself.
             strips.append(receive(1, -side))
         strip = jnp.concatenate(strips[::-side], axis)
-        own = _pad_axis(strip, border, (width, -strip.shape[axis])[::-side], value)
+        amounts = (width, -strip.shape[axis]) if side < 0 else (-strip.shape[axis], width)
+        own = _pad_axis(strip, border, amounts, value)
         return jnp.where(lax.axis_index(name) == (0 if side < 0 else shards - 1), own, received)
 
     return jnp.concatenate([halo(before, -1), x, halo(after, 1)], axis)

@@ -170,7 +170,9 @@ def values_at(x: jax.Array, indices: jax.Array, layout: Layout) -> jax.Array:
     block = merge_axes(x, layout.axes).astype(accumulator(x.dtype))
     flat = jnp.maximum(merge_axes(indices, layout.axes), 0)
     values = jnp.take_along_axis(block, flat, layout.axes[-1], mode="promise_in_bounds")
-    return jnp.where(indices < 0, jnp.zeros((), x.dtype), values.reshape(indices.shape).astype(x.dtype))
+    return jnp.where(
+        indices < 0, jnp.zeros((), x.dtype), values.reshape(indices.shape).astype(x.dtype)
+    )
 
 
 def _masked_indices(

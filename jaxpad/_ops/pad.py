@@ -59,12 +59,16 @@ def pad(
 
 
 @compiled
-def _pad(x: jax.Array, fill: ArrayLike, *, layout: Layout, borders: tuple[Border, ...]) -> jax.Array:
+def _pad(
+    x: jax.Array, fill: ArrayLike, *, layout: Layout, borders: tuple[Border, ...]
+) -> jax.Array:
     if 0 in layout.resized(b.padded_length for b in borders):
         return jnp.zeros_like(x, shape=layout.resized(b.padded_length for b in borders))
     constant = [b for b in borders if b.mode == "constant"]
     if len(constant) < len(borders):
-        copying = [replace(b, before=0, after=0, mode="edge") if b in constant else b for b in borders]
+        copying = [
+            replace(b, before=0, after=0, mode="edge") if b in constant else b for b in borders
+        ]
         x = copy_borders(x, copying)
     return _fill_borders(x, fill, constant) if constant else x
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -66,7 +66,9 @@ def _max_jvp(
     return _max(cells, x), picked.astype(tangent.dtype)
 
 
-def _reduce(operands: Any, neutral: Any, combine: Callable[..., Any], cells: Sequence[Cells]) -> Any:
+def _reduce(
+    operands: Any, neutral: Any, combine: Callable[..., Any], cells: Sequence[Cells]
+) -> Any:
     windows = [c for c in cells if isinstance(c, Window)]
     if windows:
         operands = _reduce_windows(operands, neutral, combine, windows)
@@ -98,4 +100,4 @@ def _unfold(bins: Bins, x: jax.Array, neutral: np.ndarray) -> jax.Array:
     positions, inside = all_tap_positions(bins)
     values = take(x, [positions], bins.axis)
     inside = inside.reshape(inside.shape + (1,) * (-bins.axis - 1))
-    return cast(jax.Array, jnp.where(jnp.broadcast_to(inside, values.shape), values, neutral))
+    return jnp.where(jnp.broadcast_to(inside, values.shape), values, neutral)

@@ -95,7 +95,9 @@ def _at_once(
         patches = jnp.repeat(rows[..., None, :], outputs, -1) * scales
     source = (*(w.count for w in windows), *sizes, groups * outputs)
     target = (*(w.length for w in windows), groups * outputs)
-    overlap_add = LinearMap(partial(_overlap_add, windows), partial(_unfold, windows), source, target)
+    overlap_add = LinearMap(
+        partial(_overlap_add, windows), partial(_unfold, windows), source, target
+    )
     return overlap_add(patches.reshape(*x.shape[: -len(windows) - 1], *source))
 
 

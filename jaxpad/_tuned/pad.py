@@ -48,5 +48,7 @@ def _add_back(borders: Sequence[Border], padded: jax.Array) -> jax.Array:
     outputs = arange(leading + trailing)
     outputs = jnp.where(outputs < leading, outputs, outputs + len(kept))
     copies = _add_back(others, take(padded, [outputs], axis))
-    index = (slice(None),) * (axis % padded.ndim) + (border_sources(border, outputs, border.length),)
+    index = (slice(None),) * (axis % padded.ndim) + (
+        border_sources(border, outputs, border.length),
+    )
     return result.at[index].add(copies, mode="promise_in_bounds")

@@ -58,7 +58,9 @@ class Taps(ABC, Generic[CellsT]):
         return sum(tap * math.prod(self.sizes[i + 1 :]) for i, tap in enumerate(taps))
 
     @abstractmethod
-    def reader(self, x: jax.Array, fill: ArrayLike, read_twice: bool = False) -> Callable[..., jax.Array]:
+    def reader(
+        self, x: jax.Array, fill: ArrayLike, read_twice: bool = False
+    ) -> Callable[..., jax.Array]:
         """A function from a tap per axis to what each output sees there, `fill` if outside.
 
         `read_twice` says that the caller will use each result in more than one operation.
@@ -72,7 +74,9 @@ class Taps(ABC, Generic[CellsT]):
 class GatheredTaps(Taps[Cells]):
     """Reads through index vectors. It suits any cells, and never copies `x` to pad it."""
 
-    def reader(self, x: jax.Array, fill: ArrayLike, read_twice: bool = False) -> Callable[..., jax.Array]:
+    def reader(
+        self, x: jax.Array, fill: ArrayLike, read_twice: bool = False
+    ) -> Callable[..., jax.Array]:
         def read(*taps: Index) -> jax.Array:
             positions, exists = zip(*map(tap_positions, self.cells, taps))
             inside = all_of(along(real, c.axis, x.ndim) for real, c in zip(exists, self.cells))
@@ -99,7 +103,9 @@ class GatheredTaps(Taps[Cells]):
 class SlicedTaps(Taps[Window]):
     """Reads strided slices. It suits short, undilated windows in any layout."""
 
-    def reader(self, x: jax.Array, fill: ArrayLike, read_twice: bool = False) -> Callable[..., jax.Array]:
+    def reader(
+        self, x: jax.Array, fill: ArrayLike, read_twice: bool = False
+    ) -> Callable[..., jax.Array]:
         # XLA fuses a pad only into a single reader, and only a few pads into one loop. Past that,
         # a padded copy for all taps is cheaper than a pad for each.
         windows: Sequence[Window] = self.cells

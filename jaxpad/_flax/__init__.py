@@ -1,0 +1,1 @@
+"""What the faces that are Flax modules have in common."""

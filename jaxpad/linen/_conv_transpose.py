@@ -1,0 +1,111 @@
+"""Transposed convolution modules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from jaxpad import streaming
+from jaxpad._engine.dtypes import as_array
+from jaxpad._flax import conv_transpose as shared
+from jaxpad._flax.module import Module
+from jaxpad._geometry.arguments import Ints, choice, integers
+from jaxpad._geometry.errors import ArgumentValueError, named
+from jaxpad._geometry.layout import Layout, read_layout
+from jaxpad._ops.kernels import to_default_layout
+
+
+class _Base(Module, nn.ConvTranspose):
+    """Flax's fields, in its order and with its defaults, and three more."""
+
+    output_padding: Ints = 0
+    feature_group_count: int = 1
+    channels_first: bool = False
+
+    @nn.nowrap
+    def _layout(self, shape: Sequence[int]) -> Layout:
+        sizes = shared.read_kernel_size(self.kernel_size)
+        return read_layout(shape, len(sizes), self.channels_first, f"kernel_size {sizes}")
+
+    @nn.nowrap
+    def _operands(self, inputs: ArrayLike) -> list[Any]:
+        """The input, the kernel and the bias, in the layer's dtype."""
+        x = as_array("inputs", inputs)
+        shape = shared.kernel_shape(self, self._layout(x.shape).channels, self.features)
+        kernel = shared.masked(
+            self, self.param("kernel", self.kernel_init, shape, self.param_dtype)
+        )
+        bias = None
+        if self.use_bias:
+            bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
+        with jax.numpy_dtype_promotion("standard"):
+            return self.promote_dtype(x, kernel, bias, dtype=self.dtype)
+
+
+class ConvTranspose(_Base):
+    """`flax.linen.ConvTranspose`, with its fields, parameters and initial values, on jaxpad.
+
+    Numeric `padding` crops the output, as in PyTorch. It and the added fields `output_padding`,
+    `feature_group_count` and `channels_first` are described in `jaxpad.conv_transpose`.
+
+    >>> layer = jaxpad.linen.ConvTranspose(5, (4, 4), strides=2)
+    >>> y, variables = layer.init_with_output(jax.random.key(0), jnp.ones((8, 8, 3)))
+    >>> y.shape, variables["params"]["kernel"].shape
+    ((16, 16, 5), (4, 4, 3, 5))
+    """
+
+    @nn.compact
+    @named
+    def __call__(self, inputs: ArrayLike, output_size: Ints | None = None) -> jax.Array:
+        x, kernel, bias = self._operands(inputs)
+        return shared.apply(self, x, kernel, bias, output_size)
+
+
+class StreamingConvTranspose(_Base):
+    """A 1-D `ConvTranspose` with CAUSAL padding, run one chunk at a time.
+
+    It has the same fields and parameters. Like a recurrent cell, it maps (carry, chunk) to
+    (carry, output).
+
+    >>> layer = jaxpad.linen.StreamingConvTranspose(5, 4, strides=2)
+    >>> chunk = jnp.ones((1, 3, 8))
+    >>> carry = layer.initialize_carry(chunk.shape)
+    >>> (carry, y), variables = layer.init_with_output(jax.random.key(0), carry, chunk)
+    >>> y.shape
+    (1, 6, 5)
+    """
+
+    padding: str = "CAUSAL"
+
+    @nn.nowrap
+    @named
+    def initialize_carry(self, input_shape: Sequence[int]) -> jax.Array:
+        """The carry before the first chunk. The number of frames in `input_shape` is not used."""
+        layout = self._layout(input_shape)
+        sizes = shared.read_kernel_size(self.kernel_size)
+        return streaming.initial_carry(
+            jnp.zeros((*sizes, layout.channels, 1), self.param_dtype),
+            layout.batch,
+            stride=1 if self.strides is None else self.strides,
+            kernel_dilation=1 if self.kernel_dilation is None else self.kernel_dilation,
+            channels_first=self.channels_first,
+        )
+
+    @nn.compact
+    @named
+    def __call__(self, carry: ArrayLike, inputs: ArrayLike) -> tuple[jax.Array, jax.Array]:  # type: ignore[override]
+        choice("padding", self.padding, ["CAUSAL"])
+        if integers("output_padding", self.output_padding, 1, minimum=0) != (0,):
+            raise ArgumentValueError(
+                f"output_padding must be 0, as a stream has no end; got {self.output_padding}"
+            )
+        x, kernel, bias = self._operands(inputs)
+        if self.transpose_kernel:
+            kernel = to_default_layout(kernel, self.feature_group_count)
+        stride = 1 if self.strides is None else self.strides
+        return streaming.conv_transpose(
+            carry, x, kernel, stride=stride, bias=bias, **shared.shared_options(self)
+        )

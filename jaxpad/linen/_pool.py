@@ -1,0 +1,129 @@
+"""Pooling modules."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+import jaxpad
+from jaxpad._flax.module import Module, next_key
+from jaxpad._geometry.arguments import Ints, Padding, Shape, flag
+from jaxpad._geometry.bins import OutputSize
+from jaxpad._geometry.errors import named
+
+
+class _SlidingPool(Module):
+    window_shape: Shape
+    strides: Ints | None = None
+    padding: Padding = "VALID"
+    window_dilation: Ints = 1
+    ceil_mode: bool = False
+    _: KW_ONLY
+    channels_first: bool = False
+
+
+class MaxPool(_SlidingPool):
+    """`jaxpad.max_pool` as a module. With `return_indices` it gives (values, indices).
+
+    >>> jaxpad.linen.MaxPool((2, 2), 2)(jnp.ones((8, 8, 3))).shape
+    (4, 4, 3)
+    """
+
+    return_indices: bool = False
+
+    @named
+    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> Any:
+        with_indices = flag("return_indices", self.return_indices)
+        pool = jaxpad.max_pool_with_indices if with_indices else jaxpad.max_pool
+        return pool(x, mask=mask, **self._arguments("return_indices"))
+
+
+class MinPool(_SlidingPool):
+    """`jaxpad.min_pool` as a module."""
+
+    @named
+    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
+        return jaxpad.min_pool(x, mask=mask, **self._arguments())
+
+
+class AvgPool(_SlidingPool):
+    """`jaxpad.avg_pool` as a module."""
+
+    count_include_pad: bool = True
+    divisor: float | None = None
+
+    @named
+    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
+        return jaxpad.avg_pool(x, mask=mask, **self._arguments())
+
+
+class LPPool(_SlidingPool):
+    """`jaxpad.lp_pool` as a module."""
+
+    p: float = 2
+
+    @named
+    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
+        return jaxpad.lp_pool(x, mask=mask, **self._arguments())
+
+
+class MaxUnpool(Module):
+    """`jaxpad.max_unpool` as a module."""
+
+    channels_first: bool = False
+
+    @named
+    def __call__(self, x: ArrayLike, indices: ArrayLike, output_size: Shape) -> jax.Array:
+        return jaxpad.max_unpool(x, indices, output_size, **self._arguments())
+
+
+class AdaptiveAvgPool(Module):
+    """`jaxpad.adaptive_avg_pool` as a module."""
+
+    output_size: OutputSize
+    _: KW_ONLY
+    channels_first: bool = False
+
+    @named
+    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
+        return jaxpad.adaptive_avg_pool(x, mask=mask, **self._arguments())
+
+
+class AdaptiveMaxPool(Module):
+    """`jaxpad.adaptive_max_pool` as a module. With `return_indices` it gives (values, indices)."""
+
+    output_size: OutputSize
+    return_indices: bool = False
+    _: KW_ONLY
+    channels_first: bool = False
+
+    @named
+    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> Any:
+        with_indices = flag("return_indices", self.return_indices)
+        pool = jaxpad.adaptive_max_pool_with_indices if with_indices else jaxpad.adaptive_max_pool
+        return pool(x, mask=mask, **self._arguments("return_indices"))
+
+
+class FractionalMaxPool(Module):
+    """`jaxpad.fractional_max_pool` as a module. With `return_indices` it gives (values, indices).
+
+    It draws from the RNG stream `rng_collection`, linen's or that of NNX's `rngs`, unless the
+    call has a `key`.
+    """
+
+    window_shape: Shape
+    output_size: Ints
+    return_indices: bool = False
+    _: KW_ONLY
+    channels_first: bool = False
+    rng_collection: str = "dropout"
+
+    @named
+    def __call__(self, x: ArrayLike, *, key: jax.Array | None = None, rngs: Any = None) -> Any:
+        pooled = jaxpad.fractional_max_pool_with_indices(
+            next_key(self, self.rng_collection, key, rngs),
+            x,
+            **self._arguments("return_indices", "rng_collection"),
+        )
+        return pooled if flag("return_indices", self.return_indices) else pooled[0]

@@ -1,0 +1,119 @@
+"""PaddlePaddle's padding layers as linen modules, and its `pad`."""
+
+from functools import partial
+from typing import ClassVar
+
+import jax
+from jax.typing import ArrayLike
+
+import jaxpad
+from jaxpad._engine.dtypes import as_array
+from jaxpad._flax.module import Module
+from jaxpad._geometry.arguments import Ints, Shape, choice, flag, flat_pairs, is_sequence
+from jaxpad._geometry.border import TORCH_MODES
+from jaxpad._geometry.errors import ArgumentValueError, named
+
+__all__ = ["Pad1D", "Pad2D", "Pad3D", "pad"]
+
+# By the number of axes: channels first, then channels last.
+_FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
+
+
+@partial(named, padding="pad")
+def pad(
+    x: ArrayLike,
+    pad: Shape,
+    mode: str = "constant",
+    value: ArrayLike = 0.0,
+    data_format: str | None = None,
+    pad_from_left_axis: bool = True,
+) -> jax.Array:
+    """`paddle.nn.functional.pad`. The length of `pad` decides how it is read.
+
+    >>> jaxpad.paddlelike.pad(jnp.ones((2, 3, 8, 8)), [1, 1, 0, 0], "reflect").shape
+    (2, 3, 8, 10)
+
+    Args:
+        x: An array.
+        pad: A flat list of (before, after) amounts. With a pair per spatial axis of a 3-, 4- or
+            5-D `x`, the last spatial axis comes first. With a pair per axis, `pad_from_left_axis`
+            decides. With any other number, the last axis of `x` comes first.
+        mode: "constant", or with a pair per spatial axis "reflect", "replicate" or "circular".
+        value: What constant mode fills with.
+        data_format: NCL, NLC, NCHW, NHWC, NCDHW or NDHWC. None is channels first.
+        pad_from_left_axis: Whether a pair per axis starts with the first axis.
+    """
+    x, amounts = as_array("x", x), flat_pairs("pad", pad)[::-1]
+    mode = choice("mode", mode, TORCH_MODES)
+    if x.ndim in _FORMATS and len(amounts) == x.ndim - 2:
+        return _pad_spatial(x, amounts, mode, value, data_format)
+    if len(amounts) > x.ndim:
+        raise ArgumentValueError(f"pad {pad!r} has more pairs than x of shape {x.shape} has axes")
+    if mode != "constant":
+        raise ArgumentValueError(
+            f"mode {mode!r} needs a 3-, 4- or 5-D x and a pair for each spatial axis; got "
+            f"pad {pad!r} and x of shape {x.shape}"
+        )
+    if len(amounts) == x.ndim and flag("pad_from_left_axis", pad_from_left_axis):
+        amounts = amounts[::-1]
+    return jaxpad.pad(x, amounts, value=value, channels_first=True) if amounts else x
+
+
+def _pad_spatial(
+    x: jax.Array,
+    amounts: tuple[tuple[int, int], ...],
+    mode: str,
+    value: ArrayLike,
+    data_format: str | None,
+) -> jax.Array:
+    formats = _FORMATS[x.ndim]
+    name = f"data_format for x of shape {x.shape}"
+    first = data_format is None or choice(name, data_format, formats) == formats[0]
+    if mode == "circular" and min(map(min, amounts)) < 0:  # Paddle wraps before it crops.
+        growth = [(max(before, 0), max(after, 0)) for before, after in amounts]
+        x = jaxpad.pad(x, growth, mode=mode, channels_first=first)
+        amounts, mode = (
+            tuple((min(before, 0), min(after, 0)) for before, after in amounts),
+            "constant",
+        )
+    return jaxpad.pad(x, amounts, mode=mode, value=value, channels_first=first)
+
+
+class _Pad(Module):
+    padding: Ints
+    mode: str = "constant"
+    value: ArrayLike = 0.0
+    data_format: str | None = None
+
+    _rank: ClassVar[int]
+
+    @partial(named, pad="padding")
+    def __call__(self, x: ArrayLike) -> jax.Array:
+        x = as_array("x", x)
+        if x.ndim != self._rank + 2:
+            raise ArgumentValueError(
+                f"x of shape {x.shape} needs {self._rank + 2} axes, as in {self.data_format}"
+            )
+        amounts = self.padding if is_sequence(self.padding) else (self.padding,) * 2 * self._rank
+        return pad(x, amounts, self.mode, self.value, self.data_format)  # type: ignore[arg-type]
+
+
+class Pad1D(_Pad):
+    """`paddle.nn.Pad1D`: `padding` is an int or (left, right)."""
+
+    data_format: str | None = "NCL"
+    _rank = 1
+
+
+class Pad2D(_Pad):
+    """`paddle.nn.Pad2D`: `padding` is an int or (left, right, top, bottom)."""
+
+    data_format: str | None = "NCHW"
+    _rank = 2
+
+
+class Pad3D(_Pad):
+    """`paddle.nn.Pad3D`: `padding` is an int or (left, right, top, bottom, front, back)."""
+
+    data_format: str | None = "NCDHW"
+    _rank = 3
