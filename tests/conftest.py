@@ -1,0 +1,28 @@
+import jax
+import pytest
+
+from jaxpad._engine.dispatch import portable_only
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(params=["tuned", "portable"])
+def path(request):
+    with portable_only(request.param == "portable"):
+        yield request.param
+
+
+@pytest.fixture(params=["eager", "jit"])
+def variant(request):
+    """Wraps a function of arrays."""
+    return jax.jit if request.param == "jit" else lambda function: function
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_programs():
+    """Thousands of live executables would exhaust the process's memory maps."""
+    yield
+    jax.clear_caches()

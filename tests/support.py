@@ -1,0 +1,79 @@
+"""Small helpers that many tests share."""
+
+import json
+import os
+from pathlib import Path
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+REFERENCE_CASES = json.loads((ROOT / "tests/data/reference-cases.json").read_text())
+
+
+def seeds(count):
+    """Parametrizes `seed`. JAXPAD_FIRST_SEED selects another run of cases."""
+    first = int(os.environ.get("JAXPAD_FIRST_SEED", "0"))
+    return pytest.mark.parametrize("seed", range(first, first + count))
+
+
+def signal(values, dtype=jnp.float32):
+    """A 1-D input with one channel."""
+    return jnp.array(values, dtype)[:, None]
+
+
+def normal(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def with_ties(rng, shape):
+    """Few distinct values, as after a ReLU, so that most windows hold a tie."""
+    return rng.integers(-2, 3, shape).astype(np.float32)
+
+
+def ints(rng, low, high, count):
+    """`count` Python ints from `low` to `high`, both included."""
+    return tuple(rng.integers(low, high, count, endpoint=True).tolist())
+
+
+def pick(rng, *options):
+    return options[rng.integers(len(options))]
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Compares arrays or trees of them, shapes included. NaN equals NaN."""
+    actual, expected = jax.tree.map(np.asarray, (actual, expected))
+    chex.assert_trees_all_equal_shapes(actual, expected)
+    chex.assert_trees_all_close(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def assert_signal(actual, values):
+    assert_close(np.asarray(actual, np.float64), np.array(values, np.float64)[:, None], 1e-6)
+
+
+def gradient_of_sum(function):
+    return jax.grad(lambda x: function(x).sum())
+
+
+def value_and_pullback(function, cotangent, *arrays, jit=True):
+    """The result of `function`, and the gradients that `cotangent` gives its arguments."""
+
+    def run(cotangent, *arrays):
+        y, pullback = jax.vjp(function, *arrays)
+        return y, pullback(cotangent)
+
+    return (jax.jit(run) if jit else run)(cotangent, *arrays)
+
+
+def in_layout(function, rank, channels_first):
+    """Runs `function` in the given layout, on an input and results that are channels last."""
+    axis = -rank - 1 if channels_first else -1
+
+    def run(x, *arrays):
+        results = function(jnp.moveaxis(x, -1, axis), *arrays, channels_first=channels_first)
+        return jax.tree.map(lambda y: jnp.moveaxis(y, axis, -1), results)
+
+    return run
