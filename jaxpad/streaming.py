@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxpad._engine.dispatch import compiled
 from jaxpad._engine.dtypes import accumulator, as_array, promote
 from jaxpad._engine.indexing import pad_axes
 from jaxpad._geometry.arguments import Ints, flag, integer, integers, is_sequence
 from jaxpad._geometry.errors import ArgumentValueError, named
-from jaxpad._geometry.layout import read_layout
+from jaxpad._geometry.layout import Layout, read_layout
 from jaxpad._geometry.limits import check_elements, check_lengths
 from jaxpad._geometry.window import Window
 from jaxpad._ops.conv_transpose import conv_transpose as _conv_transpose
@@ -97,7 +98,7 @@ def conv_transpose(
             "call initial_carry with the same kernel, batch shape, stride, dilation and groups"
         )
 
-    signal = jnp.concatenate([carry.astype(x.dtype), x], axis)
+    signal = _prepend(x, carry, layout=layout)
     y = _conv_transpose(
         # An empty chunk gets a frame so that the result has a shape and a type to report.
         signal if frames else pad_axes(signal, 0, {axis: (0, 1)}),
@@ -114,6 +115,11 @@ def conv_transpose(
     y = lax.slice_in_dim(y, history * window.stride, (history + frames) * window.stride, axis=axis)
     newest = lax.slice_in_dim(signal, frames, frames + history, axis=axis)
     return newest.astype(promote(carry.dtype, x.dtype)), y
+
+
+@compiled
+def _prepend(x: jax.Array, carry: jax.Array, *, layout: Layout) -> jax.Array:
+    return jnp.concatenate([carry.astype(x.dtype), x], layout.axes[0])
 
 
 def _read_window(kernel: jax.Array, stride: Ints, kernel_dilation: Ints) -> Window:

@@ -1,7 +1,9 @@
 """Small helpers that many tests share."""
 
 import json
+import math
 import os
+import re
 from pathlib import Path
 
 import chex
@@ -77,3 +79,18 @@ def in_layout(function, rank, channels_first):
         return jax.tree.map(lambda y: jnp.moveaxis(y, axis, -1), results)
 
     return run
+
+
+def cpu_mesh(axes, axis_type=jax.sharding.AxisType.Explicit):
+    shape = tuple(axes.values())
+    devices = jax.devices("cpu")[: math.prod(shape)]
+    return jax.make_mesh(shape, tuple(axes), (axis_type,) * len(axes), devices=devices)
+
+
+def collectives(program):
+    """The kind of each communication in a compiled program, and how many elements it yields."""
+    kinds = "all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter"
+    return [
+        (kind, sum(math.prod(json.loads(shape)) for shape in re.findall(r"\[[\d,]*\]", result)))
+        for result, kind in re.findall(rf" = (.*?) ({kinds})(?:-start)?\(", program.as_text())
+    ]

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxpad._geometry.layout import Layout
 
@@ -25,6 +27,14 @@ def by_platform(
     return lax.platform_dependent(
         *arrays, cpu=functools.partial(tuned, **plan), default=functools.partial(portable, **plan)
     )
+
+
+def varying_like(parameter: ArrayLike, x: jax.Array) -> jax.Array:
+    """Marks `parameter` as differing between the shards of `shard_map` wherever `x` does.
+
+    Its gradient is summed over devices at this point, so this must come before it is broadcast.
+    """
+    return jnp.where(jnp.ones_like(x, bool, shape=()), parameter, parameter)
 
 
 def compiled(operation: Function, *, mixes_channels: bool = False) -> Function:

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxpad._engine.dispatch import by_platform, compiled
 from jaxpad._engine.dtypes import accumulator, as_array, promote
+from jaxpad._engine.indexing import along
 from jaxpad._geometry.arguments import Ints, Padding, flag, integer
 from jaxpad._geometry.border import Border
 from jaxpad._geometry.errors import ArgumentTypeError, ArgumentValueError, named
@@ -146,7 +147,7 @@ def _conv_transpose(
     if bias is not None:
         dtype = promote(dtype, bias.dtype)
         y = y.astype(accumulator(dtype))
-        y += jnp.broadcast_to(bias.astype(y.dtype), y.shape)
+        y += along(bias.astype(y.dtype), -1, y.ndim)
     return jnp.moveaxis(y.astype(dtype), -1, layout.channel_axis)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dispatch import by_platform, compiled
+from jaxpad._engine.dispatch import by_platform, compiled, varying_like
 from jaxpad._engine.dtypes import accumulator, as_array, as_integers, fill_value
 from jaxpad._engine.indexing import all_of, along, arange, pad_axes
 from jaxpad._engine.positions import border_sources
@@ -70,7 +70,7 @@ def _pad(
             replace(b, before=0, after=0, mode="edge") if b in constant else b for b in borders
         ]
         x = copy_borders(x, copying)
-    return _fill_borders(x, fill, constant) if constant else x
+    return _fill_borders(x, varying_like(fill, x), constant) if constant else x
 
 
 def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
@@ -110,7 +110,7 @@ def _read_sizes(sizes: ArrayLike, layout: Layout) -> jax.Array:
 def _pad_ragged(
     x: jax.Array, fill: ArrayLike, sizes: jax.Array, *, layout: Layout, borders: tuple[Border, ...]
 ) -> jax.Array:
-    y = x.astype(accumulator(x.dtype))
+    y, fill = x.astype(accumulator(x.dtype)), varying_like(fill, x)
     item_axes = range(len(layout.batch), x.ndim)
     for i, b in enumerate(borders):
         length = jnp.clip(jnp.expand_dims(sizes[..., i], item_axes).astype(jnp.int32), 0, b.length)

@@ -84,8 +84,24 @@ def test_large_array(mode):
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 @pytest.mark.parametrize(
     "dtype",
-    "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float8_e4m3fn float16 bfloat16 "
-    "float32 float64 complex64 complex128".split(),
+    [
+        "bool",
+        "int8",
+        "uint8",
+        "int16",
+        "uint16",
+        "int32",
+        "uint32",
+        "int64",
+        "uint64",
+        "float8_e4m3fn",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "complex64",
+        "complex128",
+    ],
 )
 def test_keeps_every_dtype(mode, dtype):
     with jax.enable_x64(True):

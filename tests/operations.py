@@ -1,0 +1,68 @@
+"""One call of every operation, for the tests that all of them must pass.
+
+Each is a function of an input (*batch, 6, 5, 4) and a kernel (3, 3, 4, 4), which most ignore.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxpad
+from jaxpad import streaming
+from jaxpad.torchlike import functional
+from tests.support import normal
+
+# Distinct and well apart, so that finite differences and rounding never change a maximum.
+X = (np.random.default_rng(0).permutation(480).reshape(4, 6, 5, 4) / 64 - 3.75).astype(np.float32)
+X[X == 0] = 3.75
+KERNEL = normal((3, 3, 4, 4)) / 4
+
+
+def _valid(x):
+    return jax.lax.stop_gradient(x)[..., 0] > -2
+
+
+def _ragged_pad(x, _):
+    sizes = jnp.where(_valid(x)[..., 0, :2], 4, 3)
+    return jaxpad.pad(x, (2, 1), mode="reflect", sizes=sizes)
+
+
+def _unpool(x, _):
+    return jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, (3, 2), 2, 1), (6, 5))
+
+
+def _stream(x, kernel):
+    carry = streaming.initial_carry(kernel[0], x.shape[:-2], stride=2)
+    carry, _ = streaming.conv_transpose(carry, x, kernel[0], stride=2)
+    return streaming.conv_transpose(carry, x, kernel[0], stride=2)[1]
+
+
+def _channels_first_pool(x, _):
+    return jaxpad.max_pool(x, (3, 3), 2, 1, channels_first=True)
+
+
+OPERATIONS = {
+    "constant pad": lambda x, k: jaxpad.pad(x, [(1, 2), (-1, 1)], value=k[0, 0, 0, 0]),
+    "edge pad": lambda x, _: jaxpad.pad(x, (2, 1), mode="edge"),
+    "mixed pad": lambda x, _: jaxpad.pad(x, [(7, -1), 2], mode=("reflect", "wrap")),
+    "ragged pad": _ragged_pad,
+    "max pool": _channels_first_pool,
+    "min pool": lambda x, _: jaxpad.min_pool(x, (2, 2), 2, window_dilation=2, ceil_mode=True),
+    "masked max pool": lambda x, _: jaxpad.max_pool(x, (2, 2), 2, mask=_valid(x)),
+    "avg pool": lambda x, _: jaxpad.avg_pool(x, (4, 3), 2, "SAME", count_include_pad=False),
+    "masked avg pool": lambda x, _: jaxpad.avg_pool(x, (2, 2), 1, "CAUSAL", mask=_valid(x)),
+    "lp pool": lambda x, _: jaxpad.lp_pool(x, (2, 2), 2, p=3),
+    "torchlike lp pool": lambda x, _: functional.lp_pool2d(x, 2, 2),
+    "unpool": _unpool,
+    "adaptive avg pool": lambda x, _: jaxpad.adaptive_avg_pool(x, (4, 1)),
+    "adaptive max pool": lambda x, _: jaxpad.adaptive_max_pool(x, (4, None)),
+    "fractional pool": lambda x, _: jaxpad.fractional_max_pool(jax.random.key(0), x, (2, 2), 3),
+    "conv transpose": lambda x, k: jaxpad.conv_transpose(x, k, 2, bias=k[0, 0, 0]),
+    "grouped conv transpose": lambda x, k: jaxpad.conv_transpose(
+        x, k[:, :, :2], 1, "CIRCULAR", feature_group_count=2
+    ),
+    "depthwise conv transpose": lambda x, k: jaxpad.conv_transpose(
+        x, k[:, :, :1], 2, 1, feature_group_count=4
+    ),
+    "stream": _stream,
+}
