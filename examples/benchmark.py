@@ -1,0 +1,89 @@
+"""Times jaxpad beside plain JAX and PyTorch, and prints Markdown tables. Run nothing beside it."""
+
+import argparse
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import torch
+
+from benchmarks import layers, models, report, timing
+
+SUITES = ("layers", "more", "shapes", "scaling")
+# Without these glibc returns each large buffer to the system, and page faults swamp the work.
+MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", choices=SUITES, action="append", help="default: all of them")
+    parser.add_argument("--only", default="", metavar="TEXT", help="rows with this in their name")
+    parser.add_argument("--batch-factor", type=int, default=1, help="enlarges batches, for a GPU")
+    parser.add_argument("--chart", type=Path, help="where to draw the 'layers' suite")
+    parser.add_argument(
+        "--default-malloc", action="store_true", help="leave glibc's settings alone"
+    )
+    return parser.parse_args()
+
+
+def measure(spec: layers.Spec, batch: int, height: int = 1, plain: bool = True) -> timing.Result:
+    items, rows, *rest = spec["shape"]
+    spec = spec | {"shape": [items * batch, rows * height, *rest]}
+    jax.clear_caches()  # Compile times must not profit from an earlier row.
+    row = models.build(**spec) if "model" in spec else layers.build(spec)
+    return timing.measure(row if plain else replace(row, plain=None))
+
+
+def run(specs: list[layers.Spec], batch: int) -> list[timing.Result]:
+    print(report.HEADER)
+    results = []
+    for spec in specs:
+        results.append(measure(spec, batch))
+        print(report.line(results[-1]), flush=True)
+    return results
+
+
+def run_scaling(specs: list[layers.Spec], batch: int) -> None:
+    print(report.SCALING_HEADER)
+    for spec in specs:
+        factors = (batch, 1), (10 * batch, 1), (batch, 10)
+        print(report.scaling_line(*(measure(spec, *f, plain=False) for f in factors)), flush=True)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if not arguments.default_malloc and not MALLOC.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | MALLOC)
+    suites = layers.read_specs("more_workloads.json")
+    suites["more"] += models.SPECS
+    suites["layers"] = suites["scaling"] = layers.read_specs("workloads.json")
+    chosen = {
+        suite: specs
+        for suite in arguments.suite or SUITES
+        if (
+            specs := [
+                spec for spec in suites[suite] if arguments.only.lower() in spec["name"].lower()
+            ]
+        )
+    }
+    if not chosen:
+        raise SystemExit(f"--only {arguments.only!r} matches no row; see benchmarks/*.json")
+
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, PyTorch {torch.__version__}")
+    print(f"{os.cpu_count()} cores;", *(f"{name}={os.environ.get(name, '')}" for name in MALLOC))
+    for suite, specs in chosen.items():
+        print(f"\n## {suite}\n")
+        if suite == "scaling":
+            run_scaling(specs, arguments.batch_factor)
+            continue
+        results = run(specs, arguments.batch_factor)
+        if suite == "layers":
+            print(report.mean_line(results))
+            if arguments.chart:
+                report.draw(results, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

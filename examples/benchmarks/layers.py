@@ -1,0 +1,174 @@
+"""Single layers, written in jaxpad, in plain JAX or Flax, and in PyTorch."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch.nn.functional as F
+from jax import lax
+
+import jaxpad
+
+Spec = dict[str, Any]
+Function = Callable[..., Any]
+Versions = tuple[Function, Function | None, Function]
+
+
+@dataclass
+class Row:
+    """Each function takes the input and then its parameters. The input is channels last."""
+
+    name: str
+    x: jax.Array
+    jaxpad: Function
+    plain: Function | None  # None where JAX and Flax have no such layer.
+    torch: Function
+    parameters: list[Any] = field(default_factory=list)
+    torch_parameters: list[jax.Array] = field(default_factory=list)
+    channels_first: bool = False  # Whether jaxpad and plain JAX get the input channels first.
+    trains: bool = False  # Whether the backward pass comes with a loss and an Adam update.
+
+
+def read_specs(name: str) -> Any:
+    return json.loads((Path(__file__).parent / name).read_text())
+
+
+def random(shape: tuple[int, ...], dtype: Any = "float32") -> jax.Array:
+    return jnp.asarray(np.random.default_rng(0).standard_normal(shape, np.float32), dtype)
+
+
+def build(spec: Spec) -> Row:
+    x, rank = random(spec["shape"], spec.get("dtype", "float32")), len(spec["shape"]) - 2
+    ours, plain, theirs = _OPERATIONS[spec["op"]](spec, rank)
+    row = Row(spec["name"], x, ours, plain, theirs)
+    if spec["op"] == "conv_transpose":
+        groups = spec.get("groups", 1)
+        weight = random(
+            (x.shape[-1], spec["features"] // groups, *[spec["window"]] * rank), x.dtype
+        )
+        row.parameters = [jaxpad.kernel_from_torch(weight, groups=groups)]
+        row.torch_parameters = [weight]
+    if spec.get("channels_first"):
+        row.channels_first = True
+        row.jaxpad = partial(ours, channels_first=True)
+        row.plain = plain and partial(plain, channels_first=True)
+    return row
+
+
+def _pad(spec: Spec, rank: int) -> Versions:
+    amount, mode = spec["padding"], spec["mode"]
+    torch_mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+
+    def plain(x: jax.Array, channels_first: bool = False) -> jax.Array:
+        widths = [(0, 0), *[(amount, amount)] * rank]
+        widths.insert(1 if channels_first else rank + 1, (0, 0))
+        return jnp.pad(x, widths, mode)
+
+    return (
+        partial(jaxpad.pad, padding=[amount] * rank, mode=mode),
+        plain,
+        partial(F.pad, pad=[amount] * 2 * rank, mode=torch_mode),
+    )
+
+
+def _window(spec: Spec, rank: int) -> dict[str, Any]:
+    return {
+        "window_shape": (spec["window"],) * rank,
+        "strides": (spec["stride"],) * rank,
+        "padding": ((spec["padding"],) * 2,) * rank,
+    }
+
+
+def _pool(spec: Spec, rank: int) -> Versions:
+    name, window = spec["op"], _window(spec, rank)
+
+    def plain(x: jax.Array, channels_first: bool = False) -> jax.Array:
+        if channels_first:  # The channels become a batch axis.
+            return plain(x.reshape(-1, *x.shape[2:], 1)).reshape(_pooled_shape(x, spec))
+        return getattr(nn, name)(x, **window).astype(x.dtype)
+
+    theirs = getattr(F, f"{name}{rank}d")
+    return (
+        partial(getattr(jaxpad, name), **window),
+        plain,
+        lambda x: theirs(x, spec["window"], spec["stride"], spec["padding"]),
+    )
+
+
+def _pooled_shape(x: jax.Array, spec: Spec) -> tuple[int, ...]:
+    margin = 2 * spec["padding"] - spec["window"]
+    return (*x.shape[:2], *((n + margin) // spec["stride"] + 1 for n in x.shape[2:]))
+
+
+def _lp_pool(spec: Spec, rank: int) -> Versions:
+    window = _window(spec, rank)
+    return (
+        partial(jaxpad.lp_pool, **window),
+        lambda x: jnp.sqrt(nn.avg_pool(x * x, **window) * spec["window"] ** rank),
+        lambda x: getattr(F, f"lp_pool{rank}d")(x, 2, spec["window"], spec["stride"]),
+    )
+
+
+def _unpool(spec: Spec, rank: int) -> Versions:
+    size, geometry = spec["shape"][1:-1], (spec["window"], spec["stride"], spec["padding"])
+    pool, unpool = getattr(F, f"max_pool{rank}d"), getattr(F, f"max_unpool{rank}d")
+    return (
+        lambda x: jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, **_window(spec, rank)), size),
+        None,
+        lambda x: unpool(*pool(x, *geometry, return_indices=True), *geometry, size),
+    )
+
+
+def _adaptive_pool(spec: Spec, rank: int) -> Versions:
+    name, size = spec["op"], (spec["output_size"],) * rank
+    mean = partial(jnp.mean, axis=range(1, rank + 1), keepdims=True)
+    return (
+        partial(getattr(jaxpad, name), output_size=size),
+        mean if name == "adaptive_avg_pool" and max(size) == 1 else None,
+        partial(getattr(F, f"{name}{rank}d"), output_size=size),
+    )
+
+
+def _conv_transpose(spec: Spec, rank: int) -> Versions:
+    stride, padding = spec["stride"], spec["padding"]
+    extra, groups = spec.get("output_padding", 0), spec.get("groups", 1)
+
+    def plain(x: jax.Array, kernel: jax.Array, channels_first: bool = False) -> jax.Array:
+        # This is what lax.conv_transpose calls, and the only way to have groups.
+        axes, margin = "DHW"[-rank:], spec["window"] - 1 - padding
+        layout = f"NC{axes}" if channels_first else f"N{axes}C"
+        return lax.conv_general_dilated(
+            x,
+            kernel,
+            (1,) * rank,
+            [(margin, margin + extra)] * rank,
+            lhs_dilation=(stride,) * rank,
+            dimension_numbers=(layout, f"{axes}IO", layout),
+            feature_group_count=groups,
+        )
+
+    options = {"padding": padding, "output_padding": extra}
+    return (
+        partial(jaxpad.conv_transpose, strides=stride, feature_group_count=groups, **options),
+        plain,
+        partial(getattr(F, f"conv_transpose{rank}d"), stride=stride, groups=groups, **options),
+    )
+
+
+_OPERATIONS = {
+    "pad": _pad,
+    "max_pool": _pool,
+    "avg_pool": _pool,
+    "lp_pool": _lp_pool,
+    "unpool": _unpool,
+    "adaptive_avg_pool": _adaptive_pool,
+    "adaptive_max_pool": _adaptive_pool,
+    "conv_transpose": _conv_transpose,
+}

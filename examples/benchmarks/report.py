@@ -1,0 +1,87 @@
+"""Results as Markdown tables and as a chart."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from benchmarks.timing import Result
+
+HEADER = (
+    """\
+| row | forward, ms | vs plain | vs PyTorch | both, ms | vs plain | vs PyTorch | compile, s | \
+temporaries, MB | plain's, MB | input + output, MB |
+| --- |"""
+    + " ---: |" * 10
+)
+SCALING_HEADER = (
+    """\
+| row | batch: time | PyTorch's time | temporaries | pixels: time | PyTorch's time | temporaries |
+| --- |"""
+    + " ---: |" * 6
+)
+
+
+def speedup(result: Result, rival: str, measure: str) -> float | None:
+    theirs = getattr(result, rival)
+    return theirs and getattr(theirs, measure) / getattr(result.jaxpad, measure)
+
+
+def line(result: Result) -> str:
+    cells = [result.name]
+    for measure in "forward", "both":
+        cells.append(f"{1000 * getattr(result.jaxpad, measure):.2f}")
+        cells += [_cell(speedup(result, rival, measure), ".2f") for rival in ("plain", "torch")]
+    cells.append(f"{result.jaxpad.compile_seconds:.2f}")
+    sizes = result.jaxpad.temporary_bytes, result.plain and result.plain.temporary_bytes
+    cells += [_cell(size and size / 1e6, ".1f") for size in (*sizes, result.input_and_output_bytes)]
+    return _table_row(cells)
+
+
+def mean_line(results: Sequence[Result]) -> str:
+    cells = ["**geometric mean**"]
+    for measure in "forward", "both":
+        cells.append("")
+        for rival in "plain", "torch":
+            ratios = [ratio for result in results if (ratio := speedup(result, rival, measure))]
+            cells.append(f"**{geometric_mean(ratios):.2f}**" if ratios else "")
+    return _table_row(cells + [""] * 4)
+
+
+def scaling_line(small: Result, *larger: Result) -> str:
+    cells = [small.name]
+    for large in larger:
+        growth = large.jaxpad.both / small.jaxpad.both, large.torch.both / small.torch.both
+        before, after = small.jaxpad.temporary_bytes, large.jaxpad.temporary_bytes
+        cells += [_cell(ratio, ".1f") for ratio in (*growth, after / before if before else None)]
+    return _table_row(cells)
+
+
+def _cell(number: float | None, style: str) -> str:
+    return "" if number is None else format(number, style)
+
+
+def _table_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def draw(results: Sequence[Result], path: Path) -> None:
+    figure = Figure(figsize=(10, 1.5 + 0.3 * len(results)), layout="constrained")
+    panels, rows = figure.subplots(1, 2, sharex=True, sharey=True), np.arange(len(results))
+    for panel, measure, title in zip(
+        panels, ("forward", "both"), ("forward", "forward plus backward")
+    ):
+        ours = np.array([speedup(result, "torch", measure) for result in results], float)
+        plain = ours / np.array([speedup(result, "plain", measure) for result in results], float)
+        panel.hlines(rows, plain, ours, color="0.85", zorder=0)
+        panel.plot(ours, rows, "o", color="tab:blue", label="jaxpad")
+        panel.plot(plain, rows, "s", color="tab:orange", markersize=4, label="plain JAX")
+        panel.axvline(1, color="black", linewidth=1, label="PyTorch")
+        panel.set(title=title, xscale="log", xlabel="speed relative to PyTorch (right is faster)")
+        panel.xaxis.set_major_formatter("{x:g}")
+    panels[0].set_yticks(rows, [result.name for result in results])
+    panels[0].invert_yaxis()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.savefig(path, dpi=90)

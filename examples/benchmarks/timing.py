@@ -1,0 +1,176 @@
+"""Checks that the versions of a row agree, and times them."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import torch
+
+from benchmarks.layers import Function, Row, random
+
+ROUNDS, SECONDS_PER_ROUND = 7, 0.06
+
+
+@dataclass
+class Version:
+    """The output and gradients come back as float32 arrays, channels last, for comparison."""
+
+    forward: Callable[[], Any]
+    both: Callable[[], Any]
+    results: list[np.ndarray]
+    compile_seconds: float = 0
+    temporary_bytes: int = 0
+
+
+@dataclass
+class Timing:
+    forward: float
+    both: float
+    compile_seconds: float
+    temporary_bytes: int
+
+
+@dataclass
+class Result:
+    name: str
+    jaxpad: Timing
+    plain: Timing | None
+    torch: Timing
+    input_and_output_bytes: int
+
+
+def measure(row: Row) -> Result:
+    x = jnp.moveaxis(row.x, -1, 1) if row.channels_first else row.x
+    output = jax.eval_shape(row.jaxpad, x, *row.parameters)
+    cotangent = random(output.shape, output.dtype)
+    versions = {"jaxpad": _in_jax(row, row.jaxpad, x, cotangent)}
+    if row.plain:
+        versions["plain"] = _in_jax(row, row.plain, x, cotangent)
+    for layout in _torch_layouts(x.ndim):
+        versions[str(layout)] = _in_torch(row, layout, cotangent)
+    for name, version in versions.items():
+        _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, x.dtype)
+
+    forward = _median_seconds([version.forward for version in versions.values()])
+    both = _median_seconds([version.both for version in versions.values()])
+    timings = {
+        name: Timing(*seconds, version.compile_seconds, version.temporary_bytes)
+        for (name, version), *seconds in zip(versions.items(), forward, both)  # type: ignore[call-arg]
+    }
+    ours, plain = timings.pop("jaxpad"), timings.pop("plain", None)
+    fastest = Timing(
+        min(t.forward for t in timings.values()), min(t.both for t in timings.values()), 0, 0
+    )
+    return Result(row.name, ours, plain, fastest, x.nbytes + cotangent.nbytes)
+
+
+def _in_jax(row: Row, function: Function, x: jax.Array, cotangent: jax.Array) -> Version:
+    def with_gradients(cotangent: jax.Array, *arrays: Any) -> Any:
+        y, pullback = jax.vjp(function, *arrays)
+        return y, *pullback(cotangent)
+
+    def step(state: Any, target: jax.Array, x: jax.Array, variables: Any) -> Any:
+        gradients = jax.grad(lambda v: jnp.mean((function(x, v) - target) ** 2))(variables)
+        updates, state = optax.adam(1e-4).update(gradients, state)
+        return optax.apply_updates(variables, updates), state
+
+    arrays = (x, *row.parameters)
+    arguments: Any = (cotangent, *arrays)
+    if row.trains:
+        arguments = (optax.adam(1e-4).init(*row.parameters), *arguments)
+    start = time.perf_counter()
+    both = jax.jit(step if row.trains else with_gradients).lower(*arguments).compile()
+    compile_seconds = time.perf_counter() - start
+    forward = jax.jit(function)
+
+    y, dx, *others = (jax.jit(with_gradients) if row.trains else both)(cotangent, *arrays)
+    results = [np.moveaxis(_host(a), 1 if row.channels_first else -1, -1) for a in (y, dx)]
+    memory: Any = both.memory_analysis()
+    return Version(
+        lambda: jax.block_until_ready(forward(*arrays)),
+        lambda: jax.block_until_ready(both(*arguments)),
+        [*results, _sorted_entries(jax.tree.leaves(others))],
+        compile_seconds,
+        memory.temp_size_in_bytes,
+    )
+
+
+def _torch_layouts(ndim: int) -> list[torch.memory_format]:
+    channels_last = {4: [torch.channels_last], 5: [torch.channels_last_3d]}
+    return [torch.contiguous_format, *channels_last.get(ndim, [])]
+
+
+def _in_torch(row: Row, layout: torch.memory_format, cotangent: jax.Array) -> Version:
+    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+    def tensor(array: jax.Array) -> torch.Tensor:
+        result = torch.tensor(_host(array), dtype=getattr(torch, array.dtype.name), device=device)
+        return result.contiguous(memory_format=layout) if array.ndim == row.x.ndim else result
+
+    tensors = [
+        tensor(a).requires_grad_() for a in (jnp.moveaxis(row.x, -1, 1), *row.torch_parameters)
+    ]
+    target = tensor(cotangent if row.channels_first else jnp.moveaxis(cotangent, -1, 1))
+    optimizer = torch.optim.Adam(tensors[1:], 1e-4, fused=True) if row.trains else None
+
+    def forward() -> None:
+        with torch.no_grad():
+            row.torch(*tensors)
+        torch.get_device_module(device).synchronize()
+
+    def both() -> None:
+        if optimizer:
+            optimizer.zero_grad()
+            torch.nn.functional.mse_loss(
+                row.torch(tensors[0].detach(), *tensors[1:]), target
+            ).backward()
+            optimizer.step()
+        else:
+            torch.autograd.grad(row.torch(*tensors), tensors, target)
+        torch.get_device_module(device).synchronize()
+
+    output = row.torch(*tensors)
+    y, dx, *others = (
+        t.detach().float().cpu() for t in (output, *torch.autograd.grad(output, tensors, target))
+    )
+    results = [t.movedim(1, -1).numpy() for t in (y, dx)]
+    return Version(forward, both, [*results, _sorted_entries(others)])
+
+
+def _host(array: Any) -> np.ndarray:
+    return np.asarray(array).astype(np.float32, copy=False)
+
+
+def _sorted_entries(gradients: list[Any]) -> np.ndarray:
+    """Sorting lets parameter gradients be compared whatever their layout."""
+    return np.sort(np.concatenate([np.zeros(0), *(_host(g).ravel() for g in gradients)]))
+
+
+def _check(subject: str, ours: Version, theirs: Version, dtype: np.dtype) -> None:
+    tolerance = max(2e-3, 2 * float(jnp.finfo(dtype).eps))
+    for part, a, b in zip(
+        ("output", "input gradient", "kernel gradient"), ours.results, theirs.results
+    ):
+        if a.shape != b.shape or not np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b):
+            raise SystemExit(f"{subject} disagree on the {part}")
+
+
+def _median_seconds(calls: list[Callable[[], Any]]) -> list[float]:
+    """The calls take turns, so that a slow spell of the machine falls on all of them."""
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(ROUNDS):
+        for call, durations in zip(calls, samples):
+            if sum(durations) > 3 and len(durations) >= 3:
+                continue
+            call()  # It takes the cores and the caches back from the last library.
+            end = time.perf_counter() + SECONDS_PER_ROUND
+            while (start := time.perf_counter()) < end:
+                call()
+                durations.append(time.perf_counter() - start)
+    return [statistics.median(durations) for durations in samples]
