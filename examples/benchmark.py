@@ -54,20 +54,17 @@ def run_scaling(specs: list[layers.Spec], batch: int) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
+    if arguments.batch_factor < 1:
+        raise SystemExit(f"--batch-factor must be at least 1, got {arguments.batch_factor}")
     if not arguments.default_malloc and not MALLOC.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | MALLOC)
     suites = layers.read_specs("more_workloads.json")
     suites["more"] += models.SPECS
     suites["layers"] = suites["scaling"] = layers.read_specs("workloads.json")
-    chosen = {
-        suite: specs
-        for suite in arguments.suite or SUITES
-        if (
-            specs := [
-                spec for spec in suites[suite] if arguments.only.lower() in spec["name"].lower()
-            ]
-        )
-    }
+    chosen = {}
+    for suite in arguments.suite or SUITES:
+        if specs := [s for s in suites[suite] if arguments.only.lower() in s["name"].lower()]:
+            chosen[suite] = specs
     if not chosen:
         raise SystemExit(f"--only {arguments.only!r} matches no row; see benchmarks/*.json")
 

@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         help="photographs to use; the last by name is held out (default: scikit-image's)",
     )
-    parser.add_argument("--steps", type=int, default=1000, help="default: %(default)s")
+    parser.add_argument("--steps", type=int, default=1200, help="default: %(default)s")
     parser.add_argument("--output", type=Path, default="denoised.png", help="default: %(default)s")
     parser.add_argument("--plain", action="store_true", help="use Flax's own layers, to compare")
     arguments = parser.parse_args()
@@ -90,9 +90,9 @@ def train(model: UNet, images: list[np.ndarray], steps: int) -> Any:
     for number in (progress := trange(steps, desc="training", mininterval=0.5)):
         clean = np.stack([random_patch(rng, images) for _ in range(BATCH)])
         start = time.perf_counter()
-        variables, state, loss = step(variables, state, number, clean)
-        progress.set_postfix(loss=f"{loss:.5f}", refresh=False)
+        variables, state, loss = jax.block_until_ready(step(variables, state, number, clean))
         durations.append(time.perf_counter() - start)
+        progress.set_postfix(loss=f"{loss:.5f}", refresh=False)
     print(f"A training step took {1000 * np.median(durations):.1f} ms (median).")
     return variables
 
@@ -112,9 +112,8 @@ def main() -> None:
     clean = held_out[top : top + LONGEST_SHOWN, left : left + LONGEST_SHOWN]
     noisy = add_noise(jax.random.key(2), clean)
     denoised = jnp.clip(jax.jit(model.apply)(variables, noisy[None])[0], 0, 1)
-    print(
-        f"PSNR on the held-out image: {psnr(noisy, clean):.2f} dB before, {psnr(denoised, clean):.2f} dB after."
-    )
+    before, after = psnr(noisy, clean), psnr(denoised, clean)
+    print(f"PSNR on the held-out image: {before:.2f} dB before, {after:.2f} dB after.")
     picture = np.hstack([noisy, denoised, clean])
     Image.fromarray(np.round(picture * 255).astype(np.uint8)).save(arguments.output)
     print(f"Wrote {arguments.output}: noisy, denoised, clean.")

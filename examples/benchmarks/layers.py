@@ -64,7 +64,7 @@ def build(spec: Spec) -> Row:
 
 def _pad(spec: Spec, rank: int) -> Versions:
     amount, mode = spec["padding"], spec["mode"]
-    torch_mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
+    torch_mode = {"edge": "replicate", "wrap": "circular"}.get(mode) or mode
 
     def plain(x: jax.Array, channels_first: bool = False) -> jax.Array:
         widths = [(0, 0), *[(amount, amount)] * rank]

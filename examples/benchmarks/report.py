@@ -35,8 +35,12 @@ def line(result: Result) -> str:
         cells.append(f"{1000 * getattr(result.jaxpad, measure):.2f}")
         cells += [_cell(speedup(result, rival, measure), ".2f") for rival in ("plain", "torch")]
     cells.append(f"{result.jaxpad.compile_seconds:.2f}")
-    sizes = result.jaxpad.temporary_bytes, result.plain and result.plain.temporary_bytes
-    cells += [_cell(size and size / 1e6, ".1f") for size in (*sizes, result.input_and_output_bytes)]
+    sizes = (
+        result.jaxpad.temporary_bytes,
+        result.plain.temporary_bytes if result.plain else None,
+        result.input_and_output_bytes,
+    )
+    cells += [_cell(size and size / 1e6, ".1f") for size in sizes]
     return _table_row(cells)
 
 
@@ -84,4 +88,5 @@ def draw(results: Sequence[Result], path: Path) -> None:
     panels[0].set_yticks(rows, [result.name for result in results])
     panels[0].invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=90)

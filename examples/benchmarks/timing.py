@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.layers import Function, Row, random
 
-ROUNDS, SECONDS_PER_ROUND = 7, 0.06
+ROUNDS, SECONDS_PER_ROUND, WARM_UP_SECONDS = 11, 0.05, 0.03
 
 
 @dataclass
@@ -60,8 +60,8 @@ def measure(row: Row) -> Result:
     forward = _median_seconds([version.forward for version in versions.values()])
     both = _median_seconds([version.both for version in versions.values()])
     timings = {
-        name: Timing(*seconds, version.compile_seconds, version.temporary_bytes)
-        for (name, version), *seconds in zip(versions.items(), forward, both)  # type: ignore[call-arg]
+        name: Timing(forward[i], both[i], version.compile_seconds, version.temporary_bytes)
+        for i, (name, version) in enumerate(versions.items())
     }
     ours, plain = timings.pop("jaxpad"), timings.pop("plain", None)
     fastest = Timing(
@@ -168,9 +168,14 @@ def _median_seconds(calls: list[Callable[[], Any]]) -> list[float]:
         for call, durations in zip(calls, samples):
             if sum(durations) > 3 and len(durations) >= 3:
                 continue
-            call()  # It takes the cores and the caches back from the last library.
-            end = time.perf_counter() + SECONDS_PER_ROUND
-            while (start := time.perf_counter()) < end:
-                call()
-                durations.append(time.perf_counter() - start)
+            _repeat(call, WARM_UP_SECONDS)  # The last library's threads spin for a while.
+            durations += _repeat(call, SECONDS_PER_ROUND)
     return [statistics.median(durations) for durations in samples]
+
+
+def _repeat(call: Callable[[], Any], seconds: float) -> list[float]:
+    durations, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end:
+        call()
+        durations.append(time.perf_counter() - start)
+    return durations

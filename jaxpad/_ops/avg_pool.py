@@ -78,17 +78,17 @@ def _means(
 ) -> jax.Array:
     dtype = inexact(x.dtype)
     x = x.astype(accumulator(dtype))
-    total = _window_sum(x if mask is None else jnp.where(mask, x, 0), cells)
+    total = window_sum(x if mask is None else jnp.where(mask, x, 0), cells)
     if divisor is not None:
         return (total / divisor).astype(dtype)
     if mask is not None:
-        count = jnp.maximum(_window_sum(mask.astype(jnp.finfo(x.dtype).dtype), cells), 1)
+        count = jnp.maximum(window_sum(mask.astype(jnp.finfo(x.dtype).dtype), cells), 1)
         return (total / count.astype(x.dtype)).astype(dtype)
     counts = (along(_tap_count(c, count_pad), c.axis, x.ndim).astype(x.dtype) for c in cells)
     return (total / math.prod(counts)).astype(dtype)
 
 
-def _window_sum(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
+def window_sum(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
     return by_platform(tuned.window_sum, portable.window_sum, x, cells=cells)
 
 

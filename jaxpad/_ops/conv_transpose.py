@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -140,9 +141,15 @@ def _conv_transpose(
     if circular:
         x, windows = _wrap_around(x, windows)
 
-    plan = {"windows": windows, "precision": precision, "dtype": promote(operands, dtype)}
-    on_cpu = tuned.conv_transpose if tuned.suits(windows, groups) else portable.conv_transpose
-    y = by_platform(on_cpu, portable.conv_transpose, x, weights, **plan)
+    plan: dict[str, Any] = {
+        "windows": windows,
+        "precision": precision,
+        "dtype": promote(operands, dtype),
+    }
+    if tuned.suits(windows, groups):
+        y = by_platform(tuned.conv_transpose, portable.conv_transpose, x, weights, **plan)
+    else:  # Within by_platform's branch, XLA would give the CPU a slow kernel gradient.
+        y = portable.conv_transpose(x, weights, **plan)
 
     if bias is not None:
         dtype = promote(dtype, bias.dtype)

@@ -15,6 +15,7 @@ from jaxpad._geometry.arguments import Ints, Padding, Shape, real
 from jaxpad._geometry.bins import Cells
 from jaxpad._geometry.errors import ArgumentValueError, named
 from jaxpad._geometry.layout import Layout
+from jaxpad._ops.avg_pool import window_sum
 from jaxpad._ops.max_pool import window_max
 from jaxpad._ops.pool_arguments import sliding_pool
 from jaxpad._tuned.passes import passes
@@ -63,15 +64,43 @@ def _norms(
     x = x.astype(accumulator(dtype))
     if mask is not None:
         x = jnp.where(mask, x, 0)
-    y = jnp.where(x == 0, 0, jnp.abs(x))
     if p == math.inf:
-        y = window_max(y, cells)
+        y = window_max(_magnitudes(x), cells)
+    elif p == 1:
+        y = window_sum(_magnitudes(x), cells)
+    elif p == 2 and not jnp.iscomplexobj(x):
+        y = _euclidean_norms(cells, x)
     else:
-        # The norm of the rows' norms is the window's norm. Recomputing a pass for the gradient
-        # saves keeping an array for each tap.
-        for taps in passes(cells, x.shape):
-            y = jax.checkpoint(partial(_norm, taps, p))(y)
+        y = _scaled_norms(cells, p, x)
     return y.astype(jnp.finfo(dtype).dtype)
+
+
+def _magnitudes(x: jax.Array) -> jax.Array:
+    return jnp.where(x == 0, 0, jnp.abs(x))  # jnp.abs has slope 1 at zero.
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _euclidean_norms(cells: tuple[Cells, ...], x: jax.Array) -> jax.Array:
+    return _scaled_norms(cells, 2, x)
+
+
+@_euclidean_norms.defjvp
+def _euclidean_norms_jvp(
+    cells: tuple[Cells, ...], primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    # This derivative holds no power that could overflow, so a plain window sum serves.
+    (x,), (tangent,) = primals, tangents
+    y = _euclidean_norms(cells, x)
+    return y, window_sum(x * tangent, cells) / jnp.where(y == 0, jnp.inf, y)
+
+
+def _scaled_norms(cells: tuple[Cells, ...], p: float, x: jax.Array) -> jax.Array:
+    # The norm of the rows' norms is the window's norm. Recomputing a pass for the gradient saves
+    # keeping an array for each tap.
+    y = _magnitudes(x)
+    for taps in passes(cells, x.shape):
+        y = jax.checkpoint(partial(_norm, taps, p))(y)
+    return y
 
 
 def _norm(taps: Taps[Any], p: float, magnitudes: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxpad._engine.dispatch import by_platform, compiled, varying_like
 from jaxpad._engine.dtypes import accumulator, as_array, as_integers, fill_value
-from jaxpad._engine.indexing import all_of, along, arange, pad_axes
+from jaxpad._engine.indexing import along, arange, pad_axes
 from jaxpad._engine.positions import border_sources
 from jaxpad._geometry.arguments import Amounts, rank_of
 from jaxpad._geometry.border import Border, read_borders
@@ -54,13 +54,14 @@ def pad(
     borders = read_borders(layout, padding, mode)
     fill = fill_value(value, x.dtype)
     if sizes is None:
-        return _pad(x, fill, layout=layout, borders=borders)
+        traced = isinstance(fill, jax.core.Tracer)
+        return _pad(x, fill, layout=layout, borders=borders, traced_fill=traced)
     return _pad_ragged(x, fill, _read_sizes(sizes, layout), layout=layout, borders=borders)
 
 
 @compiled
 def _pad(
-    x: jax.Array, fill: ArrayLike, *, layout: Layout, borders: tuple[Border, ...]
+    x: jax.Array, fill: ArrayLike, *, layout: Layout, borders: tuple[Border, ...], traced_fill: bool
 ) -> jax.Array:
     if 0 in layout.resized(b.padded_length for b in borders):
         return jnp.zeros_like(x, shape=layout.resized(b.padded_length for b in borders))
@@ -70,7 +71,7 @@ def _pad(
             replace(b, before=0, after=0, mode="edge") if b in constant else b for b in borders
         ]
         x = copy_borders(x, copying)
-    return _fill_borders(x, varying_like(fill, x), constant) if constant else x
+    return _fill_borders(x, fill, constant, traced_fill) if constant else x
 
 
 def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
@@ -79,15 +80,19 @@ def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
     return by_platform(tuned.copy_borders, portable.copy_borders, x, borders=borders)
 
 
-def _fill_borders(x: jax.Array, fill: ArrayLike, borders: Sequence[Border]) -> jax.Array:
-    inside = []
+def _fill_borders(
+    x: jax.Array, fill: ArrayLike, borders: Sequence[Border], traced_fill: bool
+) -> jax.Array:
     for b in borders:
         x = lax.slice_in_dim(x, b.kept.start, b.kept.stop, axis=b.axis)
-        position = along(arange(b.padded_length), b.axis, x.ndim) - b.before
-        inside.append((position >= 0) & (position < b.length))
-    # Given `fill` itself, lax.pad would find its gradient as the difference of two large sums.
-    padded = pad_axes(x, 0, {b.axis: b.added for b in borders})
-    return jnp.where(all_of(inside), padded, jnp.broadcast_to(fill, padded.shape).astype(x.dtype))
+    amounts = {b.axis: b.added for b in borders}
+    if not traced_fill:
+        return pad_axes(x, fill, amounts)
+    # lax.pad would find the gradient of `fill` as the difference of two large sums.
+    padded = pad_axes(x, 0, amounts)
+    inside = pad_axes(jnp.ones_like(x, bool), False, amounts)
+    fill = jnp.broadcast_to(varying_like(fill, x), padded.shape)
+    return jnp.where(inside, padded, fill.astype(x.dtype))
 
 
 def _read_sizes(sizes: ArrayLike, layout: Layout) -> jax.Array:

@@ -18,8 +18,8 @@ from jaxpad._geometry.window import Window
 from jaxpad._tuned.isolation import isolated
 from jaxpad._tuned.taps import fold
 
-# The product holds a patch per input, so it is this many times as large as the output.
-MAX_OVERLAP = 4
+# The product holds a patch per input. It may be this many times as large as input plus output.
+PATCH_BUDGET = 4.5
 
 
 def conv_transpose(
@@ -34,24 +34,37 @@ def conv_transpose(
     wide = accumulator(dtype)
     x, weights = x.astype(wide), weights.astype(wide)
     run = partial(_in_parts, windows=windows, precision=precision)
-    # Isolation keeps the forward and the backward patches from being held at the same time.
-    return isolated(run, x, weights) if _overlap(windows) > 2 else run(x, weights)
+    # Isolation keeps the forward and the backward patches from being held at the same time. It
+    # would double the time of a depthwise gradient.
+    return run(x, weights) if _is_depthwise(weights) else isolated(run, x, weights)
 
 
 def suits(windows: Sequence[Window], groups: int) -> bool:
     """Without strides or groups this is an ordinary convolution, which XLA runs well."""
-    return _overlap(windows) <= MAX_OVERLAP or groups > 1 or any(w.stride > 1 for w in windows)
+    return groups > 1 or any(w.stride > 1 for w in windows) or _overlap(windows) <= PATCH_BUDGET
+
+
+def _is_depthwise(weights: jax.Array) -> bool:
+    groups, inputs, _ = weights.shape[-3:]
+    return groups > 1 and inputs == 1
 
 
 def _overlap(windows: Sequence[Window]) -> float:
+    """How many times as large as the output the patches are."""
     return math.prod(max(w.count * w.size / w.span, 1) for w in windows)
+
+
+def _fits(windows: Sequence[Window], weights: jax.Array) -> bool:
+    inputs, outputs = weights.shape[-2:]
+    input_share = inputs / outputs * math.prod(w.count / w.span for w in windows)
+    return _overlap(windows) <= PATCH_BUDGET * (1 + input_share)
 
 
 def _in_parts(
     x: jax.Array, weights: jax.Array, windows: tuple[Window, ...], precision: lax.PrecisionLike
 ) -> jax.Array:
     """Loops over slices of a kernel whose patches would not fit the memory bound at once."""
-    if _overlap(windows) <= MAX_OVERLAP:
+    if _fits(windows, weights):
         return _at_once(x, weights, windows, precision)
 
     index, whole = max(enumerate(windows), key=lambda item: _overlap(item[1:]))
@@ -59,7 +72,7 @@ def _in_parts(
         span = (whole.count - 1) * whole.stride + (size - 1) * whole.dilation + 1
         part = Window(whole.axis, span, size, whole.stride, whole.dilation)
         part_windows = (*windows[:index], part, *windows[index + 1 :])
-        if _overlap(part_windows) <= MAX_OVERLAP or _overlap([part]) == 1:
+        if _fits(part_windows, weights) or _overlap([part]) == 1:
             break
 
     def add_part(total: jax.Array, start: jax.Array) -> tuple[jax.Array, None]:
@@ -88,11 +101,11 @@ def _at_once(
     # One axis of rows spares the kernel's gradient a transposed copy of the patches.
     rows = lax.collapse(x, max(x.ndim - len(windows) - 2, 0), x.ndim - 1)
     matrix = jnp.moveaxis(weights, -2, 0)
-    if groups == 1:
-        patches = jnp.tensordot(rows, matrix.reshape(inputs, -1), 1, precision=precision)
-    else:  # Depthwise: there is nothing to sum over.
+    if _is_depthwise(weights):  # There is nothing to sum over.
         scales = matrix.reshape(*(1,) * (rows.ndim - 1), -1, groups * outputs)
         patches = jnp.repeat(rows[..., None, :], outputs, -1) * scales
+    else:
+        patches = jnp.tensordot(rows, matrix.reshape(inputs, -1), 1, precision=precision)
     source = (*(w.count for w in windows), *sizes, groups * outputs)
     target = (*(w.length for w in windows), groups * outputs)
     overlap_add = LinearMap(

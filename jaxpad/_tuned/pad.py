@@ -1,4 +1,4 @@
-"""Padding that copies values: one gather forward, a slice and the border backward."""
+"""Padding that copies values: one pass forward, a slice and the border backward."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,12 +19,25 @@ def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
     """Pads neighbouring axes in any mode but constant, by any amount."""
     source = x.shape[borders[0].axis :]
     target = with_lengths(source, ((b.axis, b.padded_length) for b in borders))
-    return LinearMap(partial(_gather, borders), partial(_fold, borders), source, target)(x)
+    return LinearMap(partial(_extend, borders), partial(_fold, borders), source, target)(x)
 
 
-def _gather(borders: Sequence[Border], x: jax.Array) -> jax.Array:
-    sources = [border_sources(b, arange(b.padded_length), b.length) for b in borders]
-    return take(x, grid(sources), borders[0].axis)
+def _extend(borders: Sequence[Border], x: jax.Array) -> jax.Array:
+    """Concatenates along the last axis and gathers along the others, so it copies long rows."""
+    *others, last = borders
+    leading, trailing = (
+        take(x, [border_sources(last, outputs, last.length)], last.axis)
+        for outputs in _added_outputs(last)
+    )
+    middle = lax.slice_in_dim(x, last.kept.start, last.kept.stop, axis=last.axis)
+    rows = jnp.concatenate([leading, middle, trailing], last.axis)
+    sources = [border_sources(b, arange(b.padded_length), b.length) for b in others]
+    return take(rows, grid(sources), borders[0].axis) if others else rows
+
+
+def _added_outputs(border: Border) -> tuple[jax.Array, jax.Array]:
+    leading, trailing = border.added
+    return arange(leading), arange(trailing) + (border.padded_length - trailing)
 
 
 def _fold(borders: Sequence[Border], padded: jax.Array) -> jax.Array:
@@ -45,10 +58,7 @@ def _add_back(borders: Sequence[Border], padded: jax.Array) -> jax.Array:
     result = pad_axes(middle, 0, {axis: (kept.start, border.length - kept.stop)})
     if leading + trailing == 0:
         return result
-    outputs = arange(leading + trailing)
-    outputs = jnp.where(outputs < leading, outputs, outputs + len(kept))
+    outputs = jnp.concatenate(_added_outputs(border))
     copies = _add_back(others, take(padded, [outputs], axis))
-    index = (slice(None),) * (axis % padded.ndim) + (
-        border_sources(border, outputs, border.length),
-    )
+    index = (*[slice(None)] * (axis % padded.ndim), border_sources(border, outputs, border.length))
     return result.at[index].add(copies, mode="promise_in_bounds")

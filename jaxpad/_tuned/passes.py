@@ -27,6 +27,14 @@ def passes(cells: tuple[Cells, ...], shape: Sequence[int]) -> list[Taps[Any]]:
     return [_walk(cells)]
 
 
+def is_global(cells: Sequence[Cells]) -> bool:
+    """Whether there is a single window, which holds the whole input."""
+    return all(
+        isinstance(c, Window) and c.count == c.dilation == 1 and c.span >= c.before + c.length
+        for c in cells
+    )
+
+
 def _walk(cells: tuple[Cells, ...]) -> Taps[Any]:
     short = tuple(
         c
@@ -43,7 +51,7 @@ def _in_blocks(cells: Cells) -> list[Cells]:
     """
     if isinstance(cells, Bins) or cells.dilation > 1 or cells.size <= UNROLLED_TERMS:
         return [cells]
-    if cells.count == 1 and cells.span >= cells.before + cells.length:  # Global pooling.
+    if is_global([cells]):
         block = BLOCK
         size = stride = -(-cells.length // block)
         before = 0

@@ -16,11 +16,13 @@ from jaxpad._engine.positions import Index, first_taps
 from jaxpad._geometry.bins import Cells
 from jaxpad._geometry.layout import with_lengths
 from jaxpad._tuned.isolation import isolated
-from jaxpad._tuned.passes import passes
+from jaxpad._tuned.passes import WIDE_ROW, is_global, passes
 from jaxpad._tuned.taps import Taps, fold
 
 
 def window_sum(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
+    if is_global(cells) and (cells[-1].axis == -1 or x.shape[-1] >= WIDE_ROW):
+        return x.sum([c.axis for c in cells], keepdims=True)  # XLA's own sum wins on long rows.
     for taps in passes(cells, x.shape):
         x = _linear(taps, partial(_sum, taps), x)
     return x

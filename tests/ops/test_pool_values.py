@@ -54,6 +54,8 @@ def test_values(variant, pool, x, arguments, options, expected):
         (min_pool, [NAN, NAN, 3, 3], {"strides": 2}, [0, 1, 1, 0]),
         (lp_pool, [0, 0, 3, 4], {"strides": 2}, [0, 0, 0.6, 0.8]),
         (lp_pool, [0, 0, 0, 4], {"strides": 2, "p": 0.5}, [0, 0, 0, 1]),
+        (lp_pool, [0, 0, 0, -4], {"strides": 2, "p": 1}, [0, 0, 0, -1]),
+        (lp_pool, [3e30, 4e30, -3e-30, 4e-30], {"strides": 2}, [0.6, 0.8, -0.6, 0.8]),
     ],
 )
 def test_gradients(variant, pool, x, options, expected):
@@ -114,6 +116,19 @@ def test_integers():
     chex.assert_trees_all_equal(max_pool(x, (2,)), x[:1], strict=True)
     lowest = signal([-128, 127], jnp.int8)
     chex.assert_trees_all_equal(min_pool(lowest, (2,), 1, "SAME"), lowest, strict=True)
+
+
+def test_the_euclidean_norm_curves_at_a_zero_entry():
+    hessian = jax.hessian(lambda x: lp_pool(x[:, None], (2,)).sum())
+    assert_close(hessian(jnp.array([0.0, 4.0])), np.array([[0.25, 0], [0, 0]]))
+    assert_close(hessian(jnp.zeros(2)), np.zeros((2, 2)))
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_global_mean_of_many_channels(channels_first):
+    x = normal((2, 17, 70, 90))
+    expected = x.mean((2, 3) if channels_first else (1, 2), keepdims=True)
+    assert_close(adaptive_avg_pool(x, (1, 1), channels_first=channels_first), expected)
 
 
 def test_complex_input_has_a_mean_and_a_norm():
