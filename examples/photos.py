@@ -21,3 +21,9 @@ def read(path: Path) -> np.ndarray:
         return np.asarray(image.convert("RGB"), np.float32) / 255
     except OSError as error:
         raise SystemExit(f"cannot read {path} as an image: {error}") from None
+
+
+def square(image: np.ndarray, size: int) -> np.ndarray:
+    """The middle of `image`, resized to `size` pixels a side."""
+    pixels = Image.fromarray(np.round(image * 255).astype(np.uint8))
+    return np.asarray(ImageOps.fit(pixels, (size, size)), np.float32) / 255

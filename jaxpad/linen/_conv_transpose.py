@@ -12,7 +12,7 @@ from jaxpad import streaming
 from jaxpad._engine.dtypes import as_array
 from jaxpad._flax import conv_transpose as shared
 from jaxpad._flax.module import Module
-from jaxpad._geometry.arguments import Ints, choice, integers
+from jaxpad._geometry.arguments import Ints, Padding, choice, integers
 from jaxpad._geometry.errors import ArgumentValueError, named
 from jaxpad._geometry.layout import Layout, read_layout
 from jaxpad._ops.kernels import to_default_layout
@@ -20,6 +20,11 @@ from jaxpad._ops.kernels import to_default_layout
 
 class _Base(Module, nn.ConvTranspose):
     """Flax's fields, in its order and with its defaults, and three more."""
+
+    # These take more spellings than Flax's do.
+    strides: Ints | None = None  # type: ignore[assignment]
+    padding: Padding = "SAME"  # type: ignore[assignment]
+    kernel_dilation: Ints | None = None  # type: ignore[assignment]
 
     output_padding: Ints = 0
     feature_group_count: int = 1
