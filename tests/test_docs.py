@@ -1,0 +1,80 @@
+"""Runs every example in the manual and in the docstrings."""
+
+import doctest
+import importlib
+import inspect
+import operator
+import pkgutil
+import re
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import jaxpad
+import jaxpad.linen
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = [module.name for module in pkgutil.walk_packages(jaxpad.__path__, "jaxpad.")]
+REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
+
+
+@pytest.fixture(autouse=True)
+def default_promotion():
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+def run_doctest(test):
+    assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0
+
+
+def page_case(page):
+    needs_torch = "import torch\n" in page.read_text("utf-8")
+    return pytest.param(page, id=page.name, marks=[pytest.mark.torch] * needs_torch)
+
+
+@pytest.mark.parametrize("page", [page_case(page) for page in PAGES])
+def test_page(page):
+    text, names = page.read_text("utf-8"), {}
+    for target in re.findall(r"\]\(([\w/]+\.\w+)[)#]", text):
+        assert (page.parent / target).exists()
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.M | re.S):
+        assert language in ("python", "pycon", "sh")
+        if "import nnx" in code:
+            pytest.importorskip("flax.nnx", exc_type=ImportError)
+        if language == "python":
+            exec(compile(code, page, "exec"), names)
+        elif language == "pycon":
+            test = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
+            run_doctest(test)
+            names = test.globs
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstrings(name):
+    if name == "jaxpad.nnx":
+        pytest.importorskip("flax.nnx", exc_type=ImportError)
+    names = {"jax": jax, "jnp": jnp, "jaxpad": jaxpad}
+    for test in doctest.DocTestFinder().find(importlib.import_module(name), globs=names):
+        run_doctest(test)
+
+
+def test_the_reference_has_every_signature():
+    rows = re.findall(r"^\| (`[a-z].*?) \| `(\(.*\))` \|$", REFERENCE, re.M)
+    listed = {name: text for names, text in rows for name in re.findall("`(.*?)`", names)}
+    public = [name for name in jaxpad.__all__ if callable(getattr(jaxpad, name))]
+    for module in "streaming", "initializers":
+        public += [f"{module}.{name}" for name in getattr(jaxpad, module).__all__]
+    assert listed == {name: plain_signature(operator.attrgetter(name)(jaxpad)) for name in public}
+    assert [name for name in jaxpad.linen.__all__ if f"`{name}`" not in REFERENCE] == []
+
+
+def plain_signature(function):
+    parameters = [
+        p.replace(annotation=p.empty)
+        for p in inspect.signature(function).parameters.values()
+        if p.name != "channels_first"
+    ]
+    return re.sub("<function .*>", "...", str(inspect.Signature(parameters)))
