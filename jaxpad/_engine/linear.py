@@ -4,14 +4,16 @@
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 
-class LinearMap(NamedTuple):
+@dataclass(frozen=True)
+class LinearMap:
     """Two functions of `(x, *selectors)` that are each other's transpose in `x`.
 
     They change the trailing axes from `source` to `target` and accept any leading ones.
