@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -28,19 +27,18 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure(spec: layers.Spec, batch: int, height: int = 1, plain: bool = True) -> timing.Result:
+def build(spec: layers.Spec, batch: int, height: int = 1) -> layers.Row:
     items, rows, *rest = spec["shape"]
     spec = spec | {"shape": [items * batch, rows * height, *rest]}
     jax.clear_caches()  # Compile times must not profit from an earlier row.
-    row = models.build(**spec) if "model" in spec else layers.build(spec)
-    return timing.measure(row if plain else replace(row, plain=None))
+    return models.build(**spec) if "model" in spec else layers.build(spec)
 
 
 def run(specs: list[layers.Spec], batch: int) -> list[timing.Result]:
     print(report.HEADER)
     results = []
     for spec in specs:
-        results.append(measure(spec, batch))
+        results.append(timing.measure(build(spec, batch)))
         print(report.line(results[-1]), flush=True)
     return results
 
@@ -48,8 +46,8 @@ def run(specs: list[layers.Spec], batch: int) -> list[timing.Result]:
 def run_scaling(specs: list[layers.Spec], batch: int) -> None:
     print(report.SCALING_HEADER)
     for spec in specs:
-        factors = (batch, 1), (10 * batch, 1), (batch, 10)
-        print(report.scaling_line(*(measure(spec, *f, plain=False) for f in factors)), flush=True)
+        rows = build(spec, batch), build(spec, 10 * batch), build(spec, batch, height=10)
+        print(report.scaling_line(spec["name"], timing.growth(*rows)), flush=True)
 
 
 def main() -> None:

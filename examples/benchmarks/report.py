@@ -10,17 +10,12 @@ from matplotlib.figure import Figure
 from benchmarks.timing import Result
 
 HEADER = (
-    """\
-| row | forward, ms | vs plain | vs PyTorch | both, ms | vs plain | vs PyTorch | compile, s | \
-temporaries, MB | plain's, MB | input + output, MB |
-| --- |"""
-    + " ---: |" * 10
+    "| row | forward, ms | vs plain | vs PyTorch | both, ms | vs plain | vs PyTorch | compile, s "
+    "| temporaries, MB | plain's, MB | input + output, MB |\n| --- |" + " ---: |" * 10
 )
 SCALING_HEADER = (
-    """\
-| row | batch: time | PyTorch's time | temporaries | pixels: time | PyTorch's time | temporaries |
-| --- |"""
-    + " ---: |" * 6
+    "| row | batch: time | a copy's time | temporaries | pixels: time | a copy's time "
+    "| temporaries |\n| --- |" + " ---: |" * 6
 )
 
 
@@ -54,13 +49,8 @@ def mean_line(results: Sequence[Result]) -> str:
     return _table_row(cells + [""] * 4)
 
 
-def scaling_line(small: Result, *larger: Result) -> str:
-    cells = [small.name]
-    for large in larger:
-        growth = large.jaxpad.both / small.jaxpad.both, large.torch.both / small.torch.both
-        before, after = small.jaxpad.temporary_bytes, large.jaxpad.temporary_bytes
-        cells += [_cell(ratio, ".1f") for ratio in (*growth, after / before if before else None)]
-    return _table_row(cells)
+def scaling_line(name: str, growth: np.ndarray) -> str:
+    return _table_row([name, *("" if np.isnan(ratio) else f"{ratio:.1f}" for ratio in growth.flat)])
 
 
 def _cell(number: float | None, style: str) -> str:

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -46,9 +47,7 @@ class Result:
 
 
 def measure(row: Row) -> Result:
-    x = jnp.moveaxis(row.x, -1, 1) if row.channels_first else row.x
-    output = jax.eval_shape(row.jaxpad, x, *row.parameters)
-    cotangent = random(output.shape, output.dtype)
+    x, cotangent = _operands(row)
     versions = {"jaxpad": _in_jax(row, row.jaxpad, x, cotangent)}
     if row.plain:
         versions["plain"] = _in_jax(row, row.plain, x, cotangent)
@@ -68,6 +67,29 @@ def measure(row: Row) -> Result:
         min(t.forward for t in timings.values()), min(t.both for t in timings.values()), 0, 0
     )
     return Result(row.name, ours, plain, fastest, x.nbytes + cotangent.nbytes)
+
+
+def growth(*rows: Row) -> np.ndarray:
+    """Each later row against the first: its time, that of a bare copy, and its temporaries."""
+    calls, temporaries, copy = [], [], jax.jit(lambda x, y: (-x, -y))
+    for row in rows:
+        operands = _operands(row)
+        version = _in_jax(row, row.jaxpad, *operands)
+        calls += [version.both, partial(_wait_for, copy, *operands)]
+        temporaries.append(version.temporary_bytes or np.nan)
+    costs = np.column_stack([np.reshape(_median_seconds(calls), (-1, 2)), temporaries])
+    return costs[1:] / costs[0]
+
+
+def _operands(row: Row) -> tuple[jax.Array, jax.Array]:
+    """The input and a cotangent."""
+    x = jnp.moveaxis(row.x, -1, 1) if row.channels_first else row.x
+    output = jax.eval_shape(row.jaxpad, x, *row.parameters)
+    return x, random(output.shape, output.dtype)
+
+
+def _wait_for(function: Function, *arguments: Any) -> Any:
+    return jax.block_until_ready(function(*arguments))
 
 
 def _in_jax(row: Row, function: Function, x: jax.Array, cotangent: jax.Array) -> Version:
@@ -93,8 +115,8 @@ def _in_jax(row: Row, function: Function, x: jax.Array, cotangent: jax.Array) ->
     results = [np.moveaxis(_host(a), 1 if row.channels_first else -1, -1) for a in (y, dx)]
     memory: Any = both.memory_analysis()
     return Version(
-        lambda: jax.block_until_ready(forward(*arrays)),
-        lambda: jax.block_until_ready(both(*arguments)),
+        partial(_wait_for, forward, *arrays),
+        partial(_wait_for, both, *arguments),
         [*results, _sorted_entries(jax.tree.leaves(others))],
         compile_seconds,
         memory.temp_size_in_bytes,

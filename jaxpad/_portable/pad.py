@@ -17,7 +17,11 @@ def suits(borders: Sequence[Border]) -> bool:
 def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
     y = x.astype(accumulator(x.dtype))  # The gradient sums the copies.
     for border in borders:
-        widths = [(0, 0)] * x.ndim
-        widths[border.axis] = (border.before, border.after)
-        y = jnp.pad(y, widths, mode=border.mode)
+        y = concatenate_border(y, border)
     return y.astype(x.dtype)
+
+
+def concatenate_border(x: jax.Array, border: Border) -> jax.Array:
+    widths = [(0, 0)] * x.ndim
+    widths[border.axis] = (border.before, border.after)
+    return jnp.pad(x, widths, mode=border.mode)

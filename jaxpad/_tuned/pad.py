@@ -13,6 +13,7 @@ from jaxpad._engine.linear import LinearMap
 from jaxpad._engine.positions import border_sources
 from jaxpad._geometry.border import Border
 from jaxpad._geometry.layout import with_lengths
+from jaxpad._portable import pad as portable
 
 
 def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
@@ -23,21 +24,11 @@ def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
 
 
 def _extend(borders: Sequence[Border], x: jax.Array) -> jax.Array:
-    """Concatenates along the last axis and gathers along the others, so it copies long rows."""
-    *others, last = borders
-    leading, trailing = (
-        take(x, [border_sources(last, outputs, last.length)], last.axis)
-        for outputs in _added_outputs(last)
-    )
-    middle = lax.slice_in_dim(x, last.kept.start, last.kept.stop, axis=last.axis)
-    rows = jnp.concatenate([leading, middle, trailing], last.axis)
-    sources = [border_sources(b, arange(b.padded_length), b.length) for b in others]
-    return take(rows, grid(sources), borders[0].axis) if others else rows
-
-
-def _added_outputs(border: Border) -> tuple[jax.Array, jax.Array]:
-    leading, trailing = border.added
-    return arange(leading), arange(trailing) + (border.padded_length - trailing)
+    # XLA fuses a concatenation on the last axis into the gather, which then copies whole rows.
+    if portable.suits(borders[-1:]):
+        x, borders = portable.concatenate_border(x, borders[-1]), borders[:-1]
+    sources = [border_sources(b, arange(b.padded_length), b.length) for b in borders]
+    return take(x, grid(sources), borders[0].axis) if borders else x
 
 
 def _fold(borders: Sequence[Border], padded: jax.Array) -> jax.Array:
@@ -58,7 +49,8 @@ def _add_back(borders: Sequence[Border], padded: jax.Array) -> jax.Array:
     result = pad_axes(middle, 0, {axis: (kept.start, border.length - kept.stop)})
     if leading + trailing == 0:
         return result
-    outputs = jnp.concatenate(_added_outputs(border))
+    outputs = arange(leading + trailing)
+    outputs = jnp.where(outputs < leading, outputs, outputs + len(kept))
     copies = _add_back(others, take(padded, [outputs], axis))
     index = (*[slice(None)] * (axis % padded.ndim), border_sources(border, outputs, border.length))
     return result.at[index].add(copies, mode="promise_in_bounds")
