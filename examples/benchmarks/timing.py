@@ -71,13 +71,17 @@ def measure(row: Row) -> Result:
 
 def growth(*rows: Row) -> np.ndarray:
     """Each later row against the first: its time, that of a bare copy, and its temporaries."""
-    calls, temporaries, copy = [], [], jax.jit(lambda x, y: (-x, -y))
+    copy = jax.jit(lambda x, y: (-x, -y))
+    calls: list[Callable[[], Any]] = []
+    temporaries = []
     for row in rows:
         operands = _operands(row)
         version = _in_jax(row, row.jaxpad, *operands)
         calls += [version.both, partial(_wait_for, copy, *operands)]
         temporaries.append(version.temporary_bytes or np.nan)
-    costs = np.column_stack([np.reshape(_median_seconds(calls), (-1, 2)), temporaries])
+    costs = np.column_stack(
+        [np.array(_median_seconds(calls)).reshape(-1, 2), np.array(temporaries)]
+    )
     return costs[1:] / costs[0]
 
 
