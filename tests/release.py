@@ -1,0 +1,99 @@
+"""Records a release: `python -m tests.release FOLDER`, with that release installed."""
+
+import importlib
+import inspect
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from flax import serialization
+
+from jaxpad import linen, torchlike
+
+MODULES = [
+    "jaxpad",
+    "jaxpad.initializers",
+    "jaxpad.linen",
+    "jaxpad.nnx",
+    "jaxpad.paddlelike",
+    "jaxpad.streaming",
+    "jaxpad.torchlike",
+    "jaxpad.torchlike.functional",
+]
+NOISE = jax.nn.initializers.normal(1)
+GROUPED = {"feature_group_count": 2, "bias_init": NOISE}
+
+# A layer with parameters, and the shapes of its inputs.
+LINEN = {
+    "linen": (linen.ConvTranspose(5, (4, 3), 2, bias_init=NOISE), [(1, 3, 4, 4)]),
+    "linen_transposed": (
+        linen.ConvTranspose(6, (3, 3), 2, 1, transpose_kernel=True, output_padding=1, **GROUPED),
+        [(1, 3, 4, 4)],
+    ),
+    "linen_streaming": (linen.StreamingConvTranspose(6, 5, 2, **GROUPED), [(1, 2, 4), (1, 3, 4)]),
+    "torchlike_1d": (torchlike.ConvTranspose1d(4, 6, 4, 2, 1, groups=2), [(1, 4, 5)]),
+    "torchlike_2d": (torchlike.ConvTranspose2d(4, 3, (3, 2), 2, dilation=2), [(1, 4, 3, 2)]),
+    "torchlike_3d": (torchlike.ConvTranspose3d(2, 3, 2, 2, bias=False), [(1, 2, 2, 2, 2)]),
+}
+
+
+def nnx_layer(seed):
+    from flax import nnx
+
+    from jaxpad.nnx import ConvTranspose
+
+    return ConvTranspose(4, 6, (4, 3), 2, **GROUPED, rngs=nnx.Rngs(seed))
+
+
+def signature(function):
+    """Each parameter as "name kind default". Defaults that are objects only have to exist."""
+
+    def default(value):
+        is_plain = value is None or isinstance(value, bool | int | float | str)
+        return (
+            "required" if value is inspect.Parameter.empty else repr(value) if is_plain else "..."
+        )
+
+    parameters = inspect.signature(function).parameters.values()
+    return [f"{p.name} {p.kind.name} {default(p.default)}" for p in parameters]
+
+
+def signatures(module_name):
+    module, found = importlib.import_module(module_name), {}
+    for name in module.__all__:
+        member = getattr(module, name)
+        if inspect.isclass(member):
+            for method in "__init__", "__call__", "initialize_carry":
+                if hasattr(member, method):
+                    found[f"{name}.{method}"] = signature(getattr(member, method))
+        elif callable(member):
+            found[name] = signature(member)
+    return found
+
+
+def main(folder):
+    from flax import nnx
+
+    def save(name, variables, inputs, outputs):
+        contents = {"variables": variables, "inputs": inputs, "outputs": jax.tree.leaves(outputs)}
+        (folder / f"{name}.msgpack").write_bytes(serialization.msgpack_serialize(contents))
+
+    rng = np.random.default_rng(0)
+    lines = [
+        f"{json.dumps(f'{module}:{name}')}: {json.dumps(parameters)}"
+        for module in MODULES
+        for name, parameters in signatures(module).items()
+    ]
+    (folder / "signatures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    for name, (layer, shapes) in LINEN.items():
+        inputs = [rng.standard_normal(shape, np.float32) for shape in shapes]
+        outputs, variables = layer.init_with_output(jax.random.key(0), *inputs)
+        save(name, variables, inputs, outputs)
+    layer, x = nnx_layer(0), rng.standard_normal((1, 3, 4, 4), np.float32)
+    save("nnx", nnx.to_pure_dict(nnx.state(layer)), [x], layer(x))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
