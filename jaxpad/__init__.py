@@ -12,12 +12,16 @@ from jaxpad._ops.adaptive_pool import (
 )
 from jaxpad._ops.avg_pool import avg_pool
 from jaxpad._ops.conv_transpose import conv_transpose
+from jaxpad._ops.fir import blur_pool, upfirdn
 from jaxpad._ops.fractional_pool import fractional_max_pool, fractional_max_pool_with_indices
 from jaxpad._ops.halo import halo_pad
 from jaxpad._ops.kernels import kernel_from_torch, kernel_to_torch
 from jaxpad._ops.lp_pool import lp_pool
 from jaxpad._ops.max_pool import max_pool, max_pool_with_indices, min_pool
-from jaxpad._ops.pad import pad
+from jaxpad._ops.pad import pad, pad_to
+from jaxpad._ops.patches import fold, unfold
+from jaxpad._ops.resize import resize
+from jaxpad._ops.shuffle import depth_to_space, space_to_depth
 from jaxpad._ops.unpool import max_unpool
 
 __version__ = "0.1.0"
@@ -27,7 +31,10 @@ __all__ = [
     "adaptive_max_pool",
     "adaptive_max_pool_with_indices",
     "avg_pool",
+    "blur_pool",
     "conv_transpose",
+    "depth_to_space",
+    "fold",
     "fractional_max_pool",
     "fractional_max_pool_with_indices",
     "halo_pad",
@@ -40,5 +47,10 @@ __all__ = [
     "max_unpool",
     "min_pool",
     "pad",
+    "pad_to",
+    "resize",
+    "space_to_depth",
     "streaming",
+    "unfold",
+    "upfirdn",
 ]

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn.initializers import Initializer, lecun_normal
 
-from jaxpad._geometry.arguments import Ints, integers
-from jaxpad._geometry.errors import ArgumentValueError, named
+from jaxpad._plan.arguments import Ints, integers
+from jaxpad._plan.errors import ArgumentValueError, named
 
 __all__ = ["bilinear", "icnr"]
 

@@ -1,5 +1,6 @@
 """The module with parameters, for Flax NNX. For the others, use `jaxpad.linen` as it is."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
@@ -8,17 +9,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from flax.nnx.nn import dtypes, linear
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpad._engine.dtypes import as_array
+from jaxpad._arrays.dtypes import as_array
 from jaxpad._flax import conv_transpose as shared
 from jaxpad._flax.module import hashable
-from jaxpad._geometry.arguments import Ints, Padding
-from jaxpad._geometry.errors import named
+from jaxpad._plan.arguments import Ints, Padding, flag
+from jaxpad._plan.errors import named
 
 __all__ = ["ConvTranspose"]
+
+_DEFAULTS = inspect.signature(nnx.ConvTranspose.__init__).parameters
 
 
 class ConvTranspose(nnx.Module):
@@ -49,10 +51,10 @@ class ConvTranspose(nnx.Module):
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         precision: lax.PrecisionLike = None,
-        kernel_init: Callable[..., jax.Array] = linear.default_kernel_init,
-        bias_init: Callable[..., jax.Array] = linear.default_bias_init,
+        kernel_init: Callable[..., jax.Array] = _DEFAULTS["kernel_init"].default,
+        bias_init: Callable[..., jax.Array] = _DEFAULTS["bias_init"].default,
         transpose_kernel: bool = False,
-        promote_dtype: Callable[..., Any] = dtypes.promote_dtype,
+        promote_dtype: Callable[..., Any] = _DEFAULTS["promote_dtype"].default,
         preferred_element_type: DTypeLike | None = None,
         rngs: nnx.Rngs,
         kernel_metadata: Mapping[str, Any] = MappingProxyType({}),
@@ -66,7 +68,7 @@ class ConvTranspose(nnx.Module):
         self.strides = hashable(strides)
         self.padding = hashable(padding)
         self.kernel_dilation = hashable(kernel_dilation)
-        self.use_bias = use_bias
+        self.use_bias = flag("use_bias", use_bias)
         self.mask = None if mask is None else as_array("mask", mask)
         self.dtype = dtype
         self.param_dtype = param_dtype
@@ -78,6 +80,7 @@ class ConvTranspose(nnx.Module):
         self.feature_group_count = hashable(feature_group_count)
         self.channels_first = channels_first
 
+        shared.check_dtypes(self)
         self.kernel_shape = shared.kernel_shape(self, in_features, out_features)
         kernel = kernel_init(rngs.params(), self.kernel_shape, param_dtype)
         self.kernel = nnx.Param(kernel, **kernel_metadata)

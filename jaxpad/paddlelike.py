@@ -7,11 +7,11 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._engine.dtypes import as_array
+from jaxpad._arrays.dtypes import as_array
 from jaxpad._flax.module import Module
-from jaxpad._geometry.arguments import Ints, Shape, choice, flag, flat_pairs, is_sequence
-from jaxpad._geometry.border import TORCH_MODES
-from jaxpad._geometry.errors import ArgumentValueError, named
+from jaxpad._plan.arguments import Ints, Shape, choice, flag, flat_pairs, is_sequence
+from jaxpad._plan.border import TORCH_MODES
+from jaxpad._plan.errors import ArgumentValueError, arg, named
 
 __all__ = ["Pad1D", "Pad2D", "Pad3D", "pad"]
 
@@ -48,11 +48,13 @@ def pad(
     if x.ndim in _FORMATS and len(amounts) == x.ndim - 2:
         return _pad_spatial(x, amounts, mode, value, data_format)
     if len(amounts) > x.ndim:
-        raise ArgumentValueError(f"pad {pad!r} has more pairs than x of shape {x.shape} has axes")
+        raise ArgumentValueError(
+            f"{arg('pad')} {pad!r} has more pairs than x of shape {x.shape} has axes"
+        )
     if mode != "constant":
         raise ArgumentValueError(
             f"mode {mode!r} needs a 3-, 4- or 5-D x and a pair for each spatial axis; got "
-            f"pad {pad!r} and x of shape {x.shape}"
+            f"{arg('pad')} {pad!r} and x of shape {x.shape}"
         )
     if len(amounts) == x.ndim and flag("pad_from_left_axis", pad_from_left_axis):
         amounts = amounts[::-1]

@@ -4,6 +4,7 @@ The carry holds the few past input frames that still reach the coming outputs. E
 therefore the same sum of the same products as with `padding="CAUSAL"` on the whole signal.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,16 +12,17 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpad._engine.dispatch import compiled
-from jaxpad._engine.dtypes import accumulator, as_array, promote
-from jaxpad._engine.indexing import pad_axes
-from jaxpad._geometry.arguments import Ints, flag, integer, integers, is_sequence
-from jaxpad._geometry.errors import ArgumentValueError, named
-from jaxpad._geometry.layout import Layout, read_layout
-from jaxpad._geometry.limits import check_elements, check_lengths
-from jaxpad._geometry.window import Window
+from jaxpad._arrays.axes import pad_axes
+from jaxpad._arrays.dtypes import accumulator, as_array, promote, read_dtype
+from jaxpad._ops.compiled import compiled
 from jaxpad._ops.conv_transpose import conv_transpose as _conv_transpose
 from jaxpad._ops.kernels import read_kernel
+from jaxpad._plan.arguments import Ints, flag, integer, integers, is_sequence
+from jaxpad._plan.errors import ArgumentValueError, named
+from jaxpad._plan.layout import Layout, read_layout
+from jaxpad._plan.limits import check_elements, check_lengths
+from jaxpad._plan.stream import in_phase
+from jaxpad._plan.window import Window
 
 __all__ = ["conv_transpose", "initial_carry"]
 
@@ -55,7 +57,8 @@ def initial_carry(
     ]
     item = (channels, frames) if flag("channels_first", channels_first) else (frames, channels)
     check_elements(f"batch_shape {batch_shape}", (*batch, *item))
-    return jnp.zeros((*batch, *item), accumulator(kernel.dtype) if dtype is None else dtype)
+    dtype = accumulator(kernel.dtype) if dtype is None else read_dtype("dtype", dtype)
+    return jnp.zeros((*batch, *item), dtype)
 
 
 @named
@@ -68,6 +71,7 @@ def conv_transpose(
     bias: ArrayLike | None = None,
     kernel_dilation: Ints = 1,
     feature_group_count: int = 1,
+    transpose_kernel: bool = False,
     precision: lax.PrecisionLike = None,
     preferred_element_type: DTypeLike | None = None,
     channels_first: bool = False,
@@ -99,25 +103,30 @@ def conv_transpose(
         )
 
     signal = _prepend(x, carry, layout=layout)
-    y = _conv_transpose(
-        # An empty chunk gets a frame so that the result has a shape and a type to report.
-        signal if frames else pad_axes(signal, 0, {axis: (0, 1)}),
-        kernel,
-        window.stride,
-        "CAUSAL",
-        bias=bias,
-        kernel_dilation=window.dilation,
-        feature_group_count=feature_group_count,
-        precision=precision,
-        preferred_element_type=preferred_element_type,
-        channels_first=channels_first,
-    )
-    y = lax.slice_in_dim(y, history * window.stride, (history + frames) * window.stride, axis=axis)
+    # Cropping to the new outputs spares computing the others. An empty chunk gets a frame, so
+    # that the result has a shape and a type to report.
+    excess = window.extent - window.stride
+    with in_phase(None):
+        y = _conv_transpose(
+            signal if frames else pad_axes(signal, 0, {axis: (0, 1)}),
+            kernel,
+            window.stride,
+            [(history * window.stride, max(excess, 0))],
+            bias=bias,
+            output_padding=max(-excess, 0),
+            kernel_dilation=window.dilation,
+            feature_group_count=feature_group_count,
+            transpose_kernel=transpose_kernel,
+            precision=precision,
+            preferred_element_type=preferred_element_type,
+            channels_first=channels_first,
+        )
     newest = lax.slice_in_dim(signal, frames, frames + history, axis=axis)
+    y = y if frames else lax.slice_in_dim(y, 0, 0, axis=axis)
     return newest.astype(promote(carry.dtype, x.dtype)), y
 
 
-@compiled
+@partial(compiled, keeps_split=False)
 def _prepend(x: jax.Array, carry: jax.Array, *, layout: Layout) -> jax.Array:
     return jnp.concatenate([carry.astype(x.dtype), x], layout.axes[0])
 

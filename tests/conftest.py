@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from jaxpad._engine.dispatch import portable_only
+from tests.support import BACK_ENDS, back_end
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -9,9 +9,9 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
-@pytest.fixture(params=["tuned", "portable"])
+@pytest.fixture(params=BACK_ENDS)
 def path(request):
-    with portable_only(request.param == "portable"):
+    with back_end(request.param):
         yield request.param
 
 

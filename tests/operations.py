@@ -28,13 +28,17 @@ def _ragged_pad(x, _):
 
 
 def _unpool(x, _):
-    return jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, (3, 2), 2, 1), (6, 5))
+    return jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, (3, 2), 2, 1), x.shape[-3:-1])
 
 
 def _stream(x, kernel):
     carry = streaming.initial_carry(kernel[0], x.shape[:-2], stride=2)
     carry, _ = streaming.conv_transpose(carry, x, kernel[0], stride=2)
     return streaming.conv_transpose(carry, x, kernel[0], stride=2)[1]
+
+
+def _unfold_and_fold(x, _):
+    return jaxpad.fold(jaxpad.unfold(x, (3, 2), 2, "SAME") / 2, x.shape[-3:-1], 2, "SAME")
 
 
 def _channels_first_pool(x, _):
@@ -65,4 +69,13 @@ OPERATIONS = {
         x, k[:, :, :1], 2, 1, feature_group_count=4
     ),
     "stream": _stream,
+    "circular pool": lambda x, _: jaxpad.max_pool(x, (3, 3), 1, ("SAME", "CIRCULAR")),
+    "global max pool": lambda x, _: jaxpad.adaptive_max_pool(x, (1, 1)),
+    "nearest resize": lambda x, _: jaxpad.resize(x, scale=(2, 2), method="nearest"),
+    "cubic resize": lambda x, _: jaxpad.resize(x, (4, 8), method="cubic", antialias=True),
+    "depth to space": lambda x, _: jaxpad.depth_to_space(x, (2, 2), order="crd"),
+    "space to depth": lambda x, _: jaxpad.space_to_depth(jaxpad.pad_to(x, multiple=(2, 2)), (2, 2)),
+    "unfold and fold": _unfold_and_fold,
+    "upfirdn": lambda x, _: jaxpad.upfirdn(x, [[0.25, 0.75, 0.5]] * 2, up=2, padding=1),
+    "blur pool": lambda x, _: jaxpad.blur_pool(x, (3, 3)),
 }

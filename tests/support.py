@@ -12,8 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxpad._primitives.lowering import forms_of
+
+# The kernels, and the stock forms for a CPU and for an accelerator, all run on the CPU.
+BACK_ENDS = ["native", "cpu", "gpu"]
 ROOT = Path(__file__).parent.parent
 REFERENCE_CASES = json.loads((ROOT / "tests/data/reference-cases.json").read_text())
+
+
+def back_end(name):
+    return forms_of(None if name == "native" else name)
 
 
 def seeds(count):

@@ -42,7 +42,7 @@ VALUE_ERRORS = {
     "min_pool: window_shape must be at least 1, got 0": lambda: J.min_pool(X, (0, 2)),
     "avg_pool: strides (1, 2, 1) has length 3": lambda: J.avg_pool(X, (2, 2), (1, 2, 1)),
     "avg_pool: padding must be at least 0, got -1": lambda: J.avg_pool(X, (2, 2), 1, -1),
-    "avg_pool: padding must be one of VALID": lambda: J.avg_pool(X, (2, 2), 1, "CIRCULAR"),
+    "avg_pool: padding must be one of VALID": lambda: J.avg_pool(X, (2, 2), 1, "FULL"),
     "avg_pool: divisor must be finite and not zero": lambda: J.avg_pool(X, (2, 2), divisor=0),
     "max_pool: window_shape (2, 2) with padding 2 leaves": lambda: J.max_pool(X, (2, 2), 1, 2),
     "max_pool: mask has shape (1, 8, 8, 3) but": lambda: J.max_pool(X, (2, 2), mask=X > 0),

@@ -9,9 +9,10 @@ import pytest
 from tests.support import ROOT
 
 LAYERS = [
-    {"_geometry"},
-    {"_engine"},
-    {"_portable", "_tuned"},
+    {"_plan"},
+    {"_arrays"},
+    {"_stock", "_native"},
+    {"_primitives"},
     {"_ops", "streaming", "initializers"},
     {"_flax"},
     {"linen", "nnx", "torchlike", "paddlelike", "__init__"},

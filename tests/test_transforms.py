@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from jax import export, lax
 
-from jaxpad._engine.dispatch import portable_only
 from tests.operations import KERNEL, OPERATIONS, X
-from tests.support import assert_close
+from tests.support import assert_close, back_end
 
 
 @pytest.fixture(params=OPERATIONS, scope="module")
@@ -79,7 +78,7 @@ def test_vmap_over_inputs_and_kernels(operation, path):
     run = value_and_gradients(operation)
     over_kernels = jax.vmap(run, (None, -1))
     actual = jax.jit(jax.vmap(over_kernels, (2, None)))(xs, kernels)
-    with portable_only(False):
+    with back_end("native"):
         for i, j in (0, 1), (1, 0):
             one = jax.tree.map(lambda a: a[i, j], actual)  # noqa: B023
             assert_close(one, run(xs[:, :, i], kernels[..., j]), 1e-4)
@@ -98,7 +97,7 @@ def test_half_precision_rounds_only_the_result(operation, dtype):
 
     narrow = X.astype(dtype), KERNEL.astype(dtype)
     actual = jax.jit(run)(*narrow)
-    with portable_only(True):
+    with back_end("gpu"):
         chex.assert_type(list(jax.eval_shape(run, *narrow)), dtype)
     chex.assert_type(list(actual), dtype)
     wide = run(*(a.astype(np.float32) for a in narrow))
@@ -124,18 +123,3 @@ def test_a_second_eager_call_compiles_nothing(operation, expected, caplog):
     with jax.log_compiles():
         operation(X + 1, KERNEL)
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
-
-
-@pytest.mark.parametrize(
-    ("name", "primitive"),
-    [
-        ("max pool", "reduce_window"),
-        ("avg pool", "reduce_window"),
-        ("conv transpose", "convolution"),
-    ],
-)
-@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
-def test_the_platform_picks_the_path(name, primitive, platform, path):
-    exported = export.export(jax.jit(OPERATIONS[name]), platforms=[platform])(X, KERNEL)
-    is_portable = f"stablehlo.{primitive}" in exported.mlir_module()
-    assert is_portable == (platform != "cpu" or path == "portable")

@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxpad._engine.dtypes import as_array
-from jaxpad._geometry.arguments import Ints, flag, integer, integers, is_sequence, rank_of
-from jaxpad._geometry.errors import ArgumentValueError
-from jaxpad._geometry.limits import check_elements
+from jaxpad._arrays.dtypes import as_array, read_dtype
 from jaxpad._ops.conv_transpose import conv_transpose
 from jaxpad._ops.kernels import read_groups
+from jaxpad._plan.arguments import Ints, flag, integer, integers, is_sequence, rank_of
+from jaxpad._plan.errors import ArgumentValueError
+from jaxpad._plan.limits import check_elements
 
 
 def read_kernel_size(kernel_size: Ints) -> tuple[int, ...]:
@@ -30,6 +30,12 @@ def kernel_shape(layer: Any, inputs: int, outputs: int) -> tuple[int, ...]:
     return shape
 
 
+def check_dtypes(layer: Any) -> None:
+    for name in "dtype", "param_dtype":
+        if getattr(layer, name) is not None:
+            read_dtype(name, getattr(layer, name))
+
+
 def masked(layer: Any, kernel: jax.Array) -> jax.Array:
     if layer.mask is None:
         return kernel
@@ -47,6 +53,7 @@ def shared_options(layer: Any) -> dict[str, Any]:
     return {
         "kernel_dilation": 1 if layer.kernel_dilation is None else layer.kernel_dilation,
         "feature_group_count": layer.feature_group_count,
+        "transpose_kernel": layer.transpose_kernel,
         "precision": layer.precision,
         "preferred_element_type": layer.preferred_element_type,
         "channels_first": layer.channels_first,
@@ -64,6 +71,5 @@ def apply(
         bias=bias,
         output_padding=layer.output_padding,
         output_size=output_size,
-        transpose_kernel=layer.transpose_kernel,
         **shared_options(layer),
     )

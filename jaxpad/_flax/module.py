@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from jaxpad._geometry.errors import ArgumentValueError
+from jaxpad._plan.errors import ArgumentValueError
 
 _ARRAY_FIELDS = ("mask", "_random_samples")
 

@@ -3,11 +3,11 @@
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._geometry.bins import OutputSize
-from jaxpad._geometry.errors import named
 from jaxpad._ops.avg_pool import means
 from jaxpad._ops.max_pool import maxima, maxima_with_indices
 from jaxpad._ops.pool_arguments import adaptive_pool
+from jaxpad._plan.bins import OutputSize
+from jaxpad._plan.errors import named
 
 
 @named

@@ -6,16 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dispatch import by_platform, compiled
-from jaxpad._engine.dtypes import accumulator, inexact
-from jaxpad._engine.indexing import along, arange
-from jaxpad._geometry.arguments import Ints, Padding, Shape, flag, real
-from jaxpad._geometry.bins import Bins, Cells
-from jaxpad._geometry.errors import ArgumentValueError, named
-from jaxpad._geometry.layout import Layout
-from jaxpad._ops.pool_arguments import Pool, sliding_pool
-from jaxpad._portable import pool as portable
-from jaxpad._tuned import pool as tuned
+from jaxpad._arrays.axes import keep
+from jaxpad._arrays.dtypes import accumulator, inexact
+from jaxpad._ops.compiled import compiled
+from jaxpad._ops.pool_arguments import Pool, Pooling, sliding_pool
+from jaxpad._plan.arguments import Ints, Padding, Shape, flag, real
+from jaxpad._plan.errors import ArgumentValueError, arg, named
+from jaxpad._plan.layout import Layout
+from jaxpad._plan.regions import Mean, Regions, global_axes
+from jaxpad._primitives.stencil import stencil
 
 
 @named
@@ -24,11 +23,11 @@ def avg_pool(
     window_shape: Shape,
     strides: Ints | None = None,
     padding: Padding = "VALID",
+    count_include_pad: bool = True,
     *,
     window_dilation: Ints = 1,
     ceil_mode: bool = False,
     mask: ArrayLike | None = None,
-    count_include_pad: bool = True,
     divisor: float | None = None,
     channels_first: bool = False,
 ) -> jax.Array:
@@ -45,25 +44,25 @@ def avg_pool(
             does, and with a `mask` only the valid inputs count.
         divisor: A number to divide every sum by instead. 1 gives sum pooling.
     """
-    if divisor is not None:
-        divisor = real("divisor", divisor)
-        if divisor == 0 or not math.isfinite(divisor):
-            raise ArgumentValueError(f"divisor must be finite and not zero, got {divisor:g}")
     pool = sliding_pool(
         x, window_shape, strides, padding, window_dilation, ceil_mode, mask, channels_first
     )
-    return means(pool, flag("count_include_pad", count_include_pad), divisor)
+    return means(pool, flag("count_include_pad", count_include_pad), read_divisor(divisor))
+
+
+def read_divisor(divisor: float | None) -> float | None:
+    if divisor is not None:
+        divisor = real("divisor", divisor)
+        if divisor == 0 or not math.isfinite(divisor):
+            raise ArgumentValueError(
+                f"{arg('divisor')} must be finite and not zero, got {divisor:g}"
+            )
+    return divisor
 
 
 def means(pool: Pool, count_pad: bool = False, divisor: float | None = None) -> jax.Array:
-    return _means(
-        pool.x,
-        pool.mask,
-        layout=pool.layout,
-        cells=pool.cells,
-        count_pad=count_pad,
-        divisor=divisor,
-    )
+    x, mask, layout, pooling = pool
+    return _means(x, mask, layout=layout, pooling=pooling, count_pad=count_pad, divisor=divisor)
 
 
 @compiled
@@ -72,39 +71,25 @@ def _means(
     mask: jax.Array | None,
     *,
     layout: Layout,
-    cells: tuple[Cells, ...],
+    pooling: Pooling,
     count_pad: bool,
     divisor: float | None,
 ) -> jax.Array:
-    dtype = inexact(x.dtype)
+    dtype, regions = inexact(x.dtype), pooling.wrapped
+    if mask is None and divisor is None and not global_axes(regions):
+        return stencil(pooling.wrap(x.astype(dtype)), [Mean(r, count_pad) for r in regions])
+
     x = x.astype(accumulator(dtype))
-    total = window_sum(x if mask is None else jnp.where(mask, x, 0), cells)
+    total = sums(pooling.wrap(x if mask is None else keep(mask, x)), regions)
     if divisor is not None:
         return (total / divisor).astype(dtype)
-    if mask is not None:
-        count = jnp.maximum(window_sum(mask.astype(jnp.finfo(x.dtype).dtype), cells), 1)
-        return (total / count.astype(x.dtype)).astype(dtype)
-    counts = (along(_tap_count(c, count_pad), c.axis, x.ndim).astype(x.dtype) for c in cells)
-    return (total / math.prod(counts)).astype(dtype)
+    if mask is None:
+        count = jnp.asarray(math.prod(r.size for r in regions), x.dtype)
+    else:
+        count = jnp.maximum(sums(pooling.wrap(mask).astype(jnp.finfo(x.dtype).dtype), regions), 1)
+    return (total / count.astype(x.dtype)).astype(dtype)
 
 
-def window_sum(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
-    return by_platform(tuned.window_sum, portable.window_sum, x, cells=cells)
-
-
-def _tap_count(cells: Cells, count_pad: bool) -> jax.Array:
-    """How many taps of each cell count in the divisor."""
-    if isinstance(cells, Bins):
-        starts, stops = map(jnp.asarray, cells.bounds())
-        return stops - starts
-    low, high = (
-        (0, cells.padded_length) if count_pad else (cells.before, cells.before + cells.length)
-    )
-    if low == 0 and cells.span <= high:
-        return jnp.array([cells.size])
-    starts = arange(cells.count) * cells.stride
-
-    def taps_below(bound: int) -> jax.Array:
-        return jnp.clip(-((starts - bound) // cells.dilation), 0, cells.size)
-
-    return taps_below(high) - taps_below(low)
+def sums(x: jax.Array, regions: tuple[Regions, ...]) -> jax.Array:
+    axes = global_axes(regions)
+    return x.sum(axes, keepdims=True) if axes else stencil(x, regions)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +9,20 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpad._engine.dispatch import by_platform, compiled
-from jaxpad._engine.dtypes import accumulator, as_array, promote
-from jaxpad._engine.indexing import along
-from jaxpad._geometry.arguments import Ints, Padding, flag, integer
-from jaxpad._geometry.border import Border
-from jaxpad._geometry.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._geometry.layout import Layout, read_layout
-from jaxpad._geometry.limits import check_elements
-from jaxpad._geometry.transposed import transposed_windows, with_context
-from jaxpad._geometry.window import Window
-from jaxpad._ops.kernels import read_groups, read_kernel, to_weights
-from jaxpad._ops.pad import copy_borders
-from jaxpad._portable import conv_transpose as portable
-from jaxpad._tuned import conv_transpose as tuned
+from jaxpad._arrays.axes import along
+from jaxpad._arrays.dtypes import accumulator, as_array, promote, read_dtype, read_precision
+from jaxpad._ops.compiled import compiled, is_split
+from jaxpad._ops.kernels import read_groups, read_kernel
+from jaxpad._plan.arguments import Ints, Padding, flag, integer
+from jaxpad._plan.border import Border
+from jaxpad._plan.convolution import Convolution, context, transposed_windows, with_context
+from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg, named
+from jaxpad._plan.layout import Layout, read_layout
+from jaxpad._plan.limits import check_elements
+from jaxpad._plan.stream import refuse_stream
+from jaxpad._plan.window import read_padding
+from jaxpad._primitives.convolution import upsample
+from jaxpad._primitives.stencil import stencil
 
 
 @named
@@ -55,7 +54,7 @@ def conv_transpose(
         strides: The upsampling factor: an int or one per axis.
         padding: "SAME" or "VALID" (Flax's results), "SAME_LOWER", "CAUSAL" or "CIRCULAR". Or
             the forward convolution's padding, which crops the output as in PyTorch: an int, or
-            per axis an int or a (before, after) pair.
+            per axis a name, an int or a (before, after) pair.
         bias: An array of shape (out,).
         output_padding: How much to lengthen the end of each axis; below max(stride, dilation).
         output_size: The output's spatial shape. It takes the place of `output_padding`.
@@ -76,28 +75,31 @@ def conv_transpose(
     bias = None if bias is None else as_array("bias", bias)
     if bias is not None and bias.shape != (features,):
         raise ArgumentValueError(
-            f"bias has shape {bias.shape} but needs ({features},), an entry per output channel"
+            f"{arg('bias')} has shape {bias.shape} but needs ({features},), an entry per output channel"
         )
     windows = transposed_windows(
         layout, kernel.shape[:-2], strides, padding, output_padding, output_size, kernel_dilation
     )
-    check_elements(f"strides {strides}", (*layout.batch, *(w.length for w in windows), features))
+    check_elements(
+        f"{arg('strides')} {strides}", (*layout.batch, *(w.length for w in windows), features)
+    )
     dtype = promote(x.dtype, kernel.dtype)
     if dtype == jnp.bool_:
-        raise ArgumentTypeError("x and kernel are both bool; cast one to a number type")
+        raise ArgumentTypeError(
+            f"{arg('x')} and {arg('kernel')} are both bool; cast one to a number type"
+        )
     if preferred_element_type is not None:
-        dtype = promote(preferred_element_type)
+        dtype = read_dtype("preferred_element_type", preferred_element_type)
+    time = windows[0]
+    if time.before or time.extent > time.stride or time.length != time.count * time.stride:
+        refuse_stream("spreads each frame over its neighbours in time")
+    channels_last = tuple(replace(w, axis=i - layout.rank - 1) for i, w in enumerate(windows))
+    plan = Convolution(
+        channels_last, groups, transposed, read_precision(precision), is_split(x, layout)
+    )
+    circular = tuple(name == "CIRCULAR" for name in read_padding(padding, layout.rank))
     return _conv_transpose(
-        x,
-        kernel,
-        bias,
-        layout=layout,
-        windows=windows,
-        circular=isinstance(padding, str) and padding.upper() == "CIRCULAR",
-        groups=groups,
-        transposed=transposed,
-        precision=tuple(precision) if isinstance(precision, list) else precision,
-        dtype=dtype,
+        x, kernel, bias, layout=layout, plan=plan, circular=circular, dtype=dtype
     )
 
 
@@ -112,7 +114,7 @@ def _output_channels(layout: Layout, shape: tuple[int, ...], groups: int, transp
             advice = f"it would fit with transpose_kernel={not transposed}"
         else:
             axes = "out / groups, in" if transposed else "in / groups, out"
-            advice = f"it must be (*window, {axes}), and feature_group_count is {groups}"
+            advice = f"it must be (*window, {axes}), and {arg('feature_group_count')} is {groups}"
         raise layout.error(
             f"kernel {shape} does not fit {layout.channels} input channels; {advice}"
         )
@@ -127,39 +129,21 @@ def _conv_transpose(
     bias: jax.Array | None,
     *,
     layout: Layout,
-    windows: tuple[Window, ...],
-    circular: bool,
-    groups: int,
-    transposed: bool,
-    precision: lax.PrecisionLike,
+    plan: Convolution,
+    circular: tuple[bool, ...],
     dtype: np.dtype,
 ) -> jax.Array:
-    operands = promote(x.dtype, kernel.dtype)
+    operands = promote(x.dtype, kernel.dtype, dtype)
     x = jnp.moveaxis(x, layout.channel_axis, -1).astype(operands)
-    weights = to_weights(kernel.astype(operands), groups, transposed=transposed)
-    windows = tuple(replace(w, axis=i - layout.rank - 1) for i, w in enumerate(windows))
-    if circular:
-        x, windows = _wrap_around(x, windows)
-
-    plan: dict[str, Any] = {
-        "windows": windows,
-        "precision": precision,
-        "dtype": promote(operands, dtype),
-    }
-    if tuned.suits(windows, groups):
-        y = by_platform(tuned.conv_transpose, portable.conv_transpose, x, weights, **plan)
-    else:  # Within by_platform's branch, XLA would give the CPU a slow kernel gradient.
-        y = portable.conv_transpose(x, weights, **plan)
-
-    if bias is not None:
-        dtype = promote(dtype, bias.dtype)
-        y = y.astype(accumulator(dtype))
-        y += along(bias.astype(y.dtype), -1, y.ndim)
-    return jnp.moveaxis(y.astype(dtype), -1, layout.channel_axis)
-
-
-def _wrap_around(x: jax.Array, windows: tuple[Window, ...]) -> tuple[jax.Array, tuple[Window, ...]]:
-    """Repeats the periodic input as far as it reaches into one period of the output."""
-    extended, amounts = zip(*map(with_context, windows))
-    borders = [Border(w.axis, w.count, a, b, "wrap") for w, (a, b) in zip(windows, amounts)]
-    return copy_borders(x, borders), extended
+    if any(circular):  # Repeat the periodic input as far as it reaches into one period.
+        axes = list(zip(plan.windows, circular))
+        x = stencil(
+            x, [Border(w.axis, w.count, *(context(w) if c else (0, 0)), "wrap") for w, c in axes]
+        )
+        plan = replace(plan, windows=tuple(with_context(w) if c else w for w, c in axes))
+    y = jnp.moveaxis(upsample(x, kernel.astype(operands), plan), -1, layout.channel_axis)
+    if bias is None:
+        return y.astype(dtype)
+    dtype = promote(dtype, bias.dtype)
+    y = y.astype(accumulator(dtype))  # The gradient of the bias is a long sum.
+    return (y + along(bias.astype(y.dtype), layout.channel_axis, y.ndim)).astype(dtype)

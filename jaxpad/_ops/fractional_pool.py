@@ -1,20 +1,32 @@
 """Fractional max pooling, after Graham (2014), with PyTorch's placement of the windows."""
 
+import math
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dispatch import compiled
-from jaxpad._engine.dtypes import as_array, promote
-from jaxpad._engine.indexing import along, arange
-from jaxpad._geometry.arguments import Ints, Shape, integers, rank_of
-from jaxpad._geometry.errors import ArgumentTypeError, named
-from jaxpad._geometry.layout import Layout, read_layout
-from jaxpad._geometry.limits import check_indexable
-from jaxpad._ops.max_pool import flat_positions, values_at
+from jaxpad._arrays.axes import along, arange
+from jaxpad._arrays.dtypes import as_array, promote
+from jaxpad._ops.compiled import compiled
 from jaxpad._ops.pool_arguments import check_ordered
+from jaxpad._plan.arguments import Ints, Shape, integers
+from jaxpad._plan.errors import ArgumentTypeError, arg, named
+from jaxpad._plan.layout import Layout, layout_for
+from jaxpad._plan.limits import check_indexable
+from jaxpad._plan.regions import Anywhere
+from jaxpad._plan.stream import refuse_stream
+from jaxpad._plan.window import Window
+from jaxpad._primitives.picking import pick
+from jaxpad._primitives.window_max import window_max_with_taps
+from jaxpad._stock.picking import flat_indices
+from jaxpad._stock.taps import tap_number
+
+# Windows are copied out side by side if that takes at most this many times the input.
+_MOST_OVERLAP = 4
 
 
 @named
@@ -55,10 +67,10 @@ def fractional_max_pool_with_indices(
 ) -> tuple[jax.Array, jax.Array]:
     """`fractional_max_pool`, and indices like those of `max_pool_with_indices`."""
     x = as_array("x", x)
-    rank = rank_of("window_shape", window_shape)
-    layout = read_layout(x.shape, rank, channels_first, f"window_shape {window_shape!r}")
+    layout = layout_for(x.shape, "window_shape", window_shape, channels_first)
+    shape = (*layout.batch, layout.channels, layout.rank)
     try:
-        samples = jax.random.uniform(key, (*layout.batch, layout.channels, rank), jnp.float32)
+        samples = jax.random.uniform(key, shape, jnp.float32)
     except (TypeError, ValueError) as error:
         raise ArgumentTypeError(f"key must be one key from jax.random.key: {error}") from None
     return pool_at_samples(x, samples, layout, window_shape, output_size)
@@ -69,19 +81,21 @@ def pool_at_samples(
 ) -> tuple[jax.Array, jax.Array]:
     """`samples` lie in [0, 1) and have shape (*batch, channels, rank)."""
     check_ordered(x)
+    layout.require_known("fractional pooling")
+    refuse_stream("spreads its windows over the whole of time")
     check_indexable("x", layout.spatial)
     sizes = integers("window_shape", window_shape, layout.rank)
     counts = integers("output_size", output_size, layout.rank)
     most = tuple(length - size + 1 for length, size in zip(layout.spatial, sizes))
     if any(count > allowed for count, allowed in zip(counts, most)):
         raise layout.error(
-            f"output_size {counts} is too large: window_shape {sizes} has only {most} places "
-            f"in {layout.spatial}"
+            f"output_size {counts} is too large: {arg('window_shape')} {sizes} has only "
+            f"{most} places in {layout.spatial}"
         )
     return _pool(x, samples, layout=layout, sizes=sizes, counts=counts)
 
 
-@compiled
+@partial(compiled, keeps_split=False)
 def _pool(
     x: jax.Array,
     samples: jax.Array,
@@ -90,15 +104,33 @@ def _pool(
     sizes: tuple[int, ...],
     counts: tuple[int, ...],
 ) -> tuple[jax.Array, jax.Array]:
-    best = lax.stop_gradient(x)
-    indices = flat_positions(best, layout)
-    # The last axis goes first, which keeps ties in row-major order.
-    for i, axis in reversed(list(enumerate(layout.axes))):
-        sample = jnp.expand_dims(lax.stop_gradient(samples[..., i]), layout.axes)
-        starts = _starts(sample, axis, layout.spatial[i] - sizes[i], counts[i])
-        best, winners = _winners(best, starts, axis, sizes[i])
-        indices = jnp.take_along_axis(indices, winners, axis, mode="clip")
-    return values_at(x, indices, layout), indices
+    axes, samples = layout.axes, lax.stop_gradient(samples)
+    starts = [
+        _starts(jnp.expand_dims(samples[..., i], axes), axes[i], length - sizes[i], counts[i])
+        for i, length in enumerate(layout.spatial)
+    ]
+    if math.prod(sizes) * math.prod(counts) <= _MOST_OVERLAP * math.prod(layout.spatial):
+        windows = [Window(a, n * k, k, k) for a, n, k in zip(axes, counts, sizes)]
+        taps = [
+            jnp.repeat(start, w.size, w.axis) + along(arange(w.length) % w.size, w.axis, x.ndim)
+            for start, w in zip(starts, windows)
+        ]
+        values, positions = _read(lax.stop_gradient(x), taps, axes)
+        indices = pick(positions, window_max_with_taps(values, windows)[1], windows)
+    else:  # Pool at every position, and keep the windows that were drawn.
+        windows = list(map(Window, axes, layout.spatial, sizes))
+        numbers = window_max_with_taps(lax.stop_gradient(x), windows)[1]
+        indices = _read(flat_indices(numbers, windows), starts, axes)[0]
+    return pick(x, indices, list(map(Anywhere, axes, layout.spatial, counts))), indices
+
+
+def _read(
+    x: jax.Array, positions: list[jax.Array], axes: tuple[int, ...]
+) -> tuple[jax.Array, jax.Array]:
+    """The entries at a position per axis, and their flat indices."""
+    regions = [Anywhere(a, x.shape[a], p.shape[a]) for a, p in zip(axes, positions)]
+    indices = tap_number(regions, positions)
+    return pick(x, indices, regions), indices
 
 
 def _starts(sample: jax.Array, axis: int, last: int, count: int) -> jax.Array:
@@ -109,15 +141,3 @@ def _starts(sample: jax.Array, axis: int, last: int, count: int) -> jax.Array:
     starts = ((window.astype(dtype) + sample) * step).astype(jnp.int32)
     starts -= (sample * step).astype(jnp.int32)
     return jnp.where(window == count - 1, last, jnp.clip(starts, 0, last))
-
-
-def _winners(x: jax.Array, starts: jax.Array, axis: int, size: int) -> tuple[jax.Array, jax.Array]:
-    def challenge(best: tuple[jax.Array, jax.Array], tap: jax.Array) -> tuple[tuple, None]:
-        value = jnp.take_along_axis(x, starts + tap, axis, mode="clip")
-        wins = (value > best[0]) | jnp.isnan(value)
-        return (jnp.where(wins, value, best[0]), jnp.where(wins, starts + tap, best[1])), None
-
-    first = jnp.take_along_axis(x, starts, axis, mode="clip")
-    # Adding to zeros_like gives the positions the type of a varying value under shard_map.
-    best = first, jnp.zeros_like(first, jnp.int32) + starts
-    return lax.scan(challenge, best, arange(size)[1:], unroll=2)[0]

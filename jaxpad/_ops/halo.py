@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dtypes import as_array
-from jaxpad._geometry.arguments import Amounts, per_axis, rank_of
-from jaxpad._geometry.border import Border, read_borders
-from jaxpad._geometry.errors import ArgumentValueError, named
-from jaxpad._geometry.layout import read_layout
+from jaxpad._arrays.dtypes import as_array
 from jaxpad._ops.pad import pad
+from jaxpad._plan.arguments import Amounts, per_axis, rank_of
+from jaxpad._plan.border import Border, read_borders
+from jaxpad._plan.errors import ArgumentValueError, named
+from jaxpad._plan.layout import read_layout
 
 
 @named

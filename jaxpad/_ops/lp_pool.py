@@ -1,7 +1,9 @@
 """Pooling by a p-norm."""
 
+import functools
+import itertools
 import math
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,17 +11,20 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dispatch import compiled
-from jaxpad._engine.dtypes import accumulator, inexact
-from jaxpad._geometry.arguments import Ints, Padding, Shape, real
-from jaxpad._geometry.bins import Cells
-from jaxpad._geometry.errors import ArgumentValueError, named
-from jaxpad._geometry.layout import Layout
-from jaxpad._ops.avg_pool import window_sum
-from jaxpad._ops.max_pool import window_max
-from jaxpad._ops.pool_arguments import sliding_pool
-from jaxpad._tuned.passes import passes
-from jaxpad._tuned.taps import Taps, fold
+from jaxpad._arrays.axes import keep
+from jaxpad._arrays.dtypes import accumulator, inexact
+from jaxpad._ops.avg_pool import sums
+from jaxpad._ops.compiled import compiled
+from jaxpad._ops.pool_arguments import Pooling, sliding_pool
+from jaxpad._plan.arguments import Ints, Padding, Shape, real
+from jaxpad._plan.errors import ArgumentValueError, named
+from jaxpad._plan.layout import Layout
+from jaxpad._plan.regions import global_axes
+from jaxpad._primitives.window_max import window_max
+from jaxpad._stock.taps import read_tap
+
+# The most taps whose norm is taken at once. The norm of the parts' norms is the window's norm.
+_BLOCK = 16
 
 
 @named
@@ -47,68 +52,79 @@ def lp_pool(
     Args:
         p: A positive number, or infinity for the largest magnitude.
     """
+    x, mask, layout, pooling = sliding_pool(
+        x, window_shape, strides, padding, window_dilation, ceil_mode, mask, channels_first
+    )
+    return norms(x, mask, layout=layout, pooling=pooling, p=read_order(p))
+
+
+def read_order(p: float) -> float:
     p = real("p", p)
     if not p > 0:
         raise ArgumentValueError(f"p must be positive or inf, got {p:g}")
-    x, mask, layout, cells = sliding_pool(
-        x, window_shape, strides, padding, window_dilation, ceil_mode, mask, channels_first
-    )
-    return _norms(x, mask, layout=layout, cells=cells, p=p)
+    return p
 
 
 @compiled
-def _norms(
-    x: jax.Array, mask: jax.Array | None, *, layout: Layout, cells: tuple[Cells, ...], p: float
+def norms(
+    x: jax.Array, mask: jax.Array | None, *, layout: Layout, pooling: Pooling, p: float
 ) -> jax.Array:
-    dtype = inexact(x.dtype)
+    dtype, windows = inexact(x.dtype), pooling.wrapped
     x = x.astype(accumulator(dtype))
-    if mask is not None:
-        x = jnp.where(mask, x, 0)
+    x = pooling.wrap(x if mask is None else keep(mask, x))
+    if p != 2 or jnp.iscomplexobj(x):  # With its sign, a Euclidean norm is smooth at a zero entry.
+        x = keep(x != 0, jnp.abs(x))
     if p == math.inf:
-        y = window_max(_magnitudes(x), cells)
+        y = window_max(x, windows)
     elif p == 1:
-        y = window_sum(_magnitudes(x), cells)
-    elif p == 2 and not jnp.iscomplexobj(x):
-        y = _euclidean_norms(cells, x)
+        y = sums(x, windows)
+    elif axes := global_axes(windows):
+        y = _norm(p, axes, [x])
     else:
-        y = _scaled_norms(cells, p, x)
+        y = _window_norms(p, x, windows)
     return y.astype(jnp.finfo(dtype).dtype)
 
 
-def _magnitudes(x: jax.Array) -> jax.Array:
-    return jnp.where(x == 0, 0, jnp.abs(x))  # jnp.abs has slope 1 at zero.
+def _window_norms(p: float, x: jax.Array, windows: Sequence[Any]) -> jax.Array:
+    first, *others = windows
+    if math.prod(sizes := [w.size for w in windows]) <= _BLOCK:
+        taps = list(itertools.product(*map(range, sizes)))
+        # Reading the taps again for the gradient saves keeping an array for each.
+        return jax.checkpoint(lambda x: _norm(p, (), [read_tap(x, windows, t, 0) for t in taps]))(x)
+    if others:
+        return _window_norms(p, _window_norms(p, x, others), [first])
+    blocks, outer, rest = first.in_blocks(_BLOCK)
+    y = _window_norms(p, _window_norms(p, x, [blocks]), [outer])
+    return _norm(p, (), [y, _window_norms(p, x, [rest])]) if rest else y
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _euclidean_norms(cells: tuple[Cells, ...], x: jax.Array) -> jax.Array:
-    return _scaled_norms(cells, 2, x)
+def _scale(axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
+    largest = functools.reduce(jnp.maximum, map(jnp.abs, lax.stop_gradient(terms)))
+    largest = largest.max(axes, keepdims=True)
+    return keep((largest > 0) & (largest < jnp.inf), largest, 1)
 
 
-@_euclidean_norms.defjvp
-def _euclidean_norms_jvp(
-    cells: tuple[Cells, ...], primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    # This derivative holds no power that could overflow, so a plain window sum serves.
-    (x,), (tangent,) = primals, tangents
-    y = _euclidean_norms(cells, x)
-    return y, window_sum(x * tangent, cells) / jnp.where(y == 0, jnp.inf, y)
+def _total(axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
+    return functools.reduce(jnp.add, terms).sum(axes, keepdims=True)
 
 
-def _scaled_norms(cells: tuple[Cells, ...], p: float, x: jax.Array) -> jax.Array:
-    # The norm of the rows' norms is the window's norm. Recomputing a pass for the gradient saves
-    # keeping an array for each tap.
-    y = _magnitudes(x)
-    for taps in passes(cells, x.shape):
-        y = jax.checkpoint(partial(_norm, taps, p))(y)
-    return y
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _norm(p: float, axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
+    """The norm over the terms, and over `axes` of each."""
+    scale = _scale(axes, terms)
+    return scale * power(_total(axes, [power(term / scale, p) for term in terms]), 1 / p)
 
 
-def _norm(taps: Taps[Any], p: float, magnitudes: jax.Array) -> jax.Array:
-    largest = window_max(lax.stop_gradient(magnitudes), taps.cells)
-    scale = jnp.where((largest > 0) & (largest < jnp.inf), largest, 1)
-    read = taps.reader(magnitudes, 0)
-    total = fold(jnp.add, lambda *tap: power(read(*tap) / scale, p), taps.sizes)
-    return scale * power(total, 1 / p)
+@_norm.defjvp
+def _norm_jvp(p: float, axes: tuple[int, ...], primals: Any, tangents: Any) -> Any:
+    # Each slope is a power of a ratio below 1, and is complete before it meets a tangent. No step
+    # can then overflow unless the derivative does.
+    scale = _scale(axes, primals[0])
+    scaled = [term / scale for term in primals[0]]
+    norm = _norm(p, axes, scaled)
+    ratios = [term * (1 / keep(norm != 0, norm, jnp.inf)) for term in scaled]
+    slopes = ratios if p == 2 else [keep(r != 0, power(r, p - 1)) for r in ratios]
+    return scale * norm, _total(axes, [slope * t for slope, t in zip(slopes, tangents[0])])
 
 
 def power(x: jax.Array, exponent: float) -> jax.Array:

@@ -1,23 +1,21 @@
 """Max and min pooling."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dispatch import by_platform, compiled
-from jaxpad._engine.dtypes import accumulator, lowest
-from jaxpad._engine.indexing import along, arange, merge_axes
-from jaxpad._geometry.arguments import Ints, Padding, Shape
-from jaxpad._geometry.bins import Cells
-from jaxpad._geometry.errors import named
-from jaxpad._geometry.layout import Layout
-from jaxpad._geometry.limits import check_indexable
-from jaxpad._ops.pool_arguments import Pool, check_ordered, sliding_pool
-from jaxpad._portable import pool as portable
-from jaxpad._tuned import pool as tuned
+from jaxpad._arrays.axes import keep
+from jaxpad._arrays.dtypes import lowest
+from jaxpad._ops.compiled import compiled
+from jaxpad._ops.pool_arguments import Pool, Pooling, check_ordered, sliding_pool
+from jaxpad._plan.arguments import Ints, Padding, Shape
+from jaxpad._plan.errors import named
+from jaxpad._plan.layout import Layout
+from jaxpad._plan.limits import check_indexable
+from jaxpad._primitives.picking import pick
+from jaxpad._primitives.window_max import window_max, window_max_with_taps
+from jaxpad._stock.picking import flat_indices
 
 
 @named
@@ -44,8 +42,8 @@ def max_pool(
         x: An array of shape (*batch, *spatial, channels).
         window_shape: The window's size on each spatial axis.
         strides: An int or one per axis. None means 1, as in Flax.
-        padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", an int, or per axis an int or a
-            (before, after) pair.
+        padding: "VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR" or an int; or per axis
+            a name, an int or a (before, after) pair.
         window_dilation: The distance between a window's taps: an int or one per axis.
         ceil_mode: Whether to keep a last, partial window that starts within the input.
         mask: Bools of shape (*batch, *spatial). Entries that are False take no part, and a
@@ -113,72 +111,53 @@ def max_pool_with_indices(
 
 
 def maxima(pool: Pool, *, reverse: bool = False) -> jax.Array:
-    check_ordered(pool.x)
-    if pool.mask is not None:
-        check_indexable("x", pool.layout.spatial)
-    return _maxima(pool.x, pool.mask, layout=pool.layout, cells=pool.cells, reverse=reverse)
+    x, mask, layout, pooling = pool
+    check_ordered(x)
+    check_indexable("window_shape", [r.size for r in pooling.regions])
+    return _maxima(x, mask, layout=layout, pooling=pooling, reverse=reverse)
 
 
 def maxima_with_indices(pool: Pool) -> tuple[jax.Array, jax.Array]:
-    check_ordered(pool.x)
-    check_indexable("x", pool.layout.spatial)
-    return _maxima_with_indices(pool.x, pool.mask, layout=pool.layout, cells=pool.cells)
+    x, mask, layout, pooling = pool
+    check_ordered(x)
+    check_indexable("x", layout.spatial)
+    check_indexable("window_shape", [r.size for r in pooling.regions])
+    return _maxima_with_indices(x, mask, layout=layout, pooling=pooling)
 
 
 @compiled
 def _maxima(
-    x: jax.Array, mask: jax.Array | None, *, layout: Layout, cells: tuple[Cells, ...], reverse: bool
+    x: jax.Array, mask: jax.Array | None, *, layout: Layout, pooling: Pooling, reverse: bool
 ) -> jax.Array:
     # Negation would overflow on the lowest integer; the complement reverses the order too.
     flip = jnp.negative if jnp.issubdtype(x.dtype, jnp.floating) else jnp.invert
-    ranked = flip(x) if reverse else x
-    if mask is not None:
-        return values_at(x, _masked_indices(ranked, mask, layout, cells), layout)
-    y = window_max(ranked, cells)
-    return flip(y) if reverse else y
+    ranked = pooling.wrap(flip(x) if reverse else x)
+    if mask is None:
+        y = window_max(ranked, pooling.wrapped)
+        return flip(y) if reverse else y
+    y, _, any_valid = _masked_maxima(ranked, mask, pooling)
+    return keep(any_valid, flip(y) if reverse else y)
 
 
 @compiled
 def _maxima_with_indices(
-    x: jax.Array, mask: jax.Array | None, *, layout: Layout, cells: tuple[Cells, ...]
+    x: jax.Array, mask: jax.Array | None, *, layout: Layout, pooling: Pooling
 ) -> tuple[jax.Array, jax.Array]:
     if mask is None:
-        return _locate(x, layout, cells)
-    indices = _masked_indices(x, mask, layout, cells)
-    return values_at(x, indices, layout), indices
+        y, numbers = window_max_with_taps(pooling.wrap(x), pooling.wrapped)
+        return y, flat_indices(numbers, pooling.regions, pooling.circular)
+    y, numbers, any_valid = _masked_maxima(pooling.wrap(x), mask, pooling)
+    indices = flat_indices(numbers, pooling.regions, pooling.circular)
+    return keep(any_valid, y), keep(any_valid, indices, -1)
 
 
-def window_max(x: jax.Array, cells: tuple[Cells, ...]) -> jax.Array:
-    return by_platform(tuned.window_max, portable.window_max, x, None, cells=cells)[0]
-
-
-def _locate(x: jax.Array, layout: Layout, cells: tuple[Cells, ...]) -> tuple[jax.Array, jax.Array]:
-    positions = flat_positions(x, layout)
-    return by_platform(tuned.window_max, portable.window_max, x, positions, cells=cells)
-
-
-def flat_positions(x: jax.Array, layout: Layout) -> jax.Array:
-    """The index of each entry of `x` within its channel's spatial block."""
-    index = jnp.zeros_like(x, jnp.int32)
-    for i, axis in enumerate(layout.axes):
-        index += along(arange(x.shape[axis]), axis, x.ndim) * math.prod(layout.spatial[i + 1 :])
-    return index
-
-
-def values_at(x: jax.Array, indices: jax.Array, layout: Layout) -> jax.Array:
-    """Reads `x` at flat spatial indices; -1 gives 0."""
-    block = merge_axes(x, layout.axes).astype(accumulator(x.dtype))
-    flat = jnp.maximum(merge_axes(indices, layout.axes), 0)
-    values = jnp.take_along_axis(block, flat, layout.axes[-1], mode="promise_in_bounds")
-    return jnp.where(
-        indices < 0, jnp.zeros((), x.dtype), values.reshape(indices.shape).astype(x.dtype)
-    )
-
-
-def _masked_indices(
-    x: jax.Array, mask: jax.Array, layout: Layout, cells: tuple[Cells, ...]
-) -> jax.Array:
-    y, indices = _locate(jnp.where(mask, lax.stop_gradient(x), lowest(x.dtype)), layout, cells)
+def _masked_maxima(
+    x: jax.Array, mask: jax.Array, pooling: Pooling
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The maxima, their taps, and which regions hold anything valid."""
+    mask, regions = pooling.wrap(mask), pooling.wrapped
+    y, numbers = window_max_with_taps(keep(mask, lax.stop_gradient(x), lowest(x.dtype)), regions)
     # A masked entry can tie only with the lowest value. Then the first valid entry wins.
-    any_valid, first_valid = _locate(mask, layout, cells)
-    return jnp.where(y == lowest(x.dtype), jnp.where(any_valid, first_valid, -1), indices)
+    any_valid, first_valid = window_max_with_taps(mask, regions)
+    numbers = jnp.where(y == lowest(x.dtype), first_valid, numbers)
+    return pick(x, numbers, regions), numbers, any_valid

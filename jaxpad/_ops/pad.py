@@ -2,23 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dispatch import by_platform, compiled, varying_like
-from jaxpad._engine.dtypes import accumulator, as_array, as_integers, fill_value
-from jaxpad._engine.indexing import along, arange, pad_axes
-from jaxpad._engine.positions import border_sources
-from jaxpad._geometry.arguments import Amounts, rank_of
-from jaxpad._geometry.border import Border, read_borders
-from jaxpad._geometry.errors import named
-from jaxpad._geometry.layout import Layout, read_layout
-from jaxpad._portable import pad as portable
-from jaxpad._tuned import pad as tuned
+from jaxpad._arrays.axes import along, arange, overlay, pad_axes, varying_like
+from jaxpad._arrays.dtypes import as_array, fill_value
+from jaxpad._ops.compiled import compiled
+from jaxpad._ops.ragged_pad import pad_items, read_sizes
+from jaxpad._plan.arguments import Amounts, Shape, flag, integers, lengths, one_of
+from jaxpad._plan.border import Border, check_poles, plan_borders, read_borders
+from jaxpad._plan.errors import named
+from jaxpad._plan.layout import Layout, layout_for
+from jaxpad._plan.lengths import larger
+from jaxpad._plan.stencil import result_shape
+from jaxpad._plan.stream import check_stateless
+from jaxpad._primitives.stencil import stencil
 
 
 @named
@@ -43,48 +45,111 @@ def pad(
             amounts wider than the input keep reflecting or wrapping.
         mode: "constant", "reflect", "symmetric", "edge" (or "replicate") or "wrap" (or
             "circular"); one, or one per axis. Wrap crops first; the others read the whole input.
+            "pole_symmetric" and "pole_reflect" are for latitude, when longitude comes next.
         value: What constant mode fills with, and what follows an item that `sizes` ends.
         sizes: Integers of shape (*batch, rank), the true size of each item. Each is padded at
             its own end. Traced sizes are clamped to the array.
         channels_first: Whether the spatial axes are the last ones. Then any axis may be padded.
     """
     x = as_array("x", x)
-    rank = rank_of("padding", padding)
-    layout = read_layout(x.shape, rank, channels_first, f"padding {padding!r}", channels=False)
+    layout = layout_for(x.shape, "padding", padding, channels_first, channels=False)
     borders = read_borders(layout, padding, mode)
-    fill = fill_value(value, x.dtype)
     if sizes is None:
-        traced = isinstance(fill, jax.core.Tracer)
-        return _pad(x, fill, layout=layout, borders=borders, traced_fill=traced)
-    return _pad_ragged(x, fill, _read_sizes(sizes, layout), layout=layout, borders=borders)
+        return apply_borders(x, layout, borders, value)
+    sizes, fill = read_sizes(sizes, layout), fill_value(value, x.dtype)
+    return pad_items(x, sizes, fill, fill, layout=layout, borders=borders)
 
 
-@compiled
+@named
+def pad_to(
+    x: ArrayLike,
+    size: Shape | None = None,
+    *,
+    multiple: Shape | None = None,
+    center: bool = False,
+    mode: str | Sequence[str] = "constant",
+    value: ArrayLike = 0,
+    channels_first: bool = False,
+) -> jax.Array:
+    """Pads or crops to a spatial shape, or pads up to the next multiple of one.
+
+    >>> jaxpad.pad_to(jnp.ones((30, 45, 3)), multiple=(16, 16)).shape
+    (32, 48, 3)
+
+    Args:
+        x: An array of shape (*batch, *spatial, channels).
+        size: The length of each spatial axis. None keeps an axis.
+        multiple: Instead of `size`: per spatial axis, what its length must be a multiple of.
+        center: Whether to change both ends, the odd position at the end. By default the input
+            stays at the origin.
+        mode, value, channels_first: As in `pad`.
+    """
+    x, (name, given) = as_array("x", x), one_of(size=size, multiple=multiple)
+    layout = layout_for(x.shape, name, given, channels_first, channels=False)
+    if size is None:
+        steps = integers(name, given, layout.rank)
+        changes = [-length % step for length, step in zip(layout.spatial, steps)]
+    else:
+        wanted = [n if entry is None else entry for entry, n in zip(given, layout.spatial)]
+        changes = [a - b for a, b in zip(lengths(name, wanted, layout.rank, 0), layout.spatial)]
+    # Halving towards zero makes a centred crop undo a centred pad.
+    is_centred = flag("center", center)
+    halves = [(larger(n, 0) // 2 - larger(-n, 0) // 2) * is_centred for n in changes]
+    amounts = [(half, change - half) for half, change in zip(halves, changes)]
+    return apply_borders(x, layout, plan_borders(layout, amounts, mode), value)
+
+
+def apply_borders(
+    x: jax.Array, layout: Layout, borders: tuple[Border, ...], value: ArrayLike
+) -> jax.Array:
+    check_stateless(borders[0])
+    check_poles(layout, borders)
+    fill = fill_value(value, x.dtype)
+    traced = isinstance(fill, jax.core.Tracer)
+    return _pad(x, fill, layout=layout, borders=borders, traced_fill=traced)
+
+
+@partial(compiled, keeps_split=False)
 def _pad(
     x: jax.Array, fill: ArrayLike, *, layout: Layout, borders: tuple[Border, ...], traced_fill: bool
 ) -> jax.Array:
-    if 0 in layout.resized(b.padded_length for b in borders):
-        return jnp.zeros_like(x, shape=layout.resized(b.padded_length for b in borders))
+    return extend(x, borders, fill, traced_fill)
+
+
+def extend(
+    x: jax.Array, borders: Sequence[Border], fill: ArrayLike, traced_fill: bool = False
+) -> jax.Array:
+    if 0 in (shape := result_shape(x.shape, borders)):
+        return jnp.zeros_like(x, shape=shape)
+    for border in borders:
+        if border.is_polar:
+            x = _cross_poles(x, border)
+    copying = [b for b in borders if b.mode != "constant" and not b.is_polar]
+    if copying:
+        unchanged = {b.axis: Border(b.axis, x.shape[b.axis], 0, 0, "edge") for b in borders}
+        x = stencil(x, (unchanged | {b.axis: b for b in copying}).values())
     constant = [b for b in borders if b.mode == "constant"]
-    if len(constant) < len(borders):
-        copying = [
-            replace(b, before=0, after=0, mode="edge") if b in constant else b for b in borders
-        ]
-        x = copy_borders(x, copying)
     return _fill_borders(x, fill, constant, traced_fill) if constant else x
 
 
-def copy_borders(x: jax.Array, borders: Sequence[Border]) -> jax.Array:
-    if not portable.suits(borders):
-        return tuned.copy_borders(x, borders)
-    return by_platform(tuned.copy_borders, portable.copy_borders, x, borders=borders)
+def _cross_poles(x: jax.Array, border: Border) -> jax.Array:
+    """A row past a pole is its mirror image, half way round the globe."""
+    axis, (leading, trailing) = border.axis, border.added
+    y = stencil(x, [replace(border, mode=border.mode.removeprefix("pole_"))])
+
+    def turned(start: int, width: int) -> jax.Array:
+        rows = lax.slice_in_dim(y, start, start + width, axis=axis)
+        is_over = along(border.is_over_the_pole(start + arange(width)), axis, x.ndim)
+        return jnp.where(is_over, jnp.roll(rows, x.shape[axis + 1] // 2, axis + 1), rows)
+
+    return overlay(y, turned(0, leading), turned(border.count - trailing, trailing), axis)
 
 
 def _fill_borders(
     x: jax.Array, fill: ArrayLike, borders: Sequence[Border], traced_fill: bool
 ) -> jax.Array:
     for b in borders:
-        x = lax.slice_in_dim(x, b.kept.start, b.kept.stop, axis=b.axis)
+        x = lax.slice_in_dim(x, *b.kept, axis=b.axis)
     amounts = {b.axis: b.added for b in borders}
     if not traced_fill:
         return pad_axes(x, fill, amounts)
@@ -93,35 +158,3 @@ def _fill_borders(
     inside = pad_axes(jnp.ones_like(x, bool), False, amounts)
     fill = jnp.broadcast_to(varying_like(fill, x), padded.shape)
     return jnp.where(inside, padded, fill.astype(x.dtype))
-
-
-def _read_sizes(sizes: ArrayLike, layout: Layout) -> jax.Array:
-    array = as_integers("sizes", sizes)
-    expected = (*layout.batch, layout.rank)
-    if array.shape != expected:
-        raise layout.error(
-            f"sizes has shape {array.shape} but needs {expected}: a size per item and spatial axis"
-        )
-    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(sizes)):
-        known = np.asarray(sizes)
-        if (wrong := (known < 0) | (known > layout.spatial)).any():
-            raise layout.error(
-                f"sizes holds {known[wrong][0]}, but sizes run from 0 to {layout.spatial}"
-            )
-    return array
-
-
-@compiled
-def _pad_ragged(
-    x: jax.Array, fill: ArrayLike, sizes: jax.Array, *, layout: Layout, borders: tuple[Border, ...]
-) -> jax.Array:
-    y, fill = x.astype(accumulator(x.dtype)), varying_like(fill, x)
-    item_axes = range(len(layout.batch), x.ndim)
-    for i, b in enumerate(borders):
-        length = jnp.clip(jnp.expand_dims(sizes[..., i], item_axes).astype(jnp.int32), 0, b.length)
-        output = along(arange(b.padded_length), b.axis, x.ndim)
-        source = output - b.before if b.mode == "constant" else border_sources(b, output, length)
-        readable = length + min(b.after, 0) if b.mode == "wrap" else length
-        exists = (output < b.before + length + b.after) & (source >= 0) & (source < readable)
-        y = jnp.where(exists, jnp.take_along_axis(y, source, b.axis, mode="clip"), fill)
-    return y.astype(x.dtype)

@@ -1,24 +1,58 @@
 """The arguments that the pools have in common, read once."""
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dtypes import as_array
-from jaxpad._geometry.arguments import Ints, Padding, Shape, rank_of
-from jaxpad._geometry.bins import Cells, OutputSize, adaptive_cells
-from jaxpad._geometry.errors import ArgumentTypeError
-from jaxpad._geometry.layout import Layout, read_layout
-from jaxpad._geometry.window import pool_windows
+from jaxpad._arrays.dtypes import as_array
+from jaxpad._plan.arguments import Ints, Padding, Shape, flag
+from jaxpad._plan.bins import OutputSize, adaptive_regions
+from jaxpad._plan.border import Border
+from jaxpad._plan.errors import ArgumentTypeError, arg
+from jaxpad._plan.layout import Layout, layout_for
+from jaxpad._plan.regions import Regions
+from jaxpad._plan.stream import check_stateless, refuse_stream
+from jaxpad._plan.window import Window, check_windows, place_window, read_padding, unplaced_windows
+from jaxpad._primitives.stencil import stencil
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The regions of each axis, and the axes whose padding wraps around."""
+
+    regions: tuple[Regions, ...]
+    circular: tuple[int, ...] = ()
+
+    def wrap(self, x: jax.Array, transposed: bool = False) -> jax.Array:
+        """Writes out the padding that wraps."""
+        borders = [
+            Border(r.axis, r.length, *((r.before, r.after) if self._wraps(r) else (0, 0)), "wrap")  # type: ignore[union-attr]
+            for r in self.regions
+        ]
+        return stencil(x, borders, transposed) if self.circular else x
+
+    @property
+    def wrapped(self) -> tuple[Regions, ...]:
+        """The regions over the result of `wrap`."""
+        return tuple(
+            replace(r, length=r.padded_length, before=0, after=0)
+            if isinstance(r, Window) and self._wraps(r)
+            else r
+            for r in self.regions
+        )
+
+    def _wraps(self, regions: Regions) -> bool:
+        return regions.axis in self.circular
 
 
 class Pool(NamedTuple):
     x: jax.Array
     mask: jax.Array | None  # It has a channel axis of length 1.
     layout: Layout
-    cells: tuple[Cells, ...]
+    pooling: Pooling
 
 
 def sliding_pool(
@@ -32,27 +66,49 @@ def sliding_pool(
     channels_first: bool,
 ) -> Pool:
     x = as_array("x", x)
-    rank = rank_of("window_shape", window_shape)
-    layout = read_layout(x.shape, rank, channels_first, f"window_shape {window_shape!r}")
-    windows = pool_windows(layout, window_shape, strides, padding, window_dilation, ceil_mode)
-    return Pool(x, _read_mask(mask, layout), layout, windows)
+    layout = layout_for(x.shape, "window_shape", window_shape, channels_first)
+    pooling = sliding(layout, window_shape, strides, padding, window_dilation, ceil_mode)
+    return Pool(x, read_mask(mask, layout), layout, pooling)
+
+
+def sliding(
+    layout: Layout,
+    window_shape: Shape,
+    strides: Ints | None,
+    padding: Padding,
+    window_dilation: Ints,
+    ceil_mode: bool = False,
+    *,
+    may_be_empty: bool = False,
+) -> Pooling:
+    unplaced = unplaced_windows(layout, window_shape, strides, window_dilation)
+    paddings, ceil = read_padding(padding, layout.rank), flag("ceil_mode", ceil_mode)
+    windows = tuple(place_window(w, amount, ceil) for w, amount in zip(unplaced, paddings))
+    pooling = Pooling(windows, tuple(w.axis for w, p in zip(windows, paddings) if p == "CIRCULAR"))
+    check_stateless(windows[0])
+    check_windows(layout, pooling.wrapped, padding, may_be_empty=may_be_empty)  # type: ignore[arg-type]
+    return pooling
 
 
 def adaptive_pool(
     x: ArrayLike, output_size: OutputSize, mask: ArrayLike | None, channels_first: bool
 ) -> Pool:
     x = as_array("x", x)
-    rank = rank_of("output_size", output_size)
-    layout = read_layout(x.shape, rank, channels_first, f"output_size {output_size!r}")
-    return Pool(x, _read_mask(mask, layout), layout, adaptive_cells(layout, output_size))
+    layout = layout_for(x.shape, "output_size", output_size, channels_first)
+    if output_size[0] is not None:
+        refuse_stream("divides the whole of time into bins")
+    return Pool(x, read_mask(mask, layout), layout, Pooling(adaptive_regions(layout, output_size)))
 
 
 def check_ordered(x: jax.Array) -> None:
     if jnp.iscomplexobj(x):
-        raise ArgumentTypeError(f"x is {x.dtype}, which has no order; pool abs(x) or x.real")
+        name = arg("x")
+        raise ArgumentTypeError(
+            f"{name} is {x.dtype}, which has no order; pool abs({name}) or {name}.real"
+        )
 
 
-def _read_mask(mask: ArrayLike | None, layout: Layout) -> jax.Array | None:
+def read_mask(mask: ArrayLike | None, layout: Layout) -> jax.Array | None:
     if mask is None:
         return None
     mask = as_array("mask", mask)

@@ -1,20 +1,17 @@
 """The partial inverse of max pooling."""
 
-import math
-
 import jax
-import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dispatch import compiled
-from jaxpad._engine.dtypes import as_array, as_integers
-from jaxpad._engine.indexing import merge_axes
-from jaxpad._engine.linear import LinearMap
-from jaxpad._geometry.arguments import Shape, integers, rank_of
-from jaxpad._geometry.errors import named
-from jaxpad._geometry.layout import Layout, read_layout, with_lengths
-from jaxpad._geometry.limits import check_elements, check_indexable
+from jaxpad._arrays.dtypes import as_array, as_positions
+from jaxpad._ops.compiled import compiled
+from jaxpad._plan.arguments import Shape, lengths
+from jaxpad._plan.errors import arg, named
+from jaxpad._plan.layout import Layout, layout_for
+from jaxpad._plan.limits import check_elements, check_indexable
+from jaxpad._plan.regions import Anywhere
+from jaxpad._plan.stream import refuse_stream
+from jaxpad._primitives.picking import last_writers, place
 
 
 @named
@@ -35,49 +32,23 @@ def max_unpool(
         output_size: The spatial shape before pooling.
         channels_first: Whether `x` is (*batch, channels, *spatial).
     """
-    x, indices = as_array("x", x), as_integers("indices", indices)
-    rank = rank_of("output_size", output_size)
-    layout = read_layout(x.shape, rank, channels_first, f"output_size {output_size!r}")
-    lengths = integers("output_size", output_size, rank)
+    x, indices = as_array("x", x), as_positions("indices", indices)
+    layout = layout_for(x.shape, "output_size", output_size, channels_first)
+    sizes = lengths("output_size", output_size, layout.rank)
     if indices.shape != x.shape:
-        raise layout.error(f"indices has shape {indices.shape} but needs the shape of x")
+        raise layout.error(
+            f"{arg('indices')} has shape {indices.shape} but needs the shape of {arg('x')}"
+        )
+    refuse_stream("takes indices into the whole of time")
     check_indexable("x", layout.spatial)
-    check_indexable("output_size", lengths)
-    check_elements(f"output_size {lengths}", layout.resized(lengths))
-    return _unpool(x, indices, layout=layout, lengths=lengths)
+    check_indexable("output_size", sizes)
+    check_elements(f"{arg('output_size')} {sizes}", layout.resized(sizes))
+    return _unpool(x, indices, layout=layout, sizes=sizes)
 
 
 @compiled
 def _unpool(
-    x: jax.Array, indices: jax.Array, *, layout: Layout, lengths: tuple[int, ...]
+    x: jax.Array, indices: jax.Array, *, layout: Layout, sizes: tuple[int, ...]
 ) -> jax.Array:
-    axis, length = layout.axes[-1], math.prod(lengths)
-    x, indices = merge_axes(x, layout.axes), merge_axes(indices, layout.axes)
-    if indices.dtype.itemsize > 4:  # Narrowing could wrap a far index into range.
-        indices = jnp.where((indices >= 0) & (indices < length), indices.astype(jnp.int32), -1)
-    indices = indices.astype(jnp.int32)
-    target = with_lengths(x.shape, [(axis, length)])
-
-    # Scattering the values would leave the choice among duplicates to the platform.
-    numbers = lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim)
-    batch = tuple(other for other in range(x.ndim) if other != axis % x.ndim)
-    writers = lax.scatter_max(
-        jnp.full_like(indices, -1, shape=target),
-        indices[..., None],
-        numbers,
-        lax.ScatterDimensionNumbers((), (axis % x.ndim,), (axis % x.ndim,), batch, batch),
-        mode="drop",
-    )
-    targets = jnp.where(_read(axis, writers, indices, -1) == numbers, indices, -1)
-    place = LinearMap(
-        lambda x, _, writers: _read(axis, x, writers, 0),
-        lambda y, targets, _: _read(axis, y, targets, 0),
-        x.shape[axis:],
-        target[axis:],
-    )
-    return place(x, targets, writers).reshape(layout.resized(lengths))
-
-
-def _read(axis: int, x: jax.Array, positions: jax.Array, if_negative: int) -> jax.Array:
-    values = jnp.take_along_axis(x, jnp.maximum(positions, 0), axis, mode="clip")
-    return jnp.where(positions < 0, jnp.asarray(if_negative, x.dtype), values)
+    regions = list(map(Anywhere, layout.axes, sizes, layout.spatial))
+    return place(x, last_writers(indices, regions), regions)

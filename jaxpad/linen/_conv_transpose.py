@@ -9,13 +9,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxpad import streaming
-from jaxpad._engine.dtypes import as_array
+from jaxpad._arrays.dtypes import as_array
 from jaxpad._flax import conv_transpose as shared
 from jaxpad._flax.module import Module
-from jaxpad._geometry.arguments import Ints, Padding, choice, integers
-from jaxpad._geometry.errors import ArgumentValueError, named
-from jaxpad._geometry.layout import Layout, read_layout
-from jaxpad._ops.kernels import to_default_layout
+from jaxpad._plan.arguments import Ints, Padding, choice, flag, integers
+from jaxpad._plan.errors import ArgumentValueError, named
+from jaxpad._plan.layout import Layout, read_layout
 
 
 class _Base(Module, nn.ConvTranspose):
@@ -39,12 +38,13 @@ class _Base(Module, nn.ConvTranspose):
     def _operands(self, inputs: ArrayLike) -> list[Any]:
         """The input, the kernel and the bias, in the layer's dtype."""
         x = as_array("inputs", inputs)
+        shared.check_dtypes(self)
         shape = shared.kernel_shape(self, self._layout(x.shape).channels, self.features)
         kernel = shared.masked(
             self, self.param("kernel", self.kernel_init, shape, self.param_dtype)
         )
         bias = None
-        if self.use_bias:
+        if flag("use_bias", self.use_bias):
             bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
         with jax.numpy_dtype_promotion("standard"):
             return self.promote_dtype(x, kernel, bias, dtype=self.dtype)
@@ -108,8 +108,6 @@ class StreamingConvTranspose(_Base):
                 f"output_padding must be 0, as a stream has no end; got {self.output_padding}"
             )
         x, kernel, bias = self._operands(inputs)
-        if self.transpose_kernel:
-            kernel = to_default_layout(kernel, self.feature_group_count)
         stride = 1 if self.strides is None else self.strides
         return streaming.conv_transpose(
             carry, x, kernel, stride=stride, bias=bias, **shared.shared_options(self)

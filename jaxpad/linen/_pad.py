@@ -7,8 +7,8 @@ from jax.typing import ArrayLike
 
 import jaxpad
 from jaxpad._flax.module import Module
-from jaxpad._geometry.arguments import Amounts
-from jaxpad._geometry.errors import named
+from jaxpad._plan.arguments import Amounts
+from jaxpad._plan.errors import named
 
 
 class Pad(Module):

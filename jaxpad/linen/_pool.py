@@ -8,9 +8,9 @@ from jax.typing import ArrayLike
 
 import jaxpad
 from jaxpad._flax.module import Module, next_key
-from jaxpad._geometry.arguments import Ints, Padding, Shape, flag
-from jaxpad._geometry.bins import OutputSize
-from jaxpad._geometry.errors import named
+from jaxpad._plan.arguments import Ints, Padding, Shape, flag
+from jaxpad._plan.bins import OutputSize
+from jaxpad._plan.errors import named
 
 
 class _SlidingPool(Module):

@@ -6,8 +6,8 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._geometry.arguments import flag, per_axis
-from jaxpad._geometry.bins import OutputSize
+from jaxpad._plan.arguments import flag, per_axis
+from jaxpad._plan.bins import OutputSize
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, unwrap
 
 

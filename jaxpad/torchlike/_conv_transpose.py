@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 import jaxpad
-from jaxpad._geometry.arguments import Ints, Shape, choice, flag, integer
-from jaxpad._geometry.errors import ArgumentTypeError, ArgumentValueError
-from jaxpad._geometry.limits import check_elements
 from jaxpad._ops.kernels import forward_kernel, read_groups, read_kernel
+from jaxpad._plan.arguments import Ints, Shape, choice, flag, integer
+from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
+from jaxpad._plan.limits import check_elements
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, sizes, spatial_size
 
 

@@ -8,17 +8,18 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._engine.dtypes import as_array
+from jaxpad._arrays.dtypes import as_array
 from jaxpad._flax.module import Module
-from jaxpad._geometry.arguments import Ints, integers, is_sequence
-from jaxpad._geometry.errors import ArgumentValueError, named
-from jaxpad._geometry.layout import Layout, read_layout
+from jaxpad._plan.arguments import Ints, integers, is_sequence
+from jaxpad._plan.errors import ArgumentValueError, named
+from jaxpad._plan.layout import Layout, read_layout
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _SPELLINGS = {
     "x": "input",
+    "kernel": "weight",
     "window_shape": "kernel_size",
     "strides": "stride",
     "window_dilation": "dilation",

@@ -8,12 +8,12 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._engine.dtypes import as_array
+from jaxpad._arrays.dtypes import as_array
 from jaxpad._flax.module import next_key
-from jaxpad._geometry.arguments import Ints, flag, per_axis, real
-from jaxpad._geometry.errors import ArgumentValueError
-from jaxpad._geometry.layout import Layout
 from jaxpad._ops.fractional_pool import pool_at_samples
+from jaxpad._plan.arguments import Ints, flag, per_axis, real
+from jaxpad._plan.errors import ArgumentValueError
+from jaxpad._plan.layout import Layout
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, sizes, unwrap
 
 

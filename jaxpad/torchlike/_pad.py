@@ -6,10 +6,10 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._engine.dtypes import as_array
-from jaxpad._geometry.arguments import Ints, Shape, choice, flag, flat_pairs, is_sequence
-from jaxpad._geometry.border import TORCH_MODES
-from jaxpad._geometry.errors import ArgumentValueError
+from jaxpad._arrays.dtypes import as_array
+from jaxpad._plan.arguments import Ints, Shape, choice, flag, flat_pairs, is_sequence
+from jaxpad._plan.border import TORCH_MODES
+from jaxpad._plan.errors import ArgumentValueError
 from jaxpad.torchlike._conventions import Layer, in_torch_words
 
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._engine.dtypes import accumulator, inexact
-from jaxpad._geometry.arguments import Ints, flag, real
-from jaxpad._geometry.errors import ArgumentValueError
+from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._ops.lp_pool import power
+from jaxpad._plan.arguments import Ints, flag, real
+from jaxpad._plan.errors import ArgumentValueError
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, sizes, window
 
 

@@ -4,7 +4,7 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._geometry.arguments import Ints, Shape
+from jaxpad._plan.arguments import Ints, Shape
 from jaxpad.torchlike._conventions import (
     Layer,
     in_torch_words,

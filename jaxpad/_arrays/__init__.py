@@ -1,0 +1,1 @@
+"""Small tools on JAX arrays: their types and their axes."""

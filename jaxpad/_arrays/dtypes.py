@@ -1,0 +1,147 @@
+"""Array arguments, and the types that results and sums are kept in."""
+
+import contextlib
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import DTypeLike
+
+from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg
+from jaxpad._plan.limits import MAX_INDEX
+
+
+def as_array(name: str, value: Any) -> jax.Array:
+    if isinstance(value, jax.Array):
+        return value
+    try:
+        return jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ArgumentTypeError(
+            f"{arg(name)} must be an array of numbers, got {type(value).__name__}: {error}"
+        ) from None
+
+
+def as_positions(name: str, value: Any) -> jax.Array:
+    """Integers as int32. A value too far out to fit stays out of range, and does not wrap."""
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        host = np.asarray(value)
+        if host.dtype.kind in "iu":  # JAX would narrow these before they can be looked at.
+            value = np.where(host > MAX_INDEX, MAX_INDEX, np.where(host < 0, -1, host.astype(int)))
+    array = as_array(name, value)
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        raise ArgumentTypeError(
+            f"{arg(name)} must hold integers, got {array.dtype}; cast it to int32"
+        )
+    if (limits := jnp.iinfo(array.dtype)).max > MAX_INDEX:
+        array = jnp.clip(array, max(limits.min, -1), MAX_INDEX)
+    return array.astype(jnp.int32)
+
+
+def read_dtype(name: str, value: Any) -> np.dtype:
+    try:
+        dtype = None if isinstance(value, np.generic | jax.Array) else jnp.dtype(value)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = None
+    if dtype is None or not jnp.issubdtype(dtype, jnp.number):
+        raise ArgumentTypeError(
+            f"{arg(name)} must be a number type such as jnp.float32, got {value!r}"
+        )
+    return jax.dtypes.canonicalize_dtype(dtype)
+
+
+def read_precision(value: Any) -> Any:
+    """What lax takes, with names in either letter case."""
+
+    def read(entry: Any) -> Any:
+        if isinstance(entry, str) and entry.upper() in lax.DotAlgorithmPreset.__members__:
+            is_default = entry.upper() == "DEFAULT"
+            return lax.Precision.DEFAULT if is_default else lax.DotAlgorithmPreset[entry.upper()]
+        if isinstance(entry, str):
+            with contextlib.suppress(ValueError):
+                return lax.Precision(entry.lower())
+        elif isinstance(entry, lax.Precision | lax.DotAlgorithm | lax.DotAlgorithmPreset):
+            return entry
+        error = ArgumentValueError if isinstance(entry, str) else ArgumentTypeError
+        raise error(
+            "precision must be None, 'default', 'high', 'highest', a lax.Precision or a pair of "
+            f"them; got {value!r}"
+        )
+
+    if type(value) in (list, tuple) and len(value) == 2:
+        return tuple(map(read, value))
+    return None if value is None else read(value)
+
+
+def promote(*dtypes: DTypeLike) -> np.dtype:
+    """The common type of arrays that the caller chose to combine, even in strict mode."""
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.result_type(*dtypes)
+
+
+def accumulator(dtype: DTypeLike) -> np.dtype:
+    """Floats narrower than float32 are summed in float32."""
+    dtype = jnp.dtype(dtype)
+    return (
+        jnp.dtype("float32")
+        if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+        else dtype
+    )
+
+
+def inexact(dtype: DTypeLike) -> np.dtype:
+    """The type of a mean, as `jnp.mean` has it."""
+    dtype = jnp.dtype(dtype)
+    if jnp.issubdtype(dtype, jnp.inexact):
+        return dtype
+    return jnp.dtype("float64" if dtype.itemsize == 8 else "float32")
+
+
+def lowest(dtype: DTypeLike) -> np.ndarray:
+    """The value that no maximum is changed by."""
+    if jnp.issubdtype(dtype, jnp.integer):
+        return np.array(jnp.iinfo(dtype).min, dtype)
+    if jnp.issubdtype(dtype, jnp.bool_):
+        return np.array(False)
+    infinity = np.array(-np.inf).astype(dtype)
+    return infinity if np.isinf(infinity) else np.array(jnp.finfo(dtype).min, dtype)
+
+
+def fill_value(value: Any, dtype: np.dtype) -> jax.Array | np.ndarray:
+    """`value` as a scalar for an array of `dtype`. Concrete values must fit; fractions truncate."""
+    if np.ndim(value):
+        raise ArgumentValueError(f"{arg('value')} must be a scalar, got shape {np.shape(value)}")
+    is_complex = jnp.issubdtype(dtype, jnp.complexfloating)
+    if isinstance(value, jax.core.Tracer):
+        if jnp.iscomplexobj(value) and not is_complex:
+            raise ArgumentTypeError(
+                f"{arg('value')} is complex but {arg('x')} is {dtype}; cast it first"
+            )
+        # The gradient is a sum over the border, so it needs the wider type.
+        return jnp.asarray(value).astype(accumulator(dtype))
+
+    number = np.asarray(value).item()
+    if not isinstance(number, int | float | complex):
+        raise ArgumentTypeError(f"{arg('value')} must be a number, got {value!r}")
+    if is_complex:
+        return np.array(number, dtype)
+    if number.imag or not _fits(number.real, dtype):
+        raise ArgumentValueError(
+            f"{arg('value')} {number!r} does not fit the dtype of {arg('x')}, {dtype}; "
+            "choose another, or cast the array"
+        )
+    number = int(number.real) if jnp.issubdtype(dtype, jnp.integer) else number.real
+    return np.array(number, dtype).astype(accumulator(dtype))
+
+
+def _fits(number: float, dtype: np.dtype) -> bool:
+    if jnp.issubdtype(dtype, jnp.floating):
+        with np.errstate(over="ignore"):
+            stored = float(np.array(float(number)).astype(dtype))
+        return math.isfinite(stored) == math.isfinite(number)
+    if not math.isfinite(number):
+        return False
+    return dtype == np.bool_ or jnp.iinfo(dtype).min <= int(number) <= jnp.iinfo(dtype).max

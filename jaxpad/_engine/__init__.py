@@ -1,1 +1,0 @@
-"""What every operation needs from JAX: compilation, sharding, dtypes and linear maps."""

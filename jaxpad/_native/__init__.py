@@ -1,0 +1,1 @@
+"""Each primitive for one CPU, in C++."""

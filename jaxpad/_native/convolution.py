@@ -1,0 +1,1 @@
+upsample = downsample = kernel_gradient = None

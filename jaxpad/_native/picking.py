@@ -1,0 +1,1 @@
+pick = place = last_writers = None

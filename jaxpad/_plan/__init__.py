@@ -1,0 +1,1 @@
+"""Arguments, layouts and stencils, as a few hashable numbers. Nothing here makes a JAX array."""

@@ -1,0 +1,62 @@
+"""Errors for bad arguments, worded for the function that the user called."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import ParamSpec, TypeVar
+
+import jax
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# One mapping for each face that the call has come through, the innermost first.
+_spellings: ContextVar[tuple[Mapping[str, str], ...]] = ContextVar("spellings", default=())
+
+
+class ArgumentError(Exception):
+    """A complaint about an argument. `named` puts the function's name in front."""
+
+    function = "jaxpad"
+
+    def __str__(self) -> str:
+        return f"{self.function}: {self.args[0]}"
+
+
+class ArgumentValueError(ArgumentError, ValueError):
+    pass
+
+
+class ArgumentTypeError(ArgumentError, TypeError):
+    pass
+
+
+def arg(name: str) -> str:
+    """What the user calls the argument that the core calls `name`."""
+    for spellings in _spellings.get():
+        name = spellings.get(name, name)
+    return name
+
+
+def named(function: Callable[P, R], name: str = "", /, **spellings: str) -> Callable[P, R]:
+    """Puts the name of `function`, or of its layer, on argument errors and in profiles.
+
+    In an error the outermost name wins. `spellings` maps the core's argument names to those of a face that
+    calls them otherwise.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        token = _spellings.set((spellings, *_spellings.get()))
+        is_layer = not name and function.__name__ in ("__init__", "__call__")
+        label = type(args[0]).__name__ if is_layer else name or function.__name__
+        try:
+            with jax.named_scope(label):
+                return function(*args, **kwargs)
+        except ArgumentError as error:
+            error.function = label
+            raise
+        finally:
+            _spellings.reset(token)
+
+    return wrapper

@@ -1,0 +1,155 @@
+"""Where resizing puts its samples, and how it weighs their neighbours."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from jaxpad._plan.arguments import integer, real
+from jaxpad._plan.errors import ArgumentValueError, arg
+from jaxpad._plan.layout import Layout
+from jaxpad._plan.limits import MAX_LENGTH, check_elements, check_lengths
+
+METHODS = ("nearest", "linear", "cubic")
+COORDINATES = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+)
+ROUNDINGS = ("round_prefer_ceil", "round_prefer_floor", "floor", "ceil")
+_HALF = Fraction(1, 2)
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """Output `o` samples the input at `start + o * step`, which is computed exactly."""
+
+    axis: int
+    length: int
+    count: int
+    start: Fraction
+    step: Fraction
+    method: str = "linear"
+    rounding: str = "round_prefer_ceil"
+    width: Fraction = Fraction(1)  # Antialiasing stretches the filter by this much.
+    cubic_coefficient: float = -0.75
+    exclude_outside: bool = False
+    in_float32: bool = False  # Rounds a nearest position, (o + start / step) * step, as PyTorch.
+
+    @property
+    def radius(self) -> int:
+        return math.ceil(self.width * (2 if self.method == "cubic" else 1))
+
+    @property
+    def size(self) -> int:
+        return 1 if self.method == "nearest" else 2 * self.radius
+
+    @property
+    def period(self) -> tuple[int, int]:
+        exact = 2 * self.count * self.step.numerator < 2**24 and float(self.step) == self.step
+        if self.step == 0 or (self.in_float32 and not exact):
+            return self.count, self.length
+        return self.step.denominator, self.step.numerator
+
+    @property
+    def margin(self) -> int:
+        unreached = abs(self.length - self.count * self.step)
+        return 2 * self.radius + math.ceil(abs(self.start) + self.step + unreached)
+
+    def reach(self, first: int, last: int) -> tuple[int, int]:
+        positions, weights = self._unclamped_taps(np.array([first, last]))
+        return positions[0, weights[0] != 0].min(), positions[1, weights[1] != 0].max()
+
+    def taps(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        positions, weights = self._unclamped_taps(outputs)
+        clamped = positions.clip(0, self.length - 1)
+        if self.exclude_outside:
+            inside = np.where(clamped == positions, weights, 0)
+            weights = np.where(inside.any(1, keepdims=True), inside, weights)
+        return clamped, weights / weights.sum(1, keepdims=True)
+
+    def shortened(self, periods: int) -> "Resampling":
+        outputs, inputs = (periods * n for n in self.period)
+        return replace(self, length=self.length - inputs, count=self.count - outputs)
+
+    def _unclamped_taps(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        unit = math.lcm(self.start.denominator, self.step.denominator)
+        whole, part = np.divmod(outputs * int(self.step * unit) + int(self.start * unit), unit)
+        if self.method == "nearest":
+            nearest = whole + self._rounds_up(part, unit)
+            if self.in_float32:
+                centres = outputs.astype(np.float32) + np.float32(self.start / self.step)
+                nearest = (centres * np.float32(self.step)).astype(np.int64)
+            return nearest[:, None], np.ones((len(outputs), 1))
+        offsets = np.arange(1 - self.radius, self.radius + 1)
+        distances = abs(offsets * unit - part[:, None]) / float(unit * self.width)
+        return whole[:, None] + offsets, self._filter(distances)
+
+    def _rounds_up(self, part: np.ndarray, unit: int) -> np.ndarray:
+        threshold = {
+            "round_prefer_ceil": (unit + 1) // 2,
+            "round_prefer_floor": unit // 2 + 1,
+            "floor": unit,
+            "ceil": 1,
+        }
+        return part >= threshold[self.rounding]
+
+    def _filter(self, d: np.ndarray) -> np.ndarray:
+        if self.method == "linear":
+            return np.maximum(1 - d, 0)
+        # Keys's cubic, factored so that its zeros are exact.
+        a = self.cubic_coefficient
+        return (d - 1) * np.where(d < 1, (a + 2) * d * d - d - 1, a * np.minimum(d - 2, 0) ** 2)
+
+
+def counts_for_size(layout: Layout, size: Any) -> tuple[list[int], list[Fraction]]:
+    """The number of samples on each axis, and the distance between them."""
+    counts = [
+        length if entry is None else integer("size", entry, minimum=1)
+        for entry, length in zip(size, layout.spatial)
+    ]
+    return counts, [Fraction(n, count or 1) for n, count in zip(layout.spatial, counts)]
+
+
+def counts_for_scale(layout: Layout, scale: Any) -> tuple[list[int], list[Fraction]]:
+    factors = [real("scale", entry) for entry in scale]
+    if not all(0 < factor <= MAX_LENGTH for factor in factors):
+        raise ArgumentValueError(
+            f"{arg('scale')} must be above 0 and within the limit of {MAX_LENGTH}, got {scale!r}"
+        )
+    counts = [math.floor(n * factor) for n, factor in zip(layout.spatial, factors)]
+    if 0 in counts and 0 not in layout.spatial:
+        raise layout.error(f"{arg('scale')} {scale!r} leaves no samples; use a larger one")
+    return counts, list(map(step_for, factors))
+
+
+def check_counts(layout: Layout, counts: Sequence[int]) -> None:
+    if 0 in layout.spatial:
+        raise layout.error(f"{arg('x')} has an empty spatial axis, so there is nothing to sample")
+    cause = f"resizing to {tuple(counts)}"
+    check_lengths(cause, *counts)
+    check_elements(cause, layout.resized(counts))
+
+
+def step_for(scale: float) -> Fraction:
+    """The distance between samples. The denominator's limit keeps positions within int64."""
+    return (1 / Fraction(scale)).limit_denominator(2**30)
+
+
+def place_samples(
+    coordinates: str, length: int, count: int, step: Fraction
+) -> tuple[Fraction, Fraction]:
+    """The first sample's position, and the distance to the next."""
+    if count == 1 and coordinates in ("align_corners", "pytorch_half_pixel"):
+        return Fraction(0), step
+    if coordinates == "align_corners":
+        return Fraction(0), Fraction(length - 1, count - 1)
+    if coordinates == "asymmetric":
+        return Fraction(0), step
+    slack = length - count * step if coordinates == "half_pixel_symmetric" else 0
+    return (step - 1 + slack) * _HALF, step

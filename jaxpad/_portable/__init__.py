@@ -1,1 +1,0 @@
-"""The operations on JAX's stock primitives: what GPU and TPU run."""

@@ -1,0 +1,1 @@
+"""The named primitives. Autodiff and batching see only these; the back end is chosen below."""

@@ -1,0 +1,61 @@
+"""What the primitives' rules have in common."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import batching
+
+from jaxpad._arrays.axes import varying_like
+from jaxpad._primitives.lowering import register_back_ends
+
+
+def define(
+    name: str,
+    result_type: Callable[..., Any],
+    stock: Callable[..., Any],
+    native: Callable[..., Any],
+    *,
+    multiple_results: bool = False,
+) -> Primitive:
+    """A primitive whose operands and results share their leading axes, which may be any."""
+    primitive = Primitive(f"jaxpad_{name}")
+    primitive.multiple_results = multiple_results
+    primitive.def_abstract_eval(result_type)
+    register_back_ends(primitive, stock, native)
+
+    @functools.lru_cache(maxsize=256)
+    def jitted(**plan: Any) -> Callable[..., Any]:
+        return jax.jit(functools.partial(primitive.bind, **plan))
+
+    @primitive.def_impl
+    def run_eagerly(*arrays: jax.Array, **plan: Any) -> Any:
+        with jax.disable_jit(False):
+            return jitted(**plan)(*arrays)
+
+    def batch(mapped: Any, arrays: Sequence[jax.Array], axes: Sequence[Any], **plan: Any) -> Any:
+        axis = None if all(a is None for a in axes) else 0
+        result = bind(
+            primitive, *(arrays if axis is None else in_front(mapped, arrays, axes)), **plan
+        )
+        return result, [axis] * len(result) if multiple_results else axis
+
+    batching.fancy_primitive_batchers[primitive] = batch
+    return primitive
+
+
+def bind(primitive: Primitive, *arrays: jax.Array, **plan: Any) -> Any:
+    """Inside `shard_map`, all operands must vary over the same mesh axes."""
+    return primitive.bind(*(varying_like(array, *arrays) for array in arrays), **plan)
+
+
+def in_front(mapped: Any, arrays: Sequence[jax.Array], axes: Sequence[Any]) -> list[jax.Array]:
+    return [batching.bdim_at_front(a, axis, mapped.size) for a, axis in zip(arrays, axes)]
+
+
+def like(x: Any, shape: Sequence[int], dtype: Any = None) -> Any:
+    """The type of a result. Explicit shardings are kept by `compiled`, around the primitives."""
+    sharding = x.sharding.update(spec=jax.P(*[None] * len(shape)))
+    return x.update(shape=tuple(shape), dtype=dtype or x.dtype, weak_type=False, sharding=sharding)

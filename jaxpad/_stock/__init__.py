@@ -1,0 +1,1 @@
+"""Each primitive in plain JAX: for any device, mesh or export."""

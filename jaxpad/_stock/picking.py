@@ -1,0 +1,82 @@
+"""Reading at, and adding onto, one numbered tap of each region."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpad._arrays.axes import along, keep, merge_axes
+from jaxpad._arrays.dtypes import accumulator
+from jaxpad._plan.lengths import certainly
+from jaxpad._plan.regions import Anywhere
+from jaxpad._plan.stencil import result_shape
+from jaxpad._plan.window import Window
+from jaxpad._stock import taps
+from jaxpad._stock.target import Target
+
+
+def pick(x: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: Target) -> jax.Array:
+    sizes = [r.size for r in regions]
+    are_windows = all(isinstance(r, Window) for r in regions)
+    if are_windows and certainly(lambda: math.prod(sizes) <= target.unrolled):
+        picked = jnp.zeros_like(numbers, x.dtype)
+        for number, tap in enumerate(itertools.product(*map(range, sizes))):
+            picked = jnp.where(numbers == number, taps.read_tap(x, regions, tap, 0), picked)
+        return picked
+    axes = [r.axis for r in regions]
+    flat, block = _flat(numbers, regions), merge_axes(x, axes)
+    values = jnp.take_along_axis(block, flat, axes[-1], mode="fill", fill_value=0)
+    return values.reshape(numbers.shape)
+
+
+def place(y: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: Target) -> jax.Array:
+    is_anywhere = isinstance(regions[0], Anywhere)
+    wide = y.astype(accumulator(y.dtype))
+    if not is_anywhere and (target.platform == "tpu" or taps.depth(regions) <= target.unrolled):
+        return taps.spread(wide, regions, target.unrolled, numbers).astype(y.dtype)
+    scatter = lax.scatter_max if y.dtype == jnp.bool_ else lax.scatter_add
+    return _scatter(scatter, wide, numbers, regions).astype(y.dtype)
+
+
+def last_writers(numbers: jax.Array, *, regions: Sequence[Anywhere], target: Target) -> jax.Array:
+    iotas = [lax.broadcasted_iota("int32", numbers.shape, r.axis % numbers.ndim) for r in regions]
+    counted = [Anywhere(r.axis, r.count, r.count) for r in regions]
+    order = jnp.ones_like(numbers) + taps.tap_number(counted, iotas)
+    latest = _scatter(lax.scatter_max, order, numbers, regions)
+    return keep(pick(latest, numbers, regions=regions, target=target) == order, numbers, -1)
+
+
+def flat_indices(
+    numbers: jax.Array, regions: Sequence[Any], circular: Sequence[int] = ()
+) -> jax.Array:
+    """Turns taps' numbers into row-major positions, which go round on `circular` axes."""
+    numbers, index, stride = numbers.astype(jnp.int32), 0, 1
+    for r in reversed(regions):
+        size = jnp.asarray(r.size, jnp.int32)
+        numbers, tap = lax.div(numbers, size), lax.rem(numbers, size)
+        position = along(taps.origins(r), r.axis, tap.ndim) + tap * r.dilation
+        index += (position % r.length if r.axis in circular else position) * stride
+        stride *= r.length
+    return jnp.asarray(index)
+
+
+def _flat(numbers: jax.Array, regions: Sequence[Any]) -> jax.Array:
+    """Flat indices along one merged axis. A negative one moves past the end, and is dropped."""
+    lengths = [r.length for r in regions]
+    if not isinstance(regions[0], Anywhere):
+        numbers = flat_indices(numbers, regions)
+    return merge_axes(keep(numbers >= 0, numbers, math.prod(lengths)), [r.axis for r in regions])
+
+
+def _scatter(scatter: Any, y: jax.Array, numbers: jax.Array, regions: Sequence[Any]) -> jax.Array:
+    axes, shape = [r.axis for r in regions], result_shape(y.shape, regions, transposed=True)
+    updates, initial = merge_axes(y, axes), merge_axes(jnp.zeros_like(y, shape=shape), axes)
+    axis = axes[-1] % updates.ndim
+    batch = tuple(other for other in range(updates.ndim) if other != axis)
+    dimensions = lax.ScatterDimensionNumbers((), (axis,), (axis,), batch, batch)
+    flat = _flat(numbers, regions)[..., None]
+    return scatter(initial, flat, updates, dimensions, mode="drop").reshape(shape)

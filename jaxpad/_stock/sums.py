@@ -1,0 +1,77 @@
+"""Sums and means of windows and bins."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpad._arrays.axes import along, arange
+from jaxpad._plan.bins import Bins
+from jaxpad._plan.regions import Mean, Regions
+from jaxpad._plan.stencil import result_shape
+from jaxpad._plan.window import Window
+from jaxpad._stock import taps
+from jaxpad._stock.target import Target
+
+# A running float32 sum of more terms than this drifts, so longer windows are summed as a tree.
+_SERIAL_TERMS = 1024
+_BLOCK = 16
+# Up to this many terms, one pass over all axes beats one pass per axis.
+_JOINT_TERMS = 9
+
+
+def apply(x: jax.Array, stencils: Sequence[Regions | Mean], target: Target) -> jax.Array:
+    return _divide(_sum(x, _regions(stencils), target), stencils)
+
+
+def apply_transposed(y: jax.Array, stencils: Sequence[Regions | Mean], target: Target) -> jax.Array:
+    y, regions = _divide(y, stencils), _regions(stencils)
+    if _suits_reduce_window(regions, target):
+        shape = result_shape(y.shape, regions, transposed=True)
+        return taps.transposed(lambda x: _sum(x, regions, target), shape, y)
+    for group in [regions] if taps.depth(regions) <= _JOINT_TERMS else [[r] for r in regions]:
+        y = taps.spread(y, group, target.unrolled)
+    return y
+
+
+def _regions(stencils: Sequence[Regions | Mean]) -> list[Regions]:
+    return [s.regions if isinstance(s, Mean) else s for s in stencils]
+
+
+def _suits_reduce_window(regions: Sequence[Regions], target: Target) -> bool:
+    """On a CPU, `reduce_window` does not vectorise."""
+    short = all(isinstance(r, Window) and r.size <= _SERIAL_TERMS for r in regions)
+    return short and target.platform != "cpu"
+
+
+def _sum(x: jax.Array, regions: Sequence[Regions], target: Target) -> jax.Array:
+    if _suits_reduce_window(regions, target):
+        return taps.reduce_window(x, np.zeros((), x.dtype), lax.add, regions)  # type: ignore[arg-type]
+    first, *others = regions
+    if math.prod(sizes := [r.size for r in regions]) <= (_JOINT_TERMS if others else _BLOCK):
+        return taps.combine_all(jnp.add, lambda *t: taps.read_tap(x, regions, t, 0), sizes, _BLOCK)
+    if others:
+        return _sum(_sum(x, [first], target), others, target)
+    if isinstance(first, Bins):
+        return taps.read_all_taps(x, first, 0).sum(first.axis)
+    blocks, windows, rest = first.in_blocks(_BLOCK)
+    total = _sum(_sum(x, [blocks], target), [windows], target)
+    return total + _sum(x, [rest], target) if rest else total
+
+
+def _divide(y: jax.Array, stencils: Sequence[Regions | Mean]) -> jax.Array:
+    counts = [along(_divisors(s), s.axis, y.ndim) for s in stencils if isinstance(s, Mean)]
+    return y / math.prod(count.astype(y.dtype) for count in counts) if counts else y
+
+
+def _divisors(mean: Mean) -> jax.Array:
+    regions = mean.regions
+    if isinstance(regions, Bins):
+        starts, stops = taps.bounds(regions)
+        return stops - starts
+    if regions.overhang == 0 and (mean.count_pad or regions.before == regions.after == 0):
+        return jnp.array([regions.size])
+    return regions.taps_inside(arange(regions.count), mean.count_pad)

@@ -1,0 +1,227 @@
+"""Walks the taps of a region in both directions, as terms that XLA fuses into one loop.
+
+Both directions only read: outputs collect from their taps, and inputs from the few outputs that
+read them. For windows that takes pads and slices alone, which a mesh serves with halos.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxpad._arrays.axes import along, arange, keep, pad_axes, take
+from jaxpad._plan.bins import Bins
+from jaxpad._plan.lengths import ceil_div, is_symbolic
+from jaxpad._plan.regions import Regions
+from jaxpad._plan.stencil import result_shape
+from jaxpad._plan.window import Window
+
+Index: TypeAlias = Any  # An int, or inside a loop a traced one.
+
+
+def combine_all(
+    combine: Callable[[Any, Any], Any], term: Callable[..., Any], counts: Sequence[int], limit: int
+) -> Any:
+    """Combines `term(*index)` over every index below `counts`: in a loop, past `limit` terms."""
+    if math.prod(counts) <= limit:
+        indices = itertools.product(*map(range, counts))
+        return functools.reduce(combine, itertools.starmap(term, indices))
+
+    def step(total: Any, flat: jax.Array) -> tuple[Any, None]:
+        return combine(total, term(*jnp.unravel_index(flat, counts))), None
+
+    return lax.scan(step, term(*(0 for _ in counts)), arange(math.prod(counts))[1:], unroll=4)[0]
+
+
+def bounds(bins: Bins) -> tuple[jax.Array, jax.Array]:
+    """Starts and stops. i · length overflows int32, so it is the sum of two short host tables."""
+    side = math.isqrt(bins.count) + 1
+    coarse, fine = (
+        jnp.asarray(np.divmod(np.arange(side, dtype=np.int64) * step, bins.count), jnp.int32)
+        for step in (side * bins.length, bins.length)
+    )
+    whole, part = (coarse[:, :, None] + fine[:, None, :]).reshape(2, -1)
+    starts, stops = whole + part // bins.count, whole + ceil_div(part, bins.count)
+    return starts[: bins.count], stops[1 : bins.count + 1]
+
+
+def origins(regions: Regions) -> jax.Array:
+    """The position of each region's tap 0."""
+    if isinstance(regions, Bins):
+        return bounds(regions)[0]
+    return regions.origins(arange(regions.count))
+
+
+def is_inside(regions: Regions, positions: jax.Array) -> jax.Array:
+    """Whether `positions`, whose last axis runs over the regions, are real inputs of theirs."""
+    if isinstance(regions, Bins):
+        return positions < along(bounds(regions)[1], -1, positions.ndim)
+    return (positions >= 0) & (positions < regions.length)
+
+
+def padded(x: jax.Array, window: Window, fill: ArrayLike) -> jax.Array:
+    """What the windows cover, from the first tap of the first to the last tap of the last."""
+    after = window.span - window.before - window.length
+    if window.before == 0 and after == 0:
+        return x
+    return pad_axes(x, fill, {window.axis: (window.before, after)})
+
+
+def read_tap(x: jax.Array, regions: Sequence[Regions], taps: Sequence[Index], fill: Any) -> Any:
+    """What each output sees at one tap per axis, `fill` if that is outside."""
+    for r, tap in zip(regions, taps):
+        if isinstance(r, Bins) or not isinstance(tap, int):
+            positions = origins(r) + tap * r.dilation
+            x = keep(
+                along(is_inside(r, positions), r.axis, x.ndim), take(x, positions, r.axis), fill
+            )
+        elif is_symbolic(r.length):
+            start = tap * r.dilation
+            stop = start + (r.count - 1) * r.stride + 1
+            x = lax.slice_in_dim(padded(x, r, fill), start, stop, r.stride, r.axis)
+        else:
+            # Slicing first gives each tap a pad of its own; XLA would not fuse a shared one.
+            skipped = min(max(ceil_div(r.before - tap * r.dilation, r.stride), 0), r.count)
+            start = r.origins(skipped) + tap * r.dilation
+            inside = range(start, r.length, r.stride)[: r.count - skipped]
+            limits = (inside[0], inside[-1] + 1) if inside else (0, 0)
+            x = lax.slice_in_dim(x, *limits, r.stride, r.axis)
+            if len(inside) < r.count:
+                x = pad_axes(x, fill, {r.axis: (skipped, r.count - skipped - len(inside))})
+    return x
+
+
+def read_all_taps(x: jax.Array, regions: Regions, fill: ArrayLike) -> jax.Array:
+    """Replaces the axis with two: the regions, and their taps."""
+    positions = origins(regions)[None] + arange(regions.size)[:, None] * regions.dilation
+    values, inside = take(x, positions.T, regions.axis), is_inside(regions, positions).T
+    inside = inside.reshape(inside.shape + (1,) * (-regions.axis - 1))
+    return keep(jnp.broadcast_to(inside, values.shape), values, fill)
+
+
+def tap_number(regions: Sequence[Any], taps: Sequence[Index]) -> Any:
+    return sum(tap * math.prod(r.size for r in regions[i + 1 :]) for i, tap in enumerate(taps))
+
+
+class Layer(NamedTuple):
+    """For each input of an axis, at most one of the outputs that read it.
+
+    The inputs are laid out as (blocks, phases), and the outputs depend only on the block.
+    """
+
+    fetch: Callable[[jax.Array], jax.Array]  # From an array over the outputs to one over blocks.
+    tap: jax.Array  # By which tap the output reads the input.
+    exists: jax.Array
+
+
+class Readers:
+    """The layers of an axis. Between them they list each reader of each input once."""
+
+    def __init__(self, regions: Regions) -> None:
+        self.shifts: Sequence[int]
+        if isinstance(regions, Bins):
+            self.blocks, self.phases, self.shifts = regions.length, 1, range(regions.inverse.size)
+        elif regions.count == 1:  # The stride does not matter, and one block takes one layer.
+            self.blocks, self.phases, self.shifts = 1, regions.length, [0]
+        else:
+            self.blocks, self.phases = ceil_div(regions.length, regions.stride), regions.stride
+            self.shifts = _shifts(regions)
+        self.regions = regions
+
+    def layer(self, index: Index) -> Layer:
+        r = self.regions
+        if isinstance(r, Bins):
+            outputs = origins(r.inverse) + index
+            tap = arange(r.length) - take(origins(r), outputs, 0)
+            exists = is_inside(r.inverse, outputs)
+            return Layer(lambda y: take(y, outputs, r.axis), tap[:, None], exists[:, None])
+
+        is_static = isinstance(index, int)
+        shift: Index = self.shifts[index] if is_static else jnp.array(self.shifts, "int32")[index]
+        tap, gap = jnp.divmod(arange(self.phases) + shift * r.stride + r.before, r.dilation)
+        exists = (gap == 0) & (tap >= 0) & (tap < r.size)
+
+        def fetch(y: jax.Array) -> jax.Array:
+            shifted = Window(r.axis, r.count, 1, before=shift if is_static else 0)
+            return read_tap(y, [shifted.with_count(self.blocks)], [0 if is_static else -shift], 0)
+
+        return Layer(fetch, tap[None], exists[None])
+
+
+def _shifts(window: Window) -> Sequence[int]:
+    """Window `w` has taps in the blocks `w + shift`."""
+    if is_symbolic(window.before):  # Padding is narrower than the window.
+        reach = ceil_div(window.extent, window.stride)
+        return range(-reach, reach)
+    first, last = (position // window.stride for position in window.reach(0, 0))
+    if window.dilation <= window.stride:
+        return range(first, last + 1)
+    return [(t * window.dilation - window.before) // window.stride for t in range(window.size)]
+
+
+def depth(regions: Sequence[Regions]) -> int:
+    """The number of layers over all axes."""
+    return math.prod(len(Readers(r).shifts) for r in regions)
+
+
+def spread(
+    y: jax.Array, regions: Sequence[Regions], limit: int, winners: jax.Array | None = None
+) -> jax.Array:
+    """Adds each output onto all of its taps, or onto the one that `winners` numbers."""
+    readers = [Readers(r) for r in regions]
+    phase_axes = [y.ndim + r.axis + i + 1 for i, r in enumerate(regions)]
+
+    def term(*indices: Index) -> jax.Array:
+        layers = [reader.layer(index) for reader, index in zip(readers, indices)]
+
+        def fetch(array: jax.Array) -> jax.Array:
+            array = functools.reduce(lambda a, layer: layer.fetch(a), layers, array)
+            return jnp.expand_dims(array, phase_axes)
+
+        def turned(grid: jax.Array, axis: int) -> jax.Array:
+            return grid.reshape((1,) * (axis - 1) + grid.shape + (1,) * (ndim - axis - 1))
+
+        ndim = y.ndim + len(regions)
+        exists = [turned(layer.exists, axis) for layer, axis in zip(layers, phase_axes)]
+        chosen = functools.reduce(jnp.logical_and, exists)
+        if winners is not None:
+            taps = [turned(layer.tap, axis) for layer, axis in zip(layers, phase_axes)]
+            chosen &= fetch(winners) == tap_number(regions, taps).astype(winners.dtype)
+        return keep(chosen, fetch(y))
+
+    total = combine_all(jnp.add, term, [len(reader.shifts) for reader in readers], limit)
+    return join_phases(total, readers, result_shape(y.shape, regions, transposed=True))
+
+
+def join_phases(x: jax.Array, readers: Sequence[Readers], shape: Sequence[int]) -> jax.Array:
+    whole = list(shape)
+    for reader in readers:
+        whole[reader.regions.axis] = reader.blocks * reader.phases
+    return lax.slice(x.reshape(whole), (0,) * len(shape), shape)
+
+
+def transposed(
+    function: Callable[[jax.Array], jax.Array], shape: Sequence[int], y: jax.Array
+) -> jax.Array:
+    """Applies the transpose of a linear function of arrays of `shape`."""
+    return jax.linear_transpose(function, jnp.zeros_like(y, shape=shape))(y)[0]
+
+
+def reduce_window(
+    operands: Any, neutral: Any, combine: Callable[..., Any], windows: Sequence[Window]
+) -> Any:
+    ndim = jax.tree.leaves(operands)[0].ndim
+    sizes, strides, dilations, padding = [1] * ndim, [1] * ndim, [1] * ndim, [(0, 0)] * ndim
+    for w in windows:
+        sizes[w.axis], strides[w.axis], dilations[w.axis] = w.size, w.stride, w.dilation
+        padding[w.axis] = (w.before, w.after + w.overhang)
+    return lax.reduce_window(
+        operands, neutral, combine, sizes, strides, padding, window_dilation=dilations
+    )

@@ -1,0 +1,17 @@
+"""What a program is being lowered for."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: str  # "cpu", "tpu", or "gpu" for any other.
+    is_partitioned: bool = False  # Whether XLA may split any axis over devices.
+
+    @property
+    def unrolled(self) -> int:
+        """Past this many terms, a loop or a gather bounds the compile time.
+
+        Both are slow on a TPU, and on a mesh they would collect a split axis on every device.
+        """
+        return 1024 if self.is_partitioned or self.platform == "tpu" else 32

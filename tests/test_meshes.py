@@ -1,0 +1,84 @@
+"""Every operation between two convolutions, under every split of a 2 x 2 mesh."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import AxisType, NamedSharding
+
+import jaxpad
+from tests.operations import KERNEL, OPERATIONS
+from tests.support import assert_close, cpu_mesh, normal
+
+SPLITS = {
+    f"{'NHWC'[a]}{'NHWC'[b]}": jax.P(*({a: "a", b: "b"}.get(axis) for axis in range(4)))
+    for a, b in itertools.combinations(range(4), 2)
+}
+PADS = {
+    f"{mode} pad": lambda x, _, mode=mode: jaxpad.pad(x, (1, 1), mode=mode)
+    for mode in ("reflect", "symmetric", "wrap", "pole_symmetric")
+}
+LAYERS = OPERATIONS | PADS
+LAYERS["stride 1"] = lambda x, kernel: jaxpad.conv_transpose(x, kernel, 1)
+LAYERS["circular stride 2"] = lambda x, kernel: jaxpad.conv_transpose(x, kernel, 2, "CIRCULAR")
+
+
+def convolve(x, kernel, padding):
+    kernel = jnp.resize(kernel, (3, 3, x.shape[-1], 4))[: x.shape[1], : x.shape[2]]
+    return lax.conv_general_dilated(x, kernel, (1, 1), padding, None, None, ("NHWC", "HWIO", "NHWC"))
+
+
+def gradients_on(mesh, spec, loss, x, *kernels):
+    x = jax.device_put(x, NamedSharding(mesh, spec))
+    return jax.jit(jax.value_and_grad(loss, range(1 + len(kernels))))(x, *kernels)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LAYERS)
+def test_between_two_convolutions(name):
+    def loss(x, before, kernel, after):
+        y = LAYERS[name](convolve(x, before, "SAME"), kernel)
+        return jnp.square(convolve(y, after, "VALID")).mean()
+
+    arrays = normal((2, 8, 12, 4)), KERNEL[::-1] / 2, KERNEL, KERNEL[:, ::-1] / 2
+    mesh = cpu_mesh({"a": 2, "b": 2}, AxisType.Auto)
+    expected = jax.jit(jax.value_and_grad(loss, range(4)))(*arrays)
+    wrong = []
+    for split, spec in SPLITS.items():
+        try:
+            assert_close(gradients_on(mesh, spec, loss, *arrays), expected, 1e-4)
+        except AssertionError as e:
+            wrong.append((split, [round(float(abs(a).sum()/abs(b).sum()),2) for a, b in zip(gradients_on(mesh, spec, loss, *arrays)[1], expected[1])]))
+    assert wrong == []
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "symmetric", "wrap"])
+def test_a_pad_does_not_double_the_next_kernel_gradient(mode, path):
+    def loss(x, kernel):
+        y = jaxpad.pad(x, (1, 1), mode=mode)
+        return jnp.square(convolve(y, kernel, "VALID")[..., 0]).sum()
+
+    mesh, ones = cpu_mesh({"a": 2, "b": 2}, AxisType.Auto), np.ones((3, 3, 1, 4), np.float32)
+    x = np.ones((2, 16, 32, 1), np.float32)
+    _, (_, gradient) = gradients_on(mesh, SPLITS["HW"], loss, x, ones)
+    np.testing.assert_array_equal(gradient[..., 0], 18432)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)])
+def test_shard_map_over_some_of_the_axes(name, axis_type):
+    operation, x = OPERATIONS[name], normal((2, 6, 4, 4))
+    mesh, batch = cpu_mesh({"a": 2, "b": 2}, axis_type), jax.P("a")
+    sharded = jax.shard_map(
+        operation, mesh=mesh, in_specs=(batch, jax.P()), out_specs=batch, axis_names={"a"}
+    )
+
+    def item_by_item(x, kernel):
+        return jnp.sin(jnp.concatenate([operation(x[:1], kernel), operation(x[1:], kernel)])).sum()
+
+    with jax.set_mesh(mesh):
+        actual = gradients_on(mesh, jax.P("a", "b"), lambda *a: jnp.sin(sharded(*a)).sum(), x, KERNEL)
+    assert_close(actual, jax.jit(jax.value_and_grad(item_by_item, (0, 1)))(x, KERNEL), 1e-4)
