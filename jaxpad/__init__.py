@@ -5,6 +5,7 @@ These are the pure functions, which do not import Flax. The modules are in `jaxp
 """
 
 from jaxpad import initializers, streaming
+from jaxpad._native.library import cpu_kernels
 from jaxpad._ops.adaptive_pool import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -33,6 +34,7 @@ __all__ = [
     "avg_pool",
     "blur_pool",
     "conv_transpose",
+    "cpu_kernels",
     "depth_to_space",
     "fold",
     "fractional_max_pool",

@@ -1,2 +1,99 @@
-def is_ready():
-    return False
+"""Finds the library that suits this CPU and this jaxlib, and calls into it."""
+
+import ctypes
+import functools
+import math
+import os
+import re
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxpad._plan.arguments import choice
+from jaxpad._plan.errors import named
+
+LEVELS = ("jax", "baseline", "avx2", "avx512")
+RANK = 3
+FLOATS = ("float32", "bfloat16")
+_HANDLERS = "stencil window_max pick place last_writers correlate kernel_gradient"
+
+# Lets tests cap the level within one process. It is part of jit's cache key.
+ceiling = jax.make_user_context(default_value=None)
+_refused: set[str] = set()
+
+
+@named
+def cpu_kernels() -> str:
+    """Which code runs on one CPU device: "avx512", "avx2", "baseline", or "jax" for no kernels.
+
+    The environment variable JAXPAD_CPU_KERNELS, read once, sets a ceiling by the same names.
+
+    >>> jaxpad.cpu_kernels() in ("avx512", "avx2", "baseline", "jax")
+    True
+    """
+    level = _best_level(ceiling.value or _ceiling_in_environment())
+    return "jax" if level in _refused else level
+
+
+def is_ready() -> bool:
+    level = cpu_kernels()
+    return level != "jax" and _register(level)
+
+
+def call(name: str, results: Any, *arrays: Any, **attributes: Any) -> Any:
+    return jax.ffi.ffi_call(f"jaxpad_{name}_{cpu_kernels()}", results)(*arrays, **attributes)
+
+
+def five_axes(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+    """(outer, three spatial axes, inner), for neighbouring `axes` that count from the end."""
+    outer, inner = shape[: axes[0]], shape[len(shape) + axes[-1] + 1 :]
+    spatial = (1,) * (RANK - len(axes)) + tuple(shape[axis] for axis in axes)
+    return math.prod(outer), *spatial, math.prod(inner)
+
+
+@functools.cache
+def _ceiling_in_environment() -> str:
+    return choice("JAXPAD_CPU_KERNELS", os.environ.get("JAXPAD_CPU_KERNELS") or LEVELS[-1], LEVELS)
+
+
+@functools.cache
+def _best_level(highest: str) -> str:
+    baseline = None if highest == "jax" else _load("baseline")
+    if baseline is None:
+        return "jax"
+    built, running = (baseline.jaxpad_api_major(), baseline.jaxpad_api_minor()), _api_version()
+    if built[0] != running[0] or built > running:
+        return "jax"
+    supported = LEVELS[1 : min(LEVELS.index(highest), 1 + baseline.jaxpad_cpu_level()) + 1]
+    return next(level for level in reversed(supported) if _load(level))
+
+
+@functools.cache
+def _load(level: str) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(str(resources.files(__package__) / f"libjaxpad_{level}.so"))
+    except OSError:
+        return None
+
+
+def _api_version() -> tuple[int, ...]:
+    """That of the running jaxlib's foreign function interface, which only its headers tell."""
+    header = Path(jax.ffi.include_dir()) / "xla/ffi/api/c_api.h"
+    text = header.read_text("utf-8") if header.exists() else ""
+    return tuple(map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", text))) or (-1,)
+
+
+@functools.cache
+def _register(level: str) -> bool:
+    try:
+        # Once the back end runs, XLA refuses a target at once. Before, it would fail to start.
+        jax.devices("cpu")
+        for name in _HANDLERS.split():
+            handler = jax.ffi.pycapsule(getattr(_load(level), f"jaxpad_{name}"))
+            jax.ffi.register_ffi_target(f"jaxpad_{name}_{level}", handler, platform="cpu")
+    except (RuntimeError, AttributeError):
+        _refused.add(level)
+    return level not in _refused

@@ -73,10 +73,10 @@ def tabulate(stencil: Stencil, transposed: bool = False) -> Table:
     return _lengthen(table, period, advance, periods, unit) if periods else table
 
 
-def stored_size(stencil: Stencil) -> int:
-    """About how many rows the table holds, whichever way it runs."""
+def stored_size(stencil: Stencil, taps: int) -> int:
+    """A bound on the size of the table, whichever way it runs, with up to `taps` for an output."""
     short = _shorten(stencil)[0]
-    return max(short.length, short.count)
+    return short.length + short.count * taps
 
 
 def from_taps(length: int, positions: np.ndarray, weights: np.ndarray) -> Table:

@@ -1,0 +1,48 @@
+# One plain shared library for each instruction set. Python loads them with ctypes, so one build
+# serves every Python. If this build fails, pyproject.toml falls back to a wheel without them.
+cmake_minimum_required(VERSION 3.20)
+project(jaxpad LANGUAGES CXX)
+
+option(JAXPAD_STRICT "Treat warnings as errors" OFF)
+option(JAXPAD_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+if(NOT XLA_HEADERS)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0] + '/include', end='')"
+    OUTPUT_VARIABLE XLA_HEADERS COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -ffp-contract=fast -fno-strict-aliasing)
+if(JAXPAD_STRICT)
+  add_compile_options(-Werror)
+endif()
+if(JAXPAD_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+add_library(handlers OBJECT kernels/handlers.cc)
+target_include_directories(handlers SYSTEM PRIVATE "${XLA_HEADERS}")
+
+function(add_level name)
+  add_library(${name} MODULE $<TARGET_OBJECTS:handlers>
+    kernels/correlate.cc kernels/kernel_gradient.cc kernels/lines.cc kernels/picking.cc
+    kernels/stencil.cc kernels/tile.cc kernels/window_max.cc)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  # The standard library's templates must not be shared between instruction sets.
+  target_link_options(${name} PRIVATE $<$<PLATFORM_ID:Linux>:-Wl,-Bsymbolic>)
+  set_target_properties(${name} PROPERTIES PREFIX "libjaxpad_" SUFFIX ".so")
+  install(TARGETS ${name} LIBRARY DESTINATION jaxpad/_native)
+endfunction()
+
+add_level(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_level(avx2 -mavx2 -mfma)
+  add_level(avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()

@@ -1,0 +1,59 @@
+// The kernels. Each checks its arguments, and throws before it would leave a buffer.
+#pragma once
+
+#include "base.h"
+
+namespace jaxpad {
+
+// A stencil along one axis, as `Table` in _plan/table.py describes it.
+struct Table {
+  List<std::int32_t> ends, positions;
+  List<float> weights, divisors;
+  Int head, block, repeats, advance;
+};
+using Tables = std::array<Table, kRank>;
+
+// Tap t of region r is at r * numerator / denominator - before + t * dilation.
+// A size of 0 on every axis makes a tap's number a flat position.
+struct Regions {
+  Int size, dilation, numerator, denominator, before;
+};
+using AllRegions = std::array<Regions, kRank>;
+
+// One axis of one pass of a convolution, as `Sweep` in _native/convolution.py describes it.
+struct Sweep {
+  Int count;
+  Int start, step, taps, tap_step;
+  Int first, stride, phases, phase_step;
+  Int kernel_first, kernel_tap_step, kernel_phase_step;
+};
+using Pass = std::array<Sweep, kRank>;
+
+// A kernel of shape (*window, channels of one group, channels of all groups).
+struct Weights {
+  void* data;
+  Type type;
+  Ints window;
+  Int within, across, groups;
+  bool source_is_last;  // Whether the last axis has the channels of the first grid.
+};
+
+void stencil(const Threads&, const Array& x, const Tables&, const Array& y);
+
+// The weights of the tables hold each tap's share of its number. `numbers` may be null.
+void window_max(const Threads&, const Array& x, const Tables&, const Array& y,
+                const Array* numbers);
+
+void pick(const Threads&, const Array& x, const Array& numbers, const AllRegions&, const Array& y);
+void place(const Threads&, const Array& y, const Array& numbers, const AllRegions&, const Array& x);
+void last_writers(const Threads&, const Array& numbers, Int positions, const Array& result);
+
+// With `has_gaps`, the passes leave out some of `y`, which is then zero.
+void correlate(const Threads&, const Array& x, const Weights&, List<Pass>, bool has_gaps,
+               const Array& y);
+
+// `pass` is the one that takes `fine` to `coarse`.
+void kernel_gradient(const Threads&, const Array& fine, const Array& coarse, const Pass& pass,
+                     const Weights& result);
+
+}  // namespace jaxpad

@@ -1,0 +1,198 @@
+// The vector type. Only this file knows which instructions the build may use.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+#include <memory>
+
+#include "base.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define JAXPAD_ALWAYS __attribute__((always_inline))
+#define JAXPAD_INLINE inline JAXPAD_ALWAYS
+#define JAXPAD_UNROLL _Pragma("GCC unroll 16")
+
+namespace jaxpad {
+
+#if defined(__AVX512F__)
+constexpr Int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr Int kLanes = 8, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr Int kLanes = 4, kRegisters = 32;
+#else
+constexpr Int kLanes = 4, kRegisters = 16;
+#endif
+
+using Vec = float __attribute__((vector_size(4 * kLanes)));
+using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
+using BitVec = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+using HalfVec = std::uint16_t __attribute__((vector_size(2 * kLanes)));
+using ByteVec = std::uint8_t __attribute__((vector_size(kLanes)));
+
+JAXPAD_INLINE Vec splat(float value) { return value - Vec{}; }
+
+// Moves the first `n` elements between memory and a vector. The other lanes load as zero.
+template <class V, class T>
+JAXPAD_INLINE V load_bits(const T* from, Int n) {
+  V v{};
+  if (n >= kLanes) return std::memcpy(&v, from, sizeof v), v;
+#if defined(__AVX512F__)
+  const __mmask16 first = (1u << n) - 1;
+  if constexpr (sizeof(T) == 4) return V(_mm512_maskz_loadu_epi32(first, from));
+  if constexpr (sizeof(T) == 2) return V(_mm256_maskz_loadu_epi16(first, from));
+  if constexpr (sizeof(T) == 1) return V(_mm_maskz_loadu_epi8(first, from));
+#elif defined(__AVX2__)
+  const __m256i first = __m256i(IntVec{0, 1, 2, 3, 4, 5, 6, 7} < int(n));
+  if constexpr (sizeof(T) == 4) return V(_mm256_maskload_epi32((const int*)from, first));
+#endif
+  T lanes[kLanes] = {};
+  JAXPAD_UNROLL for (Int i = 0; i < kLanes - 1; ++i) if (i < n) lanes[i] = from[i];
+  return std::memcpy(&v, lanes, sizeof v), v;
+}
+
+template <class V, class T>
+JAXPAD_INLINE void store_bits(T* to, V v, Int n) {
+  if (n >= kLanes) return void(std::memcpy(to, &v, sizeof v));
+#if defined(__AVX512F__)
+  const __mmask16 first = (1u << n) - 1;
+  if constexpr (sizeof(T) == 4) return _mm512_mask_storeu_epi32(to, first, __m512i(v));
+  if constexpr (sizeof(T) == 2) return _mm256_mask_storeu_epi16(to, first, __m256i(v));
+  if constexpr (sizeof(T) == 1) return _mm_mask_storeu_epi8(to, first, __m128i(v));
+#endif
+  T lanes[kLanes];
+  std::memcpy(lanes, &v, sizeof v);
+  JAXPAD_UNROLL for (Int i = 0; i < kLanes - 1; ++i) if (i < n) to[i] = lanes[i];
+}
+
+#if defined(__AVX512F__)
+using Mask = __mmask16;
+constexpr Mask kAll = 0xffff;
+JAXPAD_INLINE Mask equal(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ); }
+JAXPAD_INLINE Mask greater_or_nan(Vec a, Vec b) {
+  return _kor_mask16(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), _mm512_cmp_ps_mask(a, a, _CMP_UNORD_Q));
+}
+JAXPAD_INLINE Vec select(Mask m, Vec a, Vec b) { return _mm512_mask_blend_ps(m, b, a); }
+JAXPAD_INLINE Vec permute(Vec low, Vec high, IntVec index) {
+  return _mm512_permutex2var_ps(low, __m512i(index), high);
+}
+JAXPAD_INLINE BitVec widen(HalfVec v) { return BitVec(_mm512_maskz_cvtepu16_epi32(kAll, __m256i(v))); }
+JAXPAD_INLINE BitVec widen(ByteVec v) { return BitVec(_mm512_maskz_cvtepu8_epi32(kAll, __m128i(v))); }
+
+// Adds the products of two pairs of bfloat16 to each lane, where the CPU can.
+inline bool has_pair_products() { return __builtin_cpu_supports("avx512bf16"); }
+JAXPAD_INLINE Vec add_pair_products(Vec sum, Vec a, Vec b) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+#else
+using Mask = IntVec;
+JAXPAD_INLINE Mask equal(Vec a, Vec b) { return a == b; }
+JAXPAD_INLINE Mask greater_or_nan(Vec a, Vec b) { return (a > b) | (a != a); }
+JAXPAD_INLINE Vec select(Mask m, Vec a, Vec b) { return Vec((m & Mask(a)) | (~m & Mask(b))); }
+JAXPAD_INLINE Vec permute(Vec low, Vec high, IntVec index) {
+#ifdef __AVX2__
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps(low, __m256i(index)),
+                          _mm256_permutevar8x32_ps(high, __m256i(index)), Vec(index << 28));
+#else
+  const float lanes[] = {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+  return Vec{lanes[index[0]], lanes[index[1]], lanes[index[2]], lanes[index[3]]};
+#endif
+}
+template <class V>
+JAXPAD_INLINE BitVec widen(V v) {
+  return __builtin_convertvector(v, BitVec);
+}
+
+inline bool has_pair_products() { return false; }
+JAXPAD_INLINE Vec add_pair_products(Vec sum, Vec, Vec) { return sum; }
+#endif
+
+// Whatever memory holds, a vector holds floats. Numbers of taps are exact up to 2^24.
+template <class T>
+JAXPAD_INLINE Vec load(const T* from, Int n = kLanes) {
+  if constexpr (std::is_same_v<T, float>) {
+    return load_bits<Vec>(from, n);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return Vec(widen(load_bits<HalfVec>(from, n)) << 16);
+  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+    return __builtin_convertvector(IntVec(widen(load_bits<ByteVec>(from, n))), Vec);
+  } else {
+    return __builtin_convertvector(load_bits<IntVec>(from, n), Vec);
+  }
+}
+
+template <class T>
+JAXPAD_INLINE void store(T* to, Vec v, Int n = kLanes) {
+  if constexpr (std::is_same_v<T, float>) {
+    store_bits(to, v, n);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    // To the nearest, or to even. A NaN here came from bfloat16, so its low bits cannot carry.
+    const BitVec bits = BitVec(v), rounded = bits + 0x7fff + ((bits >> 16) & 1);
+    store_bits(to, __builtin_convertvector(rounded >> 16, HalfVec), n);
+  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+    store_bits(to, __builtin_convertvector(__builtin_convertvector(v, IntVec), ByteVec), n);
+  } else {
+    store_bits(to, __builtin_convertvector(v, IntVec), n);
+  }
+}
+
+JAXPAD_INLINE float to_float(float value) { return value; }
+JAXPAD_INLINE float to_float(BFloat16 value) {
+  const std::uint32_t bits = std::uint32_t{value.bits} << 16;
+  float result;
+  return std::memcpy(&result, &bits, sizeof result), result;
+}
+
+// Calls `body(i, lanes)` for each vector of `n` elements. Only the last can be short.
+template <class Body>
+JAXPAD_INLINE void for_vectors(Int n, Body body) {
+  Int i = 0;
+  for (; i + kLanes <= n; i += kLanes) body(i, kLanes);
+  if (i < n) body(i, std::min(n - i, kLanes - 1));
+}
+
+// Calls `body(count, i, lanes)`, where the constant `count` is 4 for as long as four vectors fit.
+template <class Body>
+JAXPAD_INLINE void for_vector_groups(Int n, Body body) {
+  Int i = 0;
+  for (; i + 4 * kLanes <= n; i += 4 * kLanes) body(std::integral_constant<Int, 4>(), i, kLanes);
+  for (; i < n; i += kLanes) body(std::integral_constant<Int, 1>(), i, n - i);
+}
+
+template <class To, class From>
+JAXPAD_INLINE void copy(To* to, const From* from, Int n) {
+  if constexpr (std::is_same_v<To, From>) {
+    using V = std::conditional_t<sizeof(To) == 4, Vec, HalfVec>;
+    for_vectors(n, [&](Int i, Int m) JAXPAD_ALWAYS { store_bits(to + i, load_bits<V>(from + i, m), m); });
+  } else {
+    for_vectors(n, [&](Int i, Int m) JAXPAD_ALWAYS { store(to + i, load(from + i, m), m); });
+  }
+}
+
+template <class T>
+JAXPAD_INLINE void clear(T* to, Int n) {
+  if (n > 8 * kLanes) return void(std::memset(to, 0, n * sizeof(T)));
+  for_vectors(n, [&](Int i, Int m) JAXPAD_ALWAYS { store(to + i, Vec{}, m); });
+}
+
+// Aligned working memory, which only grows. What it holds is lost when it does.
+class Scratch {
+ public:
+  template <class T = float>
+  T* get(Int n) {
+    const Int vectors = ceil_div(n * sizeof(T), sizeof(Vec));
+    if (vectors > size_) data_.reset(new Vec[size_ = vectors]);
+    return reinterpret_cast<T*>(data_.get());
+  }
+
+ private:
+  std::unique_ptr<Vec[]> data_;
+  Int size_ = 0;
+};
+
+}  // namespace jaxpad
