@@ -8,9 +8,10 @@ from pathlib import Path
 import jax
 import torch
 
+import jaxpad
 from benchmarks import layers, models, report, timing
 
-SUITES = ("layers", "more", "shapes", "scaling")
+SUITES = ("layers", "resampling", "more", "shapes", "growth", "scaling")
 # Without these glibc returns each large buffer to the system, and page faults swamp the work.
 MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -38,9 +39,20 @@ def run(specs: list[layers.Spec], batch: int) -> list[timing.Result]:
     print(report.HEADER)
     results = []
     for spec in specs:
-        results.append(timing.measure(build(spec, batch)))
+        results.append(timing.measure(build(spec, batch), spec.get("without_kernels", False)))
         print(report.line(results[-1]), flush=True)
+    print(report.mean_line(results), report.without_kernels_line(results), sep="\n")
     return results
+
+
+def with_tenfold(specs: list[layers.Spec]) -> list[layers.Spec]:
+    """Each row, and after it the same row on an axis ten times as long."""
+    return [
+        spec | {"name": f"{spec['name']}, {length:,} samples", "shape": [items, length, channels]}
+        for spec in specs
+        for items, usual, channels in [spec["shape"]]
+        for length in (usual, 10 * usual)
+    ]
 
 
 def run_scaling(specs: list[layers.Spec], batch: int) -> None:
@@ -58,7 +70,11 @@ def main() -> None:
         os.execve(sys.executable, sys.orig_argv, os.environ | MALLOC)
     suites = layers.read_specs("more_workloads.json")
     suites["more"] += models.SPECS
-    suites["layers"] = suites["scaling"] = layers.read_specs("workloads.json")
+    suites["growth"] = with_tenfold(suites["growth"])
+    suites["scaling"] = layers.read_specs("workloads.json")
+    suites["layers"] = [spec | {"without_kernels": True} for spec in suites["scaling"]]
+    suites["layers"] += layers.read_specs("workloads-wide.json")
+    suites["resampling"] = layers.read_specs("workloads-resampling.json")
     chosen = {}
     for suite in arguments.suite or SUITES:
         if specs := [s for s in suites[suite] if arguments.only.lower() in s["name"].lower()]:
@@ -67,17 +83,15 @@ def main() -> None:
         raise SystemExit(f"--only {arguments.only!r} matches no row; see benchmarks/*.json")
 
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, PyTorch {torch.__version__}")
-    print(f"{os.cpu_count()} cores;", *(f"{name}={os.environ.get(name, '')}" for name in MALLOC))
+    print(f"{os.cpu_count()} cores, kernels: {jaxpad.cpu_kernels()};", *(f"{name}={os.environ.get(name, '')}" for name in MALLOC))
     for suite, specs in chosen.items():
         print(f"\n## {suite}\n")
         if suite == "scaling":
             run_scaling(specs, arguments.batch_factor)
             continue
         results = run(specs, arguments.batch_factor)
-        if suite == "layers":
-            print(report.mean_line(results))
-            if arguments.chart:
-                report.draw(results, arguments.chart)
+        if suite == "layers" and arguments.chart:
+            report.draw(results, arguments.chart)
 
 
 if __name__ == "__main__":

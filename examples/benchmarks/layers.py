@@ -1,6 +1,7 @@
 """Single layers, written in jaxpad, in plain JAX or Flax, and in PyTorch."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,7 @@ import torch.nn.functional as F
 from jax import lax
 
 import jaxpad
+from jaxpad.torchlike import functional
 
 Spec = dict[str, Any]
 Function = Callable[..., Any]
@@ -33,6 +35,8 @@ class Row:
     parameters: list[Any] = field(default_factory=list)
     torch_parameters: list[jax.Array] = field(default_factory=list)
     channels_first: bool = False  # Whether jaxpad and plain JAX get the input channels first.
+    plain_differs: bool = False  # Whether plain JAX does like work for other numbers.
+    products: int = 0  # The multiplications of a forward pass.
     trains: bool = False  # Whether the backward pass comes with a loss and an Adam update.
 
 
@@ -48,17 +52,18 @@ def build(spec: Spec) -> Row:
     x, rank = random(spec["shape"], spec.get("dtype", "float32")), len(spec["shape"]) - 2
     ours, plain, theirs = _OPERATIONS[spec["op"]](spec, rank)
     row = Row(spec["name"], x, ours, plain, theirs)
+    row.plain_differs = spec.get("align_corners") or spec.get("method") == "cubic"
     if spec["op"] == "conv_transpose":
         groups = spec.get("groups", 1)
         weight = random(
             (x.shape[-1], spec["features"] // groups, *[spec["window"]] * rank), x.dtype
         )
         row.parameters = [jaxpad.kernel_from_torch(weight, groups=groups)]
-        row.torch_parameters = [weight]
-    if spec.get("channels_first"):
-        row.channels_first = True
-        row.jaxpad = partial(ours, channels_first=True)
-        row.plain = plain and partial(plain, channels_first=True)
+        row.torch_parameters, row.products = [weight], math.prod(x.shape[:-1]) * weight.size
+    row.channels_first = spec.get("channels_first", False)
+    row.jaxpad = partial(ours, channels_first=row.channels_first)
+    if plain and row.channels_first:
+        row.plain = partial(plain, channels_first=True)
     return row
 
 
@@ -95,6 +100,10 @@ def _pool(spec: Spec, rank: int) -> Versions:
         return getattr(nn, name)(x, **window).astype(x.dtype)
 
     theirs = getattr(F, f"{name}{rank}d")
+    if "dilation" in spec:  # JAX has no gradient for a dilated window.
+        dilation, geometry = spec["dilation"], (spec["window"], spec["stride"], spec["padding"])
+        ours = partial(jaxpad.max_pool, **window, window_dilation=dilation)
+        return ours, None, lambda x: theirs(x, *geometry, dilation)
     return (
         partial(getattr(jaxpad, name), **window),
         plain,
@@ -119,8 +128,13 @@ def _lp_pool(spec: Spec, rank: int) -> Versions:
 def _unpool(spec: Spec, rank: int) -> Versions:
     size, geometry = spec["shape"][1:-1], (spec["window"], spec["stride"], spec["padding"])
     pool, unpool = getattr(F, f"max_pool{rank}d"), getattr(F, f"max_unpool{rank}d")
+
+    def ours(x: jax.Array, **layout: bool) -> jax.Array:
+        pooled = jaxpad.max_pool_with_indices(x, **_window(spec, rank), **layout)
+        return jaxpad.max_unpool(*pooled, size, **layout)
+
     return (
-        lambda x: jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, **_window(spec, rank)), size),
+        ours,
         None,
         lambda x: unpool(*pool(x, *geometry, return_indices=True), *geometry, size),
     )
@@ -139,6 +153,7 @@ def _adaptive_pool(spec: Spec, rank: int) -> Versions:
 def _conv_transpose(spec: Spec, rank: int) -> Versions:
     stride, padding = spec["stride"], spec["padding"]
     extra, groups = spec.get("output_padding", 0), spec.get("groups", 1)
+    dilation = spec.get("dilation", 1)
 
     def plain(x: jax.Array, kernel: jax.Array, channels_first: bool = False) -> jax.Array:
         # This is what lax.conv_transpose calls, and the only way to have groups.
@@ -155,11 +170,44 @@ def _conv_transpose(spec: Spec, rank: int) -> Versions:
         )
 
     options = {"padding": padding, "output_padding": extra}
+    ours = partial(jaxpad.conv_transpose, strides=stride, kernel_dilation=dilation, **options)
+    theirs = partial(getattr(F, f"conv_transpose{rank}d"), stride=stride, dilation=dilation)
     return (
-        partial(jaxpad.conv_transpose, strides=stride, feature_group_count=groups, **options),
-        plain,
-        partial(getattr(F, f"conv_transpose{rank}d"), stride=stride, groups=groups, **options),
+        partial(ours, feature_group_count=groups),
+        plain if dilation == 1 else None,
+        partial(theirs, groups=groups, **options),
     )
+
+
+def _resize(spec: Spec, rank: int) -> Versions:
+    method, antialias = spec["method"], spec.get("antialias", False)
+    prefix = "" if method == "nearest" else ("", "bi", "tri")[rank - 1]
+    options = {"size": spec.get("output_size"), "scale_factor": spec.get("scale")}
+    options |= {"mode": prefix + method, "antialias": antialias}
+    options |= {"align_corners": spec.get("align_corners")}
+
+    def plain(x: jax.Array, channels_first: bool = False) -> jax.Array:
+        spatial = [spec["output_size"]] * rank
+        shape = (*x.shape[:2], *spatial) if channels_first else (len(x), *spatial, x.shape[-1])
+        return jax.image.resize(x, shape, method, antialias)
+
+    # jax.image.resize builds a matrix of input by output, gigabytes for a long axis.
+    is_short = spec["shape"][1] <= 4096
+    return (
+        partial(functional.interpolate, **options),
+        plain if is_short else None,
+        partial(F.interpolate, **options),
+    )
+
+
+def _pixel_shuffle(spec: Spec, rank: int) -> Versions:
+    factor = {"upscale_factor": spec["window"]}
+    return partial(functional.pixel_shuffle, **factor), None, partial(F.pixel_shuffle, **factor)
+
+
+def _unfold(spec: Spec, rank: int) -> Versions:
+    options = {"kernel_size": spec["window"], "stride": spec["stride"], "padding": spec["padding"]}
+    return partial(functional.unfold, **options), None, partial(F.unfold, **options)
 
 
 _OPERATIONS = {
@@ -171,4 +219,7 @@ _OPERATIONS = {
     "adaptive_avg_pool": _adaptive_pool,
     "adaptive_max_pool": _adaptive_pool,
     "conv_transpose": _conv_transpose,
+    "resize": _resize,
+    "pixel_shuffle": _pixel_shuffle,
+    "unfold": _unfold,
 }

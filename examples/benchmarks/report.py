@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from benchmarks.timing import Result
 
 HEADER = (
-    "| row | forward, ms | vs plain | vs PyTorch | both, ms | vs plain | vs PyTorch | compile, s "
-    "| temporaries, MB | plain's, MB | input + output, MB |\n| --- |" + " ---: |" * 10
+    "| row | forward, ms | vs plain | vs PyTorch | both, ms | vs plain | vs PyTorch | floor, ms "
+    "| compile, s | temporaries, MB | operands, MB |\n| --- |" + " ---: |" * 10
 )
 SCALING_HEADER = (
     "| row | batch: time | a copy's time | temporaries | pixels: time | a copy's time "
@@ -29,13 +29,8 @@ def line(result: Result) -> str:
     for measure in "forward", "both":
         cells.append(f"{1000 * getattr(result.jaxpad, measure):.2f}")
         cells += [_cell(speedup(result, rival, measure), ".2f") for rival in ("plain", "torch")]
-    cells.append(f"{result.jaxpad.compile_seconds:.2f}")
-    sizes = (
-        result.jaxpad.temporary_bytes,
-        result.plain.temporary_bytes if result.plain else None,
-        result.input_and_output_bytes,
-    )
-    cells += [_cell(size and size / 1e6, ".1f") for size in sizes]
+    cells += [f"{1000 * result.floor:.2f}", f"{result.jaxpad.compile_seconds:.2f}"]
+    cells += [f"{size / 1e6:.1f}" for size in (result.jaxpad.temporary_bytes, result.operand_bytes)]
     return _table_row(cells)
 
 
@@ -47,6 +42,17 @@ def mean_line(results: Sequence[Result]) -> str:
             ratios = [ratio for result in results if (ratio := speedup(result, rival, measure))]
             cells.append(f"**{geometric_mean(ratios):.2f}**" if ratios else "")
     return _table_row(cells + [""] * 4)
+
+
+def without_kernels_line(results: Sequence[Result]) -> str:
+    pairs = [(r.plain, r.without_kernels) for r in results if r.plain and r.without_kernels]
+    ratios = [plain.both / ours.both for plain, ours in pairs]
+    if not ratios:
+        return ""
+    return (
+        f"\nWith the kernels off, both passes of {len(ratios)} rows run at "
+        f"{geometric_mean(ratios):.2f} times plain JAX's speed, and at least {min(ratios):.2f}."
+    )
 
 
 def scaling_line(name: str, growth: np.ndarray) -> str:
@@ -62,7 +68,7 @@ def _table_row(cells: Sequence[str]) -> str:
 
 
 def draw(results: Sequence[Result], path: Path) -> None:
-    figure = Figure(figsize=(10, 1.5 + 0.3 * len(results)), layout="constrained")
+    figure = Figure(figsize=(10, 1.5 + 0.22 * len(results)), layout="constrained")
     panels, rows = figure.subplots(1, 2, sharex=True, sharey=True), np.arange(len(results))
     for panel, measure, title in zip(
         panels, ("forward", "both"), ("forward", "forward plus backward")

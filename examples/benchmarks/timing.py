@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -14,8 +14,9 @@ import optax
 import torch
 
 from benchmarks.layers import Function, Row, random
+from jaxpad._native.library import ceiling
 
-ROUNDS, SECONDS_PER_ROUND, WARM_UP_SECONDS = 11, 0.05, 0.03
+ROUNDS, SECONDS_PER_ROUND, WARM_UP_SECONDS = 9, 0.04, 0.02
 
 
 @dataclass
@@ -43,41 +44,64 @@ class Result:
     jaxpad: Timing
     plain: Timing | None
     torch: Timing
-    input_and_output_bytes: int
+    without_kernels: Timing | None
+    floor: float  # For both passes: a copy of the bytes, or the products at a matrix product's rate.
+    operand_bytes: int  # The input, the output and the parameters.
 
 
-def measure(row: Row) -> Result:
+def measure(row: Row, without_kernels: bool = False) -> Result:
     x, cotangent = _operands(row)
     versions = {"jaxpad": _in_jax(row, row.jaxpad, x, cotangent)}
     if row.plain:
         versions["plain"] = _in_jax(row, row.plain, x, cotangent)
+    if without_kernels:
+        with ceiling("jax"):
+            versions["stock"] = _in_jax(row, row.jaxpad, x, cotangent)
     for layout in _torch_layouts(x.ndim):
         versions[str(layout)] = _in_torch(row, layout, cotangent)
     for name, version in versions.items():
-        _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, x.dtype)
+        if not (name == "plain" and row.plain_differs):
+            _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, x.dtype)
 
     forward = _median_seconds([version.forward for version in versions.values()])
-    both = _median_seconds([version.both for version in versions.values()])
+    copy = partial(_wait_for, _copy, x, cotangent)
+    *both, floor = _median_seconds([*(version.both for version in versions.values()), copy])
+    if row.products:
+        floor = max(floor, 3 * row.products * _seconds_per_product(x.dtype.name))
     timings = {
         name: Timing(forward[i], both[i], version.compile_seconds, version.temporary_bytes)
         for i, (name, version) in enumerate(versions.items())
     }
-    ours, plain = timings.pop("jaxpad"), timings.pop("plain", None)
+    ours, plain, stock = timings.pop("jaxpad"), timings.pop("plain", None), timings.pop("stock", None)
     fastest = Timing(
         min(t.forward for t in timings.values()), min(t.both for t in timings.values()), 0, 0
     )
-    return Result(row.name, ours, plain, fastest, x.nbytes + cotangent.nbytes)
+    size = sum(array.nbytes for array in jax.tree.leaves((x, cotangent, row.parameters)))
+    return Result(row.name, ours, plain, fastest, stock, floor, size)
+
+
+@jax.jit
+def _copy(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return -x, -y
+
+
+@cache
+def _seconds_per_product(dtype: str) -> float:
+    """That of the faster library, in a large matrix product."""
+    side = 2048
+    matrix, tensor = random((side, side), dtype), torch.ones(side, side, dtype=getattr(torch, dtype))
+    calls = [partial(_wait_for, jnp.matmul, matrix, matrix), partial(torch.mm, tensor, tensor)]
+    return min(_median_seconds(calls)) / side**3
 
 
 def growth(*rows: Row) -> np.ndarray:
     """Each later row against the first: its time, that of a bare copy, and its temporaries."""
-    copy = jax.jit(lambda x, y: (-x, -y))
     calls: list[Callable[[], Any]] = []
     temporaries = []
     for row in rows:
         operands = _operands(row)
         version = _in_jax(row, row.jaxpad, *operands)
-        calls += [version.both, partial(_wait_for, copy, *operands)]
+        calls += [version.both, partial(_wait_for, _copy, *operands)]
         temporaries.append(version.temporary_bytes or np.nan)
     costs = np.column_stack(
         [np.array(_median_seconds(calls)).reshape(-1, 2), np.array(temporaries)]
@@ -113,7 +137,7 @@ def _in_jax(row: Row, function: Function, x: jax.Array, cotangent: jax.Array) ->
     start = time.perf_counter()
     both = jax.jit(step if row.trains else with_gradients).lower(*arguments).compile()
     compile_seconds = time.perf_counter() - start
-    forward = jax.jit(function)
+    forward = jax.jit(function).lower(*arrays).compile()
 
     y, dx, *others = (jax.jit(with_gradients) if row.trains else both)(cotangent, *arrays)
     results = [np.moveaxis(_host(a), 1 if row.channels_first else -1, -1) for a in (y, dx)]
@@ -192,9 +216,10 @@ def _median_seconds(calls: list[Callable[[], Any]]) -> list[float]:
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(ROUNDS):
         for call, durations in zip(calls, samples):
-            if sum(durations) > 3 and len(durations) >= 3:
+            if sum(durations) > 1 and len(durations) >= 2:
                 continue
-            _repeat(call, WARM_UP_SECONDS)  # The last library's threads spin for a while.
+            if not durations or durations[0] < 0.2:
+                _repeat(call, WARM_UP_SECONDS)  # The last library's threads spin for a while.
             durations += _repeat(call, SECONDS_PER_ROUND)
     return [statistics.median(durations) for durations in samples]
 

@@ -1,6 +1,7 @@
 """The stencil, as tables for the kernel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -47,7 +48,9 @@ def with_tables(
     shape: Sequence[int],
     dtypes: Sequence[Any],
 ) -> list[jax.Array]:
-    tables = [_IDENTITY] * (library.RANK - len(tables)) + list(tables)
+    # A maximum adds up its weights, where a stencil multiplies them.
+    identity = replace(_IDENTITY, weights=np.array([name == "stencil"]))
+    tables = [identity] * (library.RANK - len(tables)) + list(tables)
     parts = [
         part.astype(dtype)
         for t in tables
