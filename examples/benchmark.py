@@ -83,7 +83,10 @@ def main() -> None:
         raise SystemExit(f"--only {arguments.only!r} matches no row; see benchmarks/*.json")
 
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, PyTorch {torch.__version__}")
-    print(f"{os.cpu_count()} cores, kernels: {jaxpad.cpu_kernels()};", *(f"{name}={os.environ.get(name, '')}" for name in MALLOC))
+    print(
+        f"{os.cpu_count()} cores, kernels: {jaxpad.cpu_kernels()};",
+        *(f"{name}={os.environ.get(name, '')}" for name in MALLOC),
+    )
     for suite, specs in chosen.items():
         print(f"\n## {suite}\n")
         if suite == "scaling":

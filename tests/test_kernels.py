@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(not LEVELS, reason="the kernels are not built, o
 
 
 def draw_window(rng, rank):
-    sizes = ints(rng, 1, pick(rng, 3, 3, (40, 13, 4)[rank - 1]), rank)
+    sizes = ints(rng, 1, pick(rng, 3, 3, (pick(rng, 40, 700), 13, 4)[rank - 1]), rank)
     return {
         "window_shape": sizes,
         "strides": pick(rng, 1, 2, sizes, ints(rng, 1, 5, rank)),
@@ -44,7 +44,9 @@ def draw_average(rng, rank, channels):
 
 def draw_maximum(rng, rank, channels):
     pool = partial(jaxpad.max_pool_with_indices, **draw_window(rng, rank))
-    adaptive = partial(jaxpad.adaptive_max_pool_with_indices, output_size=ints(rng, 1, 9, rank))
+    adaptive = partial(
+        jaxpad.adaptive_max_pool_with_indices, output_size=ints(rng, 1, pick(rng, 1, 9, 9), rank)
+    )
     return pick(rng, pool, pool, partial(jaxpad.max_pool, **pool.keywords), adaptive)
 
 
@@ -69,7 +71,9 @@ def draw_resampling(rng, rank, channels):
 
 
 def draw_patches(rng, rank, channels):
-    return partial(jaxpad.unfold, **draw_window(rng, rank) | {"window_shape": ints(rng, 1, 3, rank)})
+    return partial(
+        jaxpad.unfold, **draw_window(rng, rank) | {"window_shape": ints(rng, 1, 3, rank)}
+    )
 
 
 def draw_convolution(rng, rank, channels):
@@ -156,7 +160,9 @@ def test_only_one_cpu_device_gets_the_kernels():
     assert calls(pool, jax.device_put(x, jax.NamedSharding(mesh, jax.P("a")))) == 0
     assert "@jaxpad_" not in jax.export.export(jax.jit(pool))(x).mlir_module()
     for platform in "cuda", "tpu":
-        assert "@jaxpad_" not in jax.jit(pool).trace(x).lower(lowering_platforms=(platform,)).as_text()
+        assert (
+            "@jaxpad_" not in jax.jit(pool).trace(x).lower(lowering_platforms=(platform,)).as_text()
+        )
     with back_end("gpu"):
         assert calls(pool, x) == 0
 
@@ -205,49 +211,50 @@ def test_calls_from_several_threads():
 
 
 def recorded_calls(monkeypatch):
-    """The arguments of a call to each handler."""
+    """The arguments of a call to each kernel."""
     recorded = {}
 
-    def record(name, results, *arrays, **attributes):
+    def record(name, arrays, results, shapes, plan=()):
         arrays = [np.ones(a.shape, a.dtype) if isinstance(a, jax.Array) else a for a in arrays]
-        recorded[name] = results, arrays, attributes
-        return jax.tree.map(lambda r: jnp.zeros(r.shape, r.dtype), results)
+        recorded[name] = results, [*arrays, np.array(shapes), np.array(jax.tree.leaves(plan), int)]
+        return [jnp.zeros(r.shape, r.dtype) for r in results]
 
-    def layers(x, kernel):
-        y = jaxpad.avg_pool(jaxpad.conv_transpose(x, kernel, 2), (3, 3))
-        return jaxpad.max_unpool(*jaxpad.max_pool_with_indices(y, (3, 3), 2), (9, 9)).sum()
+    def layers(x, wide, narrow):
+        for kernel in wide, narrow:
+            x = jaxpad.conv_transpose(x, kernel, 2, channels_first=True)
+        pooled = jaxpad.max_pool_with_indices(jaxpad.avg_pool(x, (3, 3)), (3, 3), 2)
+        return jaxpad.adaptive_max_pool(jaxpad.max_unpool(*pooled, (9, 9)), (1, 1)).sum()
 
+    arrays = map(normal, [(2, 400, 5, 6), (3, 3, 400, 3), (3, 3, 3, 7)])
     with monkeypatch.context() as patch:
         patch.setattr(library, "call", record)
-        jax.jit(jax.value_and_grad(layers, (0, 1))).lower(normal((2, 5, 6, 3)), normal((3, 3, 3, 7)))
+        jax.jit(jax.value_and_grad(layers, (0, 1, 2))).lower(*arrays)
     jax.clear_caches()
     return recorded
 
 
 @seeds(2)
-def test_a_handler_refuses_or_survives_damaged_arguments(seed, monkeypatch):
+def test_a_kernel_refuses_or_survives_damaged_arguments(seed, monkeypatch):
     rng, refusals = np.random.default_rng(seed), set()
 
     def damaged(value):
-        value = np.array(value)
-        if value.ndim == 5 and rng.random() < 0.5:
-            return np.delete(value, 0, pick(rng, *np.flatnonzero(np.array(value.shape) > 1)))
-        if value.dtype.kind in "iu":
-            wild = np.array(pick(rng, -1, 0, 1, 2, 7, 255, 2**31 - 1, -(2**31), 2**62))
-            value.flat[rng.integers(value.size)] = wild.astype(value.dtype)
-        return value[()]
+        if value.dtype.kind == "f" or value.size == 0:
+            return value[..., 1:]
+        wild = np.array(pick(rng, -1, 0, 1, 2, 7, 255, 2**31 - 1, -(2**31), 2**62))
+        value = value.copy()
+        value.flat[rng.integers(value.size)] = wild.astype(value.dtype)
+        return value
 
     recorded = recorded_calls(monkeypatch)
-    assert set(recorded) == set(library._HANDLERS.split())
-    for name, (results, arrays, attributes) in recorded.items():
+    assert set(recorded) == set(library.KERNELS)
+    for name, (results, arguments) in recorded.items():
         for _ in range(16):
-            arguments = dict(enumerate(arrays)) | attributes
-            key = pick(rng, 0, *arguments, *attributes)
-            arguments[key] = damaged(arguments[key])
-            given = [arguments.pop(i) for i in range(len(arrays))]
+            given, chosen = list(arguments), pick(rng, -1, -1, -1, *range(len(arguments)))
+            given[chosen] = damaged(given[chosen])
+            *arrays, shapes, plan = given
             try:
-                jax.block_until_ready(library.call(name, results, *given, **arguments))
-            except jax.errors.JaxRuntimeError as error:
+                jax.block_until_ready(library.call(name, arrays, results, shapes, plan.tolist()))
+            except (ValueError, jax.errors.JaxRuntimeError) as error:
                 assert "jaxpad: " in str(error)
                 refusals.add(name)
-    assert len(refusals) > len(recorded) // 2
+    assert refusals == set(library.KERNELS)

@@ -28,7 +28,9 @@ LAYERS["circular stride 2"] = lambda x, kernel: jaxpad.conv_transpose(x, kernel,
 
 def convolve(x, kernel, padding):
     kernel = jnp.resize(kernel, (3, 3, x.shape[-1], 4))[: x.shape[1], : x.shape[2]]
-    return lax.conv_general_dilated(x, kernel, (1, 1), padding, None, None, ("NHWC", "HWIO", "NHWC"))
+    return lax.conv_general_dilated(
+        x, kernel, (1, 1), padding, None, None, ("NHWC", "HWIO", "NHWC")
+    )
 
 
 def gradients_on(mesh, spec, loss, x, *kernels):
@@ -50,8 +52,16 @@ def test_between_two_convolutions(name):
     for split, spec in SPLITS.items():
         try:
             assert_close(gradients_on(mesh, spec, loss, *arrays), expected, 1e-4)
-        except AssertionError as e:
-            wrong.append((split, [round(float(abs(a).sum()/abs(b).sum()),2) for a, b in zip(gradients_on(mesh, spec, loss, *arrays)[1], expected[1])]))
+        except AssertionError:
+            wrong.append(
+                (
+                    split,
+                    [
+                        round(float(abs(a).sum() / abs(b).sum()), 2)
+                        for a, b in zip(gradients_on(mesh, spec, loss, *arrays)[1], expected[1])
+                    ],
+                )
+            )
     assert wrong == []
 
 
@@ -68,7 +78,9 @@ def test_a_pad_does_not_double_the_next_kernel_gradient(mode, path):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "axis_type", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)]
+)
 def test_shard_map_over_some_of_the_axes(name, axis_type):
     operation, x = OPERATIONS[name], normal((2, 6, 4, 4))
     mesh, batch = cpu_mesh({"a": 2, "b": 2}, axis_type), jax.P("a")
@@ -80,5 +92,7 @@ def test_shard_map_over_some_of_the_axes(name, axis_type):
         return jnp.sin(jnp.concatenate([operation(x[:1], kernel), operation(x[1:], kernel)])).sum()
 
     with jax.set_mesh(mesh):
-        actual = gradients_on(mesh, jax.P("a", "b"), lambda *a: jnp.sin(sharded(*a)).sum(), x, KERNEL)
+        actual = gradients_on(
+            mesh, jax.P("a", "b"), lambda *a: jnp.sin(sharded(*a)).sum(), x, KERNEL
+        )
     assert_close(actual, jax.jit(jax.value_and_grad(item_by_item, (0, 1)))(x, KERNEL), 1e-4)

@@ -182,8 +182,7 @@ def _conv_transpose(spec: Spec, rank: int) -> Versions:
 def _resize(spec: Spec, rank: int) -> Versions:
     method, antialias = spec["method"], spec.get("antialias", False)
     prefix = "" if method == "nearest" else ("", "bi", "tri")[rank - 1]
-    options = {"size": spec.get("output_size"), "scale_factor": spec.get("scale")}
-    options |= {"mode": prefix + method, "antialias": antialias}
+    options = {"size": spec["output_size"], "mode": prefix + method, "antialias": antialias}
     options |= {"align_corners": spec.get("align_corners")}
 
     def plain(x: jax.Array, channels_first: bool = False) -> jax.Array:

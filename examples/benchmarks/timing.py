@@ -17,6 +17,7 @@ from benchmarks.layers import Function, Row, random
 from jaxpad._native.library import ceiling
 
 ROUNDS, SECONDS_PER_ROUND, WARM_UP_SECONDS = 9, 0.04, 0.02
+_DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
 @dataclass
@@ -45,7 +46,9 @@ class Result:
     plain: Timing | None
     torch: Timing
     without_kernels: Timing | None
-    floor: float  # For both passes: a copy of the bytes, or the products at a matrix product's rate.
+    floor: (
+        float  # For both passes: a copy of the bytes, or the products at a matrix product's rate.
+    )
     operand_bytes: int  # The input, the output and the parameters.
 
 
@@ -64,15 +67,18 @@ def measure(row: Row, without_kernels: bool = False) -> Result:
             _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, x.dtype)
 
     forward = _median_seconds([version.forward for version in versions.values()])
-    copy = partial(_wait_for, _copy, x, cotangent)
-    *both, floor = _median_seconds([*(version.both for version in versions.values()), copy])
+    *both, floor = _median_seconds([*(v.both for v in versions.values()), _copy(x, cotangent)])
     if row.products:
         floor = max(floor, 3 * row.products * _seconds_per_product(x.dtype.name))
     timings = {
         name: Timing(forward[i], both[i], version.compile_seconds, version.temporary_bytes)
         for i, (name, version) in enumerate(versions.items())
     }
-    ours, plain, stock = timings.pop("jaxpad"), timings.pop("plain", None), timings.pop("stock", None)
+    ours, plain, stock = (
+        timings.pop("jaxpad"),
+        timings.pop("plain", None),
+        timings.pop("stock", None),
+    )
     fastest = Timing(
         min(t.forward for t in timings.values()), min(t.both for t in timings.values()), 0, 0
     )
@@ -80,16 +86,21 @@ def measure(row: Row, without_kernels: bool = False) -> Result:
     return Result(row.name, ours, plain, fastest, stock, floor, size)
 
 
-@jax.jit
-def _copy(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return -x, -y
+def _copy(*arrays: jax.Array) -> Callable[[], Any]:
+    """Reads and writes as many bytes as `arrays` hold, on all threads."""
+    source = torch.ones(sum(a.nbytes for a in arrays) // 4, device=_DEVICE)
+    target = torch.empty_like(source)
+    return lambda: (torch.neg(source, out=target), torch.get_device_module(_DEVICE).synchronize())
 
 
 @cache
 def _seconds_per_product(dtype: str) -> float:
     """That of the faster library, in a large matrix product."""
     side = 2048
-    matrix, tensor = random((side, side), dtype), torch.ones(side, side, dtype=getattr(torch, dtype))
+    matrix, tensor = (
+        random((side, side), dtype),
+        torch.ones(side, side, dtype=getattr(torch, dtype)),
+    )
     calls = [partial(_wait_for, jnp.matmul, matrix, matrix), partial(torch.mm, tensor, tensor)]
     return min(_median_seconds(calls)) / side**3
 
@@ -101,7 +112,7 @@ def growth(*rows: Row) -> np.ndarray:
     for row in rows:
         operands = _operands(row)
         version = _in_jax(row, row.jaxpad, *operands)
-        calls += [version.both, partial(_wait_for, _copy, *operands)]
+        calls += [version.both, _copy(*operands)]
         temporaries.append(version.temporary_bytes or np.nan)
     costs = np.column_stack(
         [np.array(_median_seconds(calls)).reshape(-1, 2), np.array(temporaries)]
@@ -157,10 +168,8 @@ def _torch_layouts(ndim: int) -> list[torch.memory_format]:
 
 
 def _in_torch(row: Row, layout: torch.memory_format, cotangent: jax.Array) -> Version:
-    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-
     def tensor(array: jax.Array) -> torch.Tensor:
-        result = torch.tensor(_host(array), dtype=getattr(torch, array.dtype.name), device=device)
+        result = torch.tensor(_host(array), dtype=getattr(torch, array.dtype.name), device=_DEVICE)
         return result.contiguous(memory_format=layout) if array.ndim == row.x.ndim else result
 
     tensors = [
@@ -172,7 +181,7 @@ def _in_torch(row: Row, layout: torch.memory_format, cotangent: jax.Array) -> Ve
     def forward() -> None:
         with torch.no_grad():
             row.torch(*tensors)
-        torch.get_device_module(device).synchronize()
+        torch.get_device_module(_DEVICE).synchronize()
 
     def both() -> None:
         if optimizer:
@@ -183,7 +192,7 @@ def _in_torch(row: Row, layout: torch.memory_format, cotangent: jax.Array) -> Ve
             optimizer.step()
         else:
             torch.autograd.grad(row.torch(*tensors), tensors, target)
-        torch.get_device_module(device).synchronize()
+        torch.get_device_module(_DEVICE).synchronize()
 
     output = row.torch(*tensors)
     y, dx, *others = (

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxpad._plan.arguments import choice
 from jaxpad._plan.errors import named
@@ -18,7 +19,19 @@ from jaxpad._plan.errors import named
 LEVELS = ("jax", "baseline", "avx2", "avx512")
 RANK = 3
 FLOATS = ("float32", "bfloat16")
-_HANDLERS = "stencil window_max pick place last_writers correlate kernel_gradient"
+KERNELS = (
+    "stencil",
+    "window_max",
+    "long_max",
+    "pick",
+    "place",
+    "last_writers",
+    "correlate",
+    "kernel_gradient",
+    "narrow_correlate",
+    "narrow_kernel_gradient",
+    "turn",
+)
 
 # Lets tests cap the level within one process. It is part of jit's cache key.
 ceiling = jax.make_user_context(default_value=None)
@@ -43,8 +56,17 @@ def is_ready() -> bool:
     return level != "jax" and _register(level)
 
 
-def call(name: str, results: Any, *arrays: Any, **attributes: Any) -> Any:
-    return jax.ffi.ffi_call(f"jaxpad_{name}_{cpu_kernels()}", results)(*arrays, **attributes)
+def call(
+    name: str,
+    arrays: Sequence[Any],
+    results: Sequence[jax.ShapeDtypeStruct],
+    shapes: Sequence[Sequence[int]],
+    plan: Any = (),
+) -> list[jax.Array]:
+    """The kernel reads the arrays and the results as `shapes`, and `plan` as a list of numbers."""
+    numbers = np.array([KERNELS.index(name), *jax.tree.leaves(plan)], np.int64)
+    target = jax.ffi.ffi_call(f"jaxpad_{name}_{cpu_kernels()}", results)
+    return list(target(*arrays, shapes=np.array(shapes, np.int64).ravel(), plan=numbers))
 
 
 def five_axes(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
@@ -91,8 +113,8 @@ def _register(level: str) -> bool:
     try:
         # Once the back end runs, XLA refuses a target at once. Before, it would fail to start.
         jax.devices("cpu")
-        for name in _HANDLERS.split():
-            handler = jax.ffi.pycapsule(getattr(_load(level), f"jaxpad_{name}"))
+        handler = jax.ffi.pycapsule(_load(level).jaxpad_run)  # type: ignore[union-attr]
+        for name in KERNELS:  # Each has a name of its own, for profiles.
             jax.ffi.register_ffi_target(f"jaxpad_{name}_{level}", handler, platform="cpu")
     except (RuntimeError, AttributeError):
         _refused.add(level)

@@ -42,5 +42,5 @@ def _apply(
     order = (*taps, *counts) if taps_first else (*counts, *taps)
     table = from_taps(length, *(a.transpose(order).reshape(rows, 1) for a in (flat, inside)))
     table = table.transposed() if folds else table
-    x, flattened = x.reshape(outer, table.length, inner), (outer, table.count, inner)
-    return with_tables("stencil", x, [-2], [table], flattened, [x.dtype])[0].reshape(shape)
+    grid, result = (outer, 1, 1, table.length, inner), jax.ShapeDtypeStruct(shape, x.dtype)
+    return with_tables("stencil", x, grid, [table], [result])[0]

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxpad._native import library
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.regions import Anywhere, Regions
 from jaxpad._plan.stencil import result_shape
 
-MOST_TAPS = 2**18  # The kernels list the offset of every tap.
+_MOST_TAPS = 2**18  # The kernels list the offset of every tap.
 
 
 def pick(x: jax.Array, numbers: jax.Array, *, regions: Sequence[Regions | Anywhere]) -> Any:
@@ -30,9 +29,10 @@ def place(y: jax.Array, numbers: jax.Array, *, regions: Sequence[Regions | Anywh
 def last_writers(numbers: jax.Array, *, regions: Sequence[Anywhere]) -> jax.Array | None:
     if len(regions) > library.RANK:
         return None
-    grid = numbers.reshape(library.five_axes(numbers.shape, [r.axis for r in regions]))
-    positions = np.int64(math.prod(r.length for r in regions))
-    return library.call("last_writers", grid, grid, positions=positions).reshape(numbers.shape)
+    grid = library.five_axes(numbers.shape, [r.axis for r in regions])
+    result = jax.ShapeDtypeStruct(numbers.shape, numbers.dtype)
+    positions = math.prod(r.length for r in regions)
+    return library.call("last_writers", [numbers], [result], [grid, grid], positions)[0]
 
 
 def _call(
@@ -42,18 +42,15 @@ def _call(
     regions: Sequence[Regions | Anywhere],
     shape: tuple[int, ...],
 ) -> jax.Array | None:
-    axes, described = [r.axis for r in regions], list(map(_describe, regions))
-    if len(regions) > library.RANK or math.prod(size for size, *_ in described) > MOST_TAPS:
+    axes, described = [r.axis for r in regions], list(map(describe, regions))
+    if len(regions) > library.RANK or math.prod(size for size, *_ in described) > _MOST_TAPS:
         return None
-    return library.call(
-        name,
-        jax.ShapeDtypeStruct(library.five_axes(shape, axes), x.dtype),
-        *(array.reshape(library.five_axes(array.shape, axes)) for array in (x, numbers)),
-        regions=np.array([(1, 1, 1, 1, 0)] * (library.RANK - len(axes)) + described, "i8").ravel(),
-    ).reshape(shape)
+    shapes = [library.five_axes(each, axes) for each in (x.shape, numbers.shape, shape)]
+    plan = [(1, 1, 1, 1, 0)] * (library.RANK - len(axes)) + described
+    return library.call(name, [x, numbers], [jax.ShapeDtypeStruct(shape, x.dtype)], shapes, plan)[0]
 
 
-def _describe(r: Regions | Anywhere) -> tuple[int, ...]:
+def describe(r: Regions | Anywhere) -> tuple[int, ...]:
     """The fields of `Regions` in kernels.h."""
     if isinstance(r, Anywhere):
         return 0, 1, 0, 1, 0

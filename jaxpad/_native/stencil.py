@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -27,7 +26,8 @@ def stencil(x: jax.Array, *, stencils: Sequence[Stencil], transposed: bool) -> j
     if any(np.diff(table.ends).max() > _MOST_TAPS for table in tables):
         return None
     shape = result_shape(x.shape, stencils, transposed)
-    return with_tables("stencil", x, [s.axis for s in stencils], tables, shape, [x.dtype])[0]
+    axes, result = [s.axis for s in stencils], jax.ShapeDtypeStruct(shape, x.dtype)
+    return with_tables("stencil", x, library.five_axes(x.shape, axes), tables, [result])[0]
 
 
 def suits_tables(x: jax.Array, stencils: Sequence[Stencil]) -> bool:
@@ -43,24 +43,24 @@ def suits_tables(x: jax.Array, stencils: Sequence[Stencil]) -> bool:
 def with_tables(
     name: str,
     x: jax.Array,
-    axes: Sequence[int],
+    grid: Sequence[int],
     tables: Sequence[Table],
-    shape: Sequence[int],
-    dtypes: Sequence[Any],
+    results: Sequence[jax.ShapeDtypeStruct],
 ) -> list[jax.Array]:
+    """`grid` is the five axes of `x`."""
     # A maximum adds up its weights, where a stencil multiplies them.
     identity = replace(_IDENTITY, weights=np.array([name == "stencil"]))
     tables = [identity] * (library.RANK - len(tables)) + list(tables)
-    parts = [
-        part.astype(dtype)
-        for t in tables
-        for part, dtype in zip((t.ends, t.positions, t.weights, t.divisors), "iiff")
-    ]
-    results = library.call(
-        name,
-        [jax.ShapeDtypeStruct(library.five_axes(shape, axes), dtype) for dtype in dtypes],
-        x.reshape(library.five_axes(x.shape, axes)),
-        *parts,
-        repetition=np.array([(t.head, t.block, t.repeats, t.advance) for t in tables], "i8").ravel(),
+    words = np.concatenate(
+        [
+            part.astype(dtype).view(np.int32)
+            for t in tables
+            for part, dtype in zip((t.ends, t.positions, t.weights, t.divisors), "iiff")
+        ]
     )
-    return [result.reshape(shape) for result in results]
+    resized = (grid[0], *(table.count for table in tables), grid[-1])
+    shapes = [(1, 1, 1, 1, len(words)), grid, *[resized] * len(results)]
+    plan = [
+        (len(t.divisors), len(t.positions), t.head, t.block, t.repeats, t.advance) for t in tables
+    ]
+    return library.call(name, [words, x], results, shapes, plan)

@@ -7,43 +7,67 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxpad._native import picking
+from jaxpad._native import library
+from jaxpad._native.picking import describe, pick
 from jaxpad._native.stencil import suits_tables, with_tables
 from jaxpad._plan.regions import Regions, tap_dtype
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.table import Table, tabulate
+from jaxpad._plan.window import Window
 
-# What a pass through memory costs, in taps.
-_PASS = 12
+_PASS = 12  # What a pass through memory costs, in taps.
+_MOST_TAPS = 2**18  # Numbers travel as floats, and `pick` lists every tap.
 
 
 def window_max(
     x: jax.Array, *, regions: Sequence[Regions], with_taps: bool
 ) -> list[jax.Array] | None:
-    if not suits_tables(x, regions) or math.prod(r.size for r in regions) > picking.MOST_TAPS:
+    if x.dtype.name not in library.FLOATS or len(regions) > library.RANK:
         return None
-    return _search(x, regions, [x.dtype, tap_dtype(regions)][: 1 + with_taps], 1)
+    dtypes = [x.dtype, tap_dtype(regions)][: 1 + with_taps]
+    if all(isinstance(r, Window) and r.is_global for r in regions):
+        size = math.prod(r.size for r in regions)
+        return _long(x, regions, Window(0, size, size), dtypes)
+    if math.prod(r.size for r in regions[:-1]) > _MOST_TAPS:
+        return None
+    return _search(x, regions, dtypes)
 
 
-def _search(
-    x: jax.Array, regions: Sequence[Regions], dtypes: list[np.dtype], scale: int
-) -> list[jax.Array]:
-    """Taps' numbers are multiplied by `scale`."""
+def _search(x: jax.Array, regions: Sequence[Regions], dtypes: list[np.dtype]) -> list[jax.Array]:
     *others, last = regions
-    outer_taps, rows = math.prod(r.size for r in others), math.prod(r.length / r.count for r in others)
-    if others and rows * (last.size + _PASS) + outer_taps + _PASS < outer_taps * last.size:
-        # Wide windows overlap, and go an axis at a time. The last is first, for the order of ties.
-        x, *earlier = _search(x, [last], dtypes, scale)
-        y, *numbers = _search(x, others, dtypes, 1)
-        for own, inner in zip(numbers, earlier):
-            numbers = [own * (last.size * scale) + picking.pick(inner, own, regions=others)]
-        return [y, *numbers]
+    inner, outer_taps = (
+        math.prod(x.shape[x.ndim + last.axis + 1 :]),
+        math.prod(r.size for r in others),
+    )
+    is_long = not suits_tables(x, regions) or (
+        inner <= 8 and inner * last.size >= 128 * last.dilation
+    )
+    if is_long and not others:
+        return _long(x, regions, last, dtypes)
+    rows = math.prod(r.length / r.count for r in others)
+    overlaps = rows * (last.size + _PASS) + outer_taps + _PASS < outer_taps * last.size
+    if others and (is_long or overlaps or outer_taps * last.size > _MOST_TAPS):
+        # An axis at a time. The last is first, for the order of ties.
+        x, *earlier = _search(x, [last], dtypes)
+        y, *numbers = _search(x, others, dtypes)
+        return [y, *(a * last.size + pick(b, a, regions=others) for a, b in zip(numbers, earlier))]
     tables = [
-        _numbered(r, scale * math.prod(later.size for later in regions[i + 1 :]))
+        _numbered(r, math.prod(later.size for later in regions[i + 1 :]))
         for i, r in enumerate(regions)
     ]
-    shape = result_shape(x.shape, regions)
-    return with_tables("window_max", x, [r.axis for r in regions], tables, shape, dtypes)
+    results = [jax.ShapeDtypeStruct(result_shape(x.shape, regions), dtype) for dtype in dtypes]
+    grid = library.five_axes(x.shape, [r.axis for r in regions])
+    return with_tables("window_max", x, grid, tables, results)
+
+
+def _long(
+    x: jax.Array, regions: Sequence[Regions], flattened: Regions, dtypes: list[np.dtype]
+) -> list[jax.Array]:
+    shape, axes = result_shape(x.shape, regions), [r.axis for r in regions]
+    results = [jax.ShapeDtypeStruct(shape, dtype) for dtype in (x.dtype, np.int32)]
+    shapes = [library.five_axes(each, axes) for each in (x.shape, shape, shape)]
+    found = library.call("long_max", [x], results, shapes, describe(flattened))
+    return [array.astype(dtype) for array, dtype in zip(found, dtypes)]
 
 
 def _numbered(regions: Regions, scale: int) -> Table:

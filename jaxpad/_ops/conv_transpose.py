@@ -93,10 +93,7 @@ def conv_transpose(
     time = windows[0]
     if time.before or time.extent > time.stride or time.length != time.count * time.stride:
         refuse_stream("spreads each frame over its neighbours in time")
-    channels_last = tuple(replace(w, axis=i - layout.rank - 1) for i, w in enumerate(windows))
-    plan = Convolution(
-        channels_last, groups, transposed, read_precision(precision), is_split(x, layout)
-    )
+    plan = Convolution(windows, groups, transposed, read_precision(precision), is_split(x, layout))
     circular = tuple(name == "CIRCULAR" for name in read_padding(padding, layout.rank))
     return _conv_transpose(
         x, kernel, bias, layout=layout, plan=plan, circular=circular, dtype=dtype
@@ -134,14 +131,14 @@ def _conv_transpose(
     dtype: np.dtype,
 ) -> jax.Array:
     operands = promote(x.dtype, kernel.dtype, dtype)
-    x = jnp.moveaxis(x, layout.channel_axis, -1).astype(operands)
+    x = x.astype(operands)
     if any(circular):  # Repeat the periodic input as far as it reaches into one period.
         axes = list(zip(plan.windows, circular))
         x = stencil(
             x, [Border(w.axis, w.count, *(context(w) if c else (0, 0)), "wrap") for w, c in axes]
         )
         plan = replace(plan, windows=tuple(with_context(w) if c else w for w, c in axes))
-    y = jnp.moveaxis(upsample(x, kernel.astype(operands), plan), -1, layout.channel_axis)
+    y = upsample(x, kernel.astype(operands), plan)
     if bias is None:
         return y.astype(dtype)
     dtype = promote(dtype, bias.dtype)

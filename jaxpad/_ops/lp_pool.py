@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,7 +21,7 @@ from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.regions import global_axes
 from jaxpad._primitives.window_max import window_max
-from jaxpad._stock.taps import read_tap
+from jaxpad._stock.taps import read_tap, split_phases, spread, transposed
 
 # The most taps whose norm is taken at once. The norm of the parts' norms is the window's norm.
 _BLOCK = 16
@@ -87,15 +87,33 @@ def norms(
 
 def _window_norms(p: float, x: jax.Array, windows: Sequence[Any]) -> jax.Array:
     first, *others = windows
-    if math.prod(sizes := [w.size for w in windows]) <= _BLOCK:
-        taps = list(itertools.product(*map(range, sizes)))
-        # Reading the taps again for the gradient saves keeping an array for each.
-        return jax.checkpoint(lambda x: _norm(p, (), [read_tap(x, windows, t, 0) for t in taps]))(x)
+    if math.prod(w.size for w in windows) <= _BLOCK:
+        return _short_norms(p, tuple(windows), x)
     if others:
         return _window_norms(p, _window_norms(p, x, others), [first])
     blocks, outer, rest = first.in_blocks(_BLOCK)
     y = _window_norms(p, _window_norms(p, x, [blocks]), [outer])
     return _norm(p, (), [y, _window_norms(p, x, [rest])]) if rest else y
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _short_norms(p: float, windows: Sequence[Any], x: jax.Array) -> jax.Array:
+    taps = itertools.product(*(range(w.size) for w in windows))
+    return _norm(p, (), [read_tap(x, windows, tap, 0) for tap in taps])
+
+
+@_short_norms.defjvp
+def _short_norms_jvp(p: float, windows: Sequence[Any], primals: Any, tangents: Any) -> Any:
+    (x,), y = primals, _short_norms(p, windows, *primals)
+
+    def slopes(fetch: Callable[[jax.Array], jax.Array], reads: jax.Array) -> jax.Array:
+        norm = fetch(y)
+        reads &= norm != 0
+        return _slope(p, keep(reads, split_phases(x, windows)) / keep(reads, norm, 1))
+
+    # Written as the transpose of the gradient, so that the gradient is one pass over the inputs.
+    gradient = functools.partial(spread, regions=windows, limit=math.inf, weights=slopes)
+    return y, transposed(gradient, y.shape, tangents[0])
 
 
 def _scale(axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
@@ -117,14 +135,17 @@ def _norm(p: float, axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
 
 @_norm.defjvp
 def _norm_jvp(p: float, axes: tuple[int, ...], primals: Any, tangents: Any) -> Any:
-    # Each slope is a power of a ratio below 1, and is complete before it meets a tangent. No step
-    # can then overflow unless the derivative does.
     scale = _scale(axes, primals[0])
     scaled = [term / scale for term in primals[0]]
     norm = _norm(p, axes, scaled)
-    ratios = [term * (1 / keep(norm != 0, norm, jnp.inf)) for term in scaled]
-    slopes = ratios if p == 2 else [keep(r != 0, power(r, p - 1)) for r in ratios]
+    inverse = 1 / keep(norm != 0, norm, jnp.inf)
+    slopes = [_slope(p, term * inverse) for term in scaled]
     return scale * norm, _total(axes, [slope * t for slope, t in zip(slopes, tangents[0])])
+
+
+def _slope(p: float, ratio: jax.Array) -> jax.Array:
+    """It is complete before it meets a tangent, so nothing overflows unless the derivative does."""
+    return ratio if p == 2 else keep(ratio != 0, power(ratio, p - 1))
 
 
 def power(x: jax.Array, exponent: float) -> jax.Array:

@@ -6,7 +6,7 @@ from typing import Any
 from jaxpad._plan import arguments
 from jaxpad._plan.arguments import Ints, Padding
 from jaxpad._plan.errors import ArgumentValueError, arg
-from jaxpad._plan.layout import Layout
+from jaxpad._plan.layout import Layout, with_lengths
 from jaxpad._plan.lengths import certainly, is_symbolic, smaller
 from jaxpad._plan.limits import check_lengths
 from jaxpad._plan.window import AxisPadding, Window, read_padding
@@ -14,7 +14,7 @@ from jaxpad._plan.window import AxisPadding, Window, read_padding
 
 @dataclass(frozen=True)
 class Convolution:
-    """Ties a coarse grid, a kernel and a fine grid together. The channels are last.
+    """Ties a coarse grid, a kernel and a fine grid together.
 
     The windows slide over the fine grid, one for each position of the coarse one.
     """
@@ -25,8 +25,28 @@ class Convolution:
     precision: Any
     is_split: bool  # Whether an explicit mesh splits a spatial axis.
 
-    def kernel_shape(self, coarse_channels: int, fine_channels: int) -> tuple[int, ...]:
-        within, across = coarse_channels, fine_channels
+    @property
+    def channels_first(self) -> bool:
+        return self.windows[-1].axis == -1
+
+    @property
+    def channels_last(self) -> "Convolution":
+        windows = (replace(w, axis=w.axis - self.channels_first) for w in self.windows)
+        return replace(self, windows=tuple(windows))
+
+    def layout(self, shape: tuple[int, ...]) -> Layout:
+        return Layout(shape, len(self.windows), self.channels_first)
+
+    def grid_shape(
+        self, other: tuple[int, ...], kernel_shape: tuple[int, ...], is_fine: bool
+    ) -> tuple[int, ...]:
+        """That of one grid, from that of the other."""
+        lengths = [(w.axis, w.length if is_fine else w.count) for w in self.windows]
+        channels = self.layout(other).channel_axis, self.channels(kernel_shape)[is_fine]
+        return with_lengths(other, [*lengths, channels])
+
+    def kernel_shape(self, coarse: tuple[int, ...], fine: tuple[int, ...]) -> tuple[int, ...]:
+        within, across = self.layout(coarse).channels, self.layout(fine).channels
         if self.transpose_kernel:
             within, across = across, within
         return (*(w.size for w in self.windows), within // self.groups, across)

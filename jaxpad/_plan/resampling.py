@@ -43,7 +43,7 @@ class Resampling:
 
     @property
     def radius(self) -> int:
-        return math.ceil(self.width * (2 if self.method == "cubic" else 1))
+        return math.ceil(self.width * {"cubic": 2, "lanczos": 3}.get(self.method, 1))
 
     @property
     def size(self) -> int:
@@ -102,6 +102,8 @@ class Resampling:
     def _filter(self, d: np.ndarray) -> np.ndarray:
         if self.method == "linear":
             return np.maximum(1 - d, 0)
+        if self.method == "lanczos":
+            return np.where((d < 3) & ((d % 1 != 0) | (d == 0)), np.sinc(d) * np.sinc(d / 3), 0)
         # Keys's cubic, factored so that its zeros are exact.
         a = self.cubic_coefficient
         return (d - 1) * np.where(d < 1, (a + 2) * d * d - d - 1, a * np.minimum(d - 2, 0) ** 2)

@@ -10,13 +10,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
+from jaxpad._arrays.axes import merge_axes
 from jaxpad._native import convolution as native
 from jaxpad._plan.convolution import Convolution
-from jaxpad._plan.stencil import result_shape
 from jaxpad._primitives.rules import bind, define, in_front, like
 from jaxpad._stock import convolution as stock
 
@@ -35,12 +34,11 @@ def _kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution) -> jax.Array
 
 
 def _grid_type(is_fine: bool, grid: Any, kernel: Any, *, plan: Convolution) -> Any:
-    shape = result_shape(grid.shape, plan.windows, transposed=is_fine)
-    return like(grid, (*shape[:-1], plan.channels(kernel.shape)[is_fine]))
+    return like(grid, plan.grid_shape(grid.shape, kernel.shape, is_fine))
 
 
 def _kernel_type(x: Any, y: Any, *, plan: Convolution) -> Any:
-    return like(x, plan.kernel_shape(x.shape[-1], y.shape[-1]))
+    return like(x, plan.kernel_shape(x.shape, y.shape))
 
 
 def _batch(
@@ -50,18 +48,21 @@ def _batch(
         return bind(primitive, *arrays, plan=plan), None
     if axes[1] is None and primitive is not _kernel_gradient_p:
         return bind(primitive, jnp.moveaxis(arrays[0], axes[0], 0), arrays[1], plan=plan), 0
-    # A kernel for each item makes more groups. The last axis of every array runs group by group.
-    items = [jnp.moveaxis(array, 0, -2) for array in in_front(mapped, arrays, axes)]
+    # A kernel for each item makes more groups, which run along the grids' channels and along the
+    # kernel's last axis.
+    along = [plan.layout(()).channel_axis] * 3
+    along[2 if primitive is _kernel_gradient_p else 1] = -1
+    items = in_front(mapped, arrays, axes)
     one = jax.eval_shape(
-        partial(bind, primitive, plan=plan),
-        *(jnp.zeros_like(a, shape=(*a.shape[:-2], a.shape[-1])) for a in items),
+        partial(bind, primitive, plan=plan), *(jnp.zeros_like(a, shape=a.shape[1:]) for a in items)
     )
-    shape = (*one.shape[:-1], mapped.size, one.shape[-1])
+    axis = along[2] % one.ndim
+    shape = (*one.shape[:axis], mapped.size, *one.shape[axis:])
     if mapped.size == 0:
-        return jnp.zeros(shape, one.dtype), one.ndim - 1
-    merged = [lax.collapse(array, array.ndim - 2) for array in items]
+        return jnp.zeros(shape, one.dtype), axis
+    merged = [merge_axes(jnp.moveaxis(a, 0, i - 1), [i - 1, i]) for a, i in zip(items, along)]
     result = bind(primitive, *merged, plan=replace(plan, groups=plan.groups * mapped.size))
-    return result.reshape(shape), one.ndim - 1
+    return result.reshape(shape), axis
 
 
 _upsample_p = define("upsample", partial(_grid_type, True), stock.upsample, native.upsample)

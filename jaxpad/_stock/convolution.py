@@ -20,6 +20,23 @@ _MOST_OVERLAP = 16
 
 
 def upsample(x: jax.Array, kernel: jax.Array, *, plan: Convolution, target: Target) -> jax.Array:
+    axis = plan.layout(x.shape).channel_axis
+    y = _upsample(jnp.moveaxis(x, axis, -1), kernel, plan.channels_last, target)
+    return jnp.moveaxis(y, -1, axis)
+
+
+def downsample(y: jax.Array, kernel: jax.Array, *, plan: Convolution, target: Target) -> jax.Array:
+    axis = plan.layout(y.shape).channel_axis
+    x = _downsample(jnp.moveaxis(y, axis, -1), kernel, plan.channels_last, target)
+    return jnp.moveaxis(x, -1, axis)
+
+
+def kernel_gradient(x: jax.Array, y: jax.Array, *, plan: Convolution, target: Target) -> jax.Array:
+    x, y = (jnp.moveaxis(grid, plan.layout(x.shape).channel_axis, -1) for grid in (x, y))
+    return _kernel_gradient(x, y, plan.channels_last, target)
+
+
+def _upsample(x: jax.Array, kernel: jax.Array, plan: Convolution, target: Target) -> jax.Array:
     if _suits_lax(x, plan, target):
         return _lax_upsample(x, kernel, plan)
     # As in lax, every output meets all of its taps, with zeros past the ends of `x`.
@@ -31,7 +48,7 @@ def upsample(x: jax.Array, kernel: jax.Array, *, plan: Convolution, target: Targ
     return fold(patches, windows=windows, taps_first=False, target=target).astype(x.dtype)
 
 
-def downsample(y: jax.Array, kernel: jax.Array, *, plan: Convolution, target: Target) -> jax.Array:
+def _downsample(y: jax.Array, kernel: jax.Array, plan: Convolution, target: Target) -> jax.Array:
     weights = to_weights(kernel, plan.groups, plan.transpose_kernel)
     if _suits_lax(y, plan, target):
         return _lax_downsample(y, weights, plan)
@@ -39,7 +56,7 @@ def downsample(y: jax.Array, kernel: jax.Array, *, plan: Convolution, target: Ta
     return lax.collapse(x, x.ndim - 2).astype(y.dtype)
 
 
-def kernel_gradient(x: jax.Array, y: jax.Array, *, plan: Convolution, target: Target) -> jax.Array:
+def _kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution, target: Target) -> jax.Array:
     sizes, groups = [w.size for w in plan.windows], plan.groups
     shape = (*sizes, groups, x.shape[-1] // groups, y.shape[-1] // groups)
     if _suits_lax(x, plan, target):

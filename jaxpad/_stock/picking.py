@@ -11,6 +11,7 @@ from jax import lax
 
 from jaxpad._arrays.axes import along, keep, merge_axes
 from jaxpad._arrays.dtypes import accumulator
+from jaxpad._plan.bins import Bins
 from jaxpad._plan.lengths import certainly
 from jaxpad._plan.regions import Anywhere
 from jaxpad._plan.stencil import result_shape
@@ -36,7 +37,13 @@ def pick(x: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: Ta
 def place(y: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: Target) -> jax.Array:
     is_anywhere = isinstance(regions[0], Anywhere)
     wide = y.astype(accumulator(y.dtype))
-    if not is_anywhere and (target.platform == "tpu" or taps.depth(regions) <= target.unrolled):
+    # Long bins have few outputs to scatter, and many inputs to find the bins of.
+    is_sparse = not target.is_partitioned and any(
+        isinstance(r, Bins) and r.size > 64 for r in regions
+    )
+    if not is_anywhere and (
+        target.platform == "tpu" or (not is_sparse and taps.depth(regions) <= target.unrolled)
+    ):
         return taps.spread(wide, regions, target.unrolled, numbers).astype(y.dtype)
     scatter = lax.scatter_max if y.dtype == jnp.bool_ else lax.scatter_add
     return _scatter(scatter, wide, numbers, regions).astype(y.dtype)

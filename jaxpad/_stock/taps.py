@@ -27,7 +27,10 @@ Index: TypeAlias = Any  # An int, or inside a loop a traced one.
 
 
 def combine_all(
-    combine: Callable[[Any, Any], Any], term: Callable[..., Any], counts: Sequence[int], limit: int
+    combine: Callable[[Any, Any], Any],
+    term: Callable[..., Any],
+    counts: Sequence[int],
+    limit: float,
 ) -> Any:
     """Combines `term(*index)` over every index below `counts`: in a loop, past `limit` terms."""
     if math.prod(counts) <= limit:
@@ -145,8 +148,9 @@ class Readers:
 
         is_static = isinstance(index, int)
         shift: Index = self.shifts[index] if is_static else jnp.array(self.shifts, "int32")[index]
-        tap, gap = jnp.divmod(arange(self.phases) + shift * r.stride + r.before, r.dilation)
-        exists = (gap == 0) & (tap >= 0) & (tap < r.size)
+        distance = arange(self.phases) + shift * r.stride + r.before
+        tap = lax.div(distance, jnp.int32(r.dilation))
+        exists = (tap * r.dilation == distance) & (tap >= 0) & (tap < r.size)
 
         def fetch(y: jax.Array) -> jax.Array:
             shifted = Window(r.axis, r.count, 1, before=shift if is_static else 0)
@@ -172,9 +176,16 @@ def depth(regions: Sequence[Regions]) -> int:
 
 
 def spread(
-    y: jax.Array, regions: Sequence[Regions], limit: int, winners: jax.Array | None = None
+    y: jax.Array,
+    regions: Sequence[Regions],
+    limit: float,
+    winners: jax.Array | None = None,
+    weights: Callable[..., jax.Array] | None = None,
 ) -> jax.Array:
-    """Adds each output onto all of its taps, or onto the one that `winners` numbers."""
+    """Adds each output onto all of its taps, or onto the one that `winners` numbers.
+
+    `weights(fetch, reads)` gives a layer's factors, for inputs laid out by `split_phases`.
+    """
     readers = [Readers(r) for r in regions]
     phase_axes = [y.ndim + r.axis + i + 1 for i, r in enumerate(regions)]
 
@@ -194,10 +205,22 @@ def spread(
         if winners is not None:
             taps = [turned(layer.tap, axis) for layer, axis in zip(layers, phase_axes)]
             chosen &= fetch(winners) == tap_number(regions, taps).astype(winners.dtype)
-        return keep(chosen, fetch(y))
+        values = keep(chosen, fetch(y))
+        return values * weights(fetch, chosen) if weights else values
 
     total = combine_all(jnp.add, term, [len(reader.shifts) for reader in readers], limit)
     return join_phases(total, readers, result_shape(y.shape, regions, transposed=True))
+
+
+def split_phases(x: jax.Array, regions: Sequence[Regions]) -> jax.Array:
+    """Each axis becomes two, of blocks and of phases."""
+    readers = {r.axis: Readers(r) for r in regions}
+    ends = {axis: (0, r.blocks * r.phases - x.shape[axis]) for axis, r in readers.items()}
+    shape = [
+        (readers[axis].blocks, readers[axis].phases) if axis in readers else (x.shape[axis],)
+        for axis in range(-x.ndim, 0)
+    ]
+    return pad_axes(x, 0, ends).reshape([n for lengths in shape for n in lengths])
 
 
 def join_phases(x: jax.Array, readers: Sequence[Readers], shape: Sequence[int]) -> jax.Array:

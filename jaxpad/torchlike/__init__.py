@@ -1,4 +1,4 @@
-"""`torch.nn`'s padding, pooling and transposed convolution as linen modules, without PyTorch.
+"""`torch.nn`'s layers that change a grid's size, as linen modules, without PyTorch.
 
 Names, argument order and defaults are those of PyTorch 2.13. Every layer also takes the keyword
 `channels_first=True`, and those without parameters need no `init` or `apply`.
@@ -18,6 +18,7 @@ from jaxpad.torchlike._adaptive_pool import (
 )
 from jaxpad.torchlike._conv_transpose import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from jaxpad.torchlike._fractional_pool import FractionalMaxPool2d, FractionalMaxPool3d
+from jaxpad.torchlike._interpolate import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
 from jaxpad.torchlike._pad import (
     CircularPad1d,
     CircularPad2d,
@@ -35,6 +36,7 @@ from jaxpad.torchlike._pad import (
     ZeroPad2d,
     ZeroPad3d,
 )
+from jaxpad.torchlike._patches import Fold, Unfold
 from jaxpad.torchlike._pool import (
     AvgPool1d,
     AvgPool2d,
@@ -46,6 +48,7 @@ from jaxpad.torchlike._pool import (
     MaxPool2d,
     MaxPool3d,
 )
+from jaxpad.torchlike._shuffle import PixelShuffle, PixelUnshuffle
 from jaxpad.torchlike._unpool import MaxUnpool1d, MaxUnpool2d, MaxUnpool3d
 
 __all__ = [
@@ -67,6 +70,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "Fold",
     "FractionalMaxPool2d",
     "FractionalMaxPool3d",
     "LPPool1d",
@@ -78,12 +82,18 @@ __all__ = [
     "MaxUnpool1d",
     "MaxUnpool2d",
     "MaxUnpool3d",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "ReflectionPad1d",
     "ReflectionPad2d",
     "ReflectionPad3d",
     "ReplicationPad1d",
     "ReplicationPad2d",
     "ReplicationPad3d",
+    "Unfold",
+    "Upsample",
+    "UpsamplingBilinear2d",
+    "UpsamplingNearest2d",
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",

@@ -25,6 +25,7 @@ _SPELLINGS = {
     "window_dilation": "dilation",
     "kernel_dilation": "dilation",
     "feature_group_count": "groups",
+    "scale": "scale_factor",
     "divisor": "divisor_override",
 }
 

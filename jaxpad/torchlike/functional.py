@@ -1,4 +1,4 @@
-"""`torch.nn.functional`'s padding, pooling and transposed convolution.
+"""`torch.nn.functional`'s padding, pooling, transposed convolution and resampling.
 
 Names, argument order and defaults are those of PyTorch 2.13. Every function also takes the
 keyword `channels_first=True`.
@@ -6,7 +6,10 @@ keyword `channels_first=True`.
 
 from jaxpad.torchlike import _adaptive_pool, _conv_transpose, _fractional_pool, _pool, _unpool
 from jaxpad.torchlike._conventions import at_rank as _at_rank
+from jaxpad.torchlike._interpolate import interpolate
 from jaxpad.torchlike._pad import pad
+from jaxpad.torchlike._patches import fold, unfold
+from jaxpad.torchlike._shuffle import pixel_shuffle, pixel_unshuffle
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -24,10 +27,12 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "fold",
     "fractional_max_pool2d",
     "fractional_max_pool2d_with_indices",
     "fractional_max_pool3d",
     "fractional_max_pool3d_with_indices",
+    "interpolate",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
@@ -41,6 +46,9 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
     "pad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "unfold",
 ]
 
 max_pool1d = _at_rank(_pool.max_pool, 1, "max_pool1d")

@@ -82,7 +82,8 @@ class Correlation {
     }
     job.panel = layout_.is_depthwise() ? job.columns : panel_width(job.columns);
     const Int panels = ceil_div(job.columns, job.panel);
-    job.column_ranges = ceil_div(panels, std::max<Int>(kWeightsBudget / (words(job.terms) * job.panel), 1));
+    job.column_ranges =
+        ceil_div(panels, std::max<Int>(kWeightsBudget / (words(job.terms) * job.panel), 1));
     job.columns_per_task = ceil_div(panels, job.column_ranges) * job.panel;
     job.column_ranges = ceil_div(job.columns, job.columns_per_task);
 
@@ -119,19 +120,22 @@ class Correlation {
 
   void pack(const Job& job, Int group, Int begin, Int end, State& state) const {
     // Pairing halves a panel in place, so only the last one needs the room of floats.
-    float* to = state.weights.get(words(job.terms) * job.columns_per_task + job.terms * job.panel * paired_);
+    float* to = state.weights.get(words(job.terms) * job.columns_per_task +
+                                  job.terms * job.panel * paired_);
     state.panels.clear();
     for (Int column = begin; column < end; column += job.panel) {
       const Int stop = std::min(column + job.panel, end), vectors = ceil_div(stop - column, kLanes);
       const Int pitch = vectors * kLanes;
-      state.panels.push_back({to, vectors, {y_, job.combs, group * targets_, targets_, column, stop}});
+      state.panels.push_back(
+          {to, vectors, {y_, job.combs, group * targets_, targets_, column, stop}});
       if (stop - column < pitch || width_ > sources_) clear(to, job.terms * pitch);
       float* lines = to;
       for_each_index(job.taps, [&](Ints tap) {
         for (const Footprint::Piece& piece : state.panels.back().footprint.pieces()) {
           const T* from = kernel_ + layout_.offset(job.pass, tap, piece.point) +
                           group * layout_.group_pitch + piece.channel * layout_.target_pitch;
-          copy_matrix(lines + piece.column, pitch, 1, from, layout_.source_pitch, layout_.target_pitch, sources_, piece.length);
+          copy_matrix(lines + piece.column, pitch, 1, from, layout_.source_pitch,
+                      layout_.target_pitch, sources_, piece.length);
         }
         lines += width_ * pitch;
       });
@@ -173,14 +177,16 @@ class Correlation {
 
   void multiply_panels(const Job& job, const State& state) const {
     const Int blocks = state.rows.size(), segments = state.taps.size();
-    Rows left{state.slab.words(), {}, {state.taps.data(), segments}, words(job.terms) / segments, 1};
+    Rows left{
+        state.slab.words(), {}, {state.taps.data(), segments}, words(job.terms) / segments, 1};
     alignas(Vec) float tile[kTileRows * kTileVectors * kLanes];
     for (const Panel& panel : state.panels) {
       for (Int row = 0; row < blocks; row += kTileRows) {
         left.rows = {&state.rows[row], std::min(kTileRows, blocks - row)};
         multiply(left, panel.weights, panel.vectors, paired_, false, tile);
         for (Int r = 0; r < left.rows.size; ++r) {
-          panel.footprint.write(tile + r * panel.vectors * kLanes, state.sites[row + r], y_.as<T>());
+          panel.footprint.write(tile + r * panel.vectors * kLanes, state.sites[row + r],
+                                y_.as<T>());
         }
       }
     }
@@ -201,10 +207,12 @@ class Correlation {
             for (Int t = 0; t < taps.size; ++t) {
               JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) {
                 const Int at = c + v * kLanes;
-                sums[v] += load(from + taps[t] + at, lanes) * load(weights + t * channels + at, lanes);
+                sums[v] +=
+                    load(from + taps[t] + at, lanes) * load(weights + t * channels + at, lanes);
               }
             }
-            JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) store(to + c + v * kLanes, sums[v], lanes);
+            JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v)
+                store(to + c + v * kLanes, sums[v], lanes);
           });
         }
         weights += taps.size * channels;
@@ -229,9 +237,8 @@ void correlate(const Threads& threads, const Array& x, const Weights& kernel, Li
   with_float_type(x.type, [&](auto type) {
     using T = decltype(type);
     const Correlation<T> correlation(x, kernel, passes, y);
-    parallel_ranges<NoState>(threads, has_gaps * y.size(), y.size(), [&](NoState, Int a, Int b) {
-      clear(y.as<T>() + a, b - a);
-    });
+    parallel_ranges<NoState>(threads, has_gaps * y.size(), y.size(),
+                             [&](NoState, Int a, Int b) { clear(y.as<T>() + a, b - a); });
     correlation.run(threads);
   });
 }

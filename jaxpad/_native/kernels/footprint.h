@@ -41,7 +41,8 @@ class Footprint {
     Ints point, shift;
   };
 
-  Footprint(const Array& grid, const Combs& combs, Int first_channel, Int channels, Int begin, Int end)
+  Footprint(const Array& grid, const Combs& combs, Int first_channel, Int channels, Int begin,
+            Int end)
       : spatial_(grid.spatial) {
     for (Int column = begin; column < end; column += pieces_.back().length) {
       const Int channel = column % channels;
@@ -53,7 +54,8 @@ class Footprint {
       }
       piece.offset += first_channel + channel;
       pieces_.push_back(piece);
-      const bool continues = !joined_.empty() && joined_.back().offset + joined_.back().length == piece.offset;
+      const bool continues =
+          !joined_.empty() && joined_.back().offset + joined_.back().length == piece.offset;
       continues ? void(joined_.back().length += piece.length) : joined_.push_back(piece);
     }
   }
@@ -64,7 +66,8 @@ class Footprint {
   JAXPAD_INLINE bool exists(const Site& site, const Piece& piece) const {
     bool inside = true;
     JAXPAD_UNROLL for (int axis = 0; axis < kRank; ++axis) {
-      inside &= std::uint64_t(site.origin[axis] + piece.shift[axis]) < std::uint64_t(spatial_[axis]);
+      inside &=
+          std::uint64_t(site.origin[axis] + piece.shift[axis]) < std::uint64_t(spatial_[axis]);
     }
     return inside;
   }
@@ -79,6 +82,13 @@ class Footprint {
         clear(columns + piece.column, piece.length);
       }
     }
+  }
+
+  template <class T>
+  JAXPAD_INLINE void prefetch(const T* grid, const Site& site) const {
+    if (!site.is_inside) return;
+    for (const Piece& piece : joined_)
+      jaxpad::prefetch(grid + site.offset + piece.offset, piece.length);
   }
 
   template <class T>
@@ -112,7 +122,8 @@ struct KernelLayout {
     pitch[1] = pitch[2] * kernel.window[2], pitch[0] = pitch[1] * kernel.window[1];
     require(source.inner == sources * kernel.groups && target.inner == targets * kernel.groups &&
                 source.outer == target.outer && source.type == kernel.type &&
-                target.type == kernel.type, "the grids and the kernel do not fit together");
+                target.type == kernel.type,
+            "the grids and the kernel do not fit together");
   }
 
   bool is_depthwise() const { return sources == 1 && targets == 1 && pitch[2] > 1; }
@@ -121,22 +132,28 @@ struct KernelLayout {
     Int total = 0;
     for (int axis = 0; axis < kRank; ++axis) {
       const Sweep& s = pass[axis];
-      total += pitch[axis] * (s.kernel_first + tap[axis] * s.kernel_tap_step + phase[axis] * s.kernel_phase_step);
+      total += pitch[axis] *
+               (s.kernel_first + tap[axis] * s.kernel_tap_step + phase[axis] * s.kernel_phase_step);
     }
     return total;
   }
 };
 
 // Every tap must lie in the kernel, and no offset, even outside a grid, may overflow.
-inline void check(const Pass& pass, const Weights& kernel, const Array& source, const Array& target) {
+inline void check(const Pass& pass, const Weights& kernel, const Array& source,
+                  const Array& target) {
   double reach = double(source.outer) * std::max(source.inner, target.inner);
   for (int axis = 0; axis < kRank; ++axis) {
     const Sweep& s = pass[axis];
-    for (Int n : {s.count, s.step, s.taps, s.tap_step, s.stride, s.phases, s.phase_step}) require_small(n, 1);
-    for (Int n : {s.start, s.first, s.kernel_first, s.kernel_tap_step, s.kernel_phase_step}) require_small(n);
-    const Int by_taps = (s.taps - 1) * s.kernel_tap_step, by_phases = (s.phases - 1) * s.kernel_phase_step;
+    for (Int n : {s.count, s.step, s.taps, s.tap_step, s.stride, s.phases, s.phase_step})
+      require_small(n, 1);
+    for (Int n : {s.start, s.first, s.kernel_first, s.kernel_tap_step, s.kernel_phase_step})
+      require_small(n);
+    const Int by_taps = (s.taps - 1) * s.kernel_tap_step,
+              by_phases = (s.phases - 1) * s.kernel_phase_step;
     for (Int corner : {Int{0}, by_taps, by_phases, by_taps + by_phases}) {
-      require(-s.kernel_first <= corner && corner < kernel.window[axis] - s.kernel_first, "a tap is outside the kernel");
+      require(-s.kernel_first <= corner && corner < kernel.window[axis] - s.kernel_first,
+              "a tap is outside the kernel");
     }
     require(s.taps * s.phases <= kernel.window[axis], "a pass has more taps than the kernel");
     reach *= double(s.count) * std::max(s.step, s.stride) + double(s.taps) * s.tap_step +
@@ -144,6 +161,10 @@ inline void check(const Pass& pass, const Weights& kernel, const Array& source, 
              source.spatial[axis] + target.spatial[axis];
   }
   require(reach < 0x1p62, "a pass is too large");
+}
+
+constexpr Int flatten(Ints index, Ints counts) {
+  return (index[0] * counts[1] + index[1]) * counts[2] + index[2];
 }
 
 template <class Body>

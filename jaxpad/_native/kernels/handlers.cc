@@ -1,5 +1,6 @@
 // The kernels as targets of XLA's foreign function interface.
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "kernels.h"
@@ -10,60 +11,173 @@ namespace {
 
 namespace ffi = xla::ffi;
 using Buffer = ffi::AnyBuffer;
-using Output = ffi::Result<Buffer>;
 using Numbers = ffi::Span<const std::int64_t>;
 
-Array to_array(const Buffer& buffer) {
-  const auto shape = buffer.dimensions();
-  require(shape.size() == kRank + 2 && buffer.element_count() > 0, "expected five axes, none empty");
-  const ffi::DataType held = buffer.element_type();
-  const Type type = held == ffi::F32    ? Type::kFloat32
-                    : held == ffi::BF16 ? Type::kBFloat16
-                    : held == ffi::U8   ? Type::kUInt8
-                    : held == ffi::S32  ? Type::kInt32
-                                        : Type::kOther;
-  return {buffer.untyped_data(), type, shape[0], {shape[1], shape[2], shape[3]}, shape[4]};
+Type to_type(ffi::DataType held) {
+  return held == ffi::F32    ? Type::kFloat32
+         : held == ffi::BF16 ? Type::kBFloat16
+         : held == ffi::U8   ? Type::kUInt8
+         : held == ffi::S32  ? Type::kInt32
+                             : Type::kOther;
 }
 
-Weights to_weights(const Buffer& buffer, Int groups, bool source_is_last) {
-  const Array a = to_array(buffer);
-  return {a.data, a.type, {a.outer, a.spatial[0], a.spatial[1]}, a.spatial[2], a.inner, groups, source_is_last};
-}
+// A call's arguments and then its results, and its plan, each read in order. Buffers come in any
+// shape, with five axes to read them by: XLA would copy bfloat16 to reshape it.
+class Call {
+ public:
+  Call(ffi::RemainingArgs arguments, ffi::RemainingRets results, Numbers shapes, Numbers plan)
+      : arguments_(arguments), results_(results), shapes_(shapes), plan_(plan) {}
 
-// Reads an attribute as structs whose fields are all `Int`.
-template <class Record>
-std::vector<Record> to_records(Numbers numbers) {
-  constexpr size_t kFields = sizeof(Record) / sizeof(Int);
-  require(numbers.size() > 0 && numbers.size() % kFields == 0, "an attribute has the wrong length");
-  std::vector<Record> records(numbers.size() / kFields);
-  std::memcpy(records.data(), numbers.begin(), numbers.size() * sizeof(Int));
-  return records;
-}
+  bool has_array() const { return arrays_ < arguments_.size() + results_.size(); }
 
-template <ffi::DataType kType>
-auto to_list(ffi::RemainingArgs arguments, size_t index) {
-  auto buffer = arguments.get<ffi::Buffer<kType>>(index);
-  require(buffer.has_value(), "a part of a table is missing or has the wrong type");
-  return List<ffi::NativeType<kType>>{buffer->typed_data(), Int(buffer->element_count())};
-}
-
-Tables to_tables(ffi::RemainingArgs parts, Numbers repetition) {
-  require(repetition.size() == 4 * kRank, "an attribute has the wrong length");
-  Tables tables;
-  for (int axis = 0, i = 0; axis < kRank; ++axis, i += 4) {
-    tables[axis] = {to_list<ffi::S32>(parts, i),     to_list<ffi::S32>(parts, i + 1),
-                    to_list<ffi::F32>(parts, i + 2), to_list<ffi::F32>(parts, i + 3),
-                    repetition[i], repetition[i + 1], repetition[i + 2], repetition[i + 3]};
+  Array array() {
+    require(has_array() && shapes_.size() >= 5 * (arrays_ + 1), "an array is missing");
+    const std::int64_t* n = shapes_.begin() + 5 * arrays_;
+    const Buffer buffer = arrays_ < arguments_.size()
+                              ? *arguments_.get<Buffer>(arrays_)
+                              : **results_.get<Buffer>(arrays_ - arguments_.size());
+    ++arrays_;
+    Int rest = buffer.element_count();
+    for (int axis = 0; axis < 5; rest /= n[axis++]) {
+      require(rest > 0 && n[axis] > 0 && rest % n[axis] == 0, "a shape does not fit its buffer");
+    }
+    require(rest == 1, "a shape does not fit its buffer");
+    return {buffer.untyped_data(), to_type(buffer.element_type()), n[0], {n[1], n[2], n[3]}, n[4]};
   }
-  return tables;
+
+  Array result() {
+    require(arrays_ >= arguments_.size(), "there are too many arguments");
+    return array();
+  }
+
+  bool has_plan() const { return numbers_ < plan_.size(); }
+
+  // A number, or a struct whose fields are all `Int`.
+  template <class Record = Int>
+  Record next() {
+    Record record;
+    const size_t first = std::exchange(numbers_, numbers_ + sizeof record / sizeof(Int));
+    require(numbers_ <= plan_.size(), "the plan is too short");
+    return std::memcpy(&record, plan_.begin() + first, sizeof record), record;
+  }
+
+  Weights weights(const Array& a) {
+    return {a.data, a.type,     {a.outer, a.spatial[0], a.spatial[1]}, a.spatial[2], a.inner,
+            next(), next() != 0};
+  }
+
+  Geometry geometry() {
+    return {next<std::array<Window, kRank>>(), next() != 0, next() != 0, next() != 0};
+  }
+
+  // All the lists come in one array of 32-bit words.
+  Tables tables() {
+    const Array words = array();
+    require(words.type == Type::kInt32, "the tables must be int32");
+    Int used = 0;
+    const auto list = [&](auto element, Int size) {
+      require(0 <= size && size <= words.size() - used, "a table leaves its buffer");
+      using T = decltype(element);
+      return List<T>{words.as<T>() + std::exchange(used, used + size), size};
+    };
+    Tables tables;
+    for (Table& table : tables) {
+      const Int rows = next(), taps = next();
+      require_small(rows, 0);
+      table = {list(std::int32_t{}, rows + 1),
+               list(std::int32_t{}, taps),
+               list(float{}, taps),
+               list(float{}, rows),
+               next(),
+               next(),
+               next(),
+               next()};
+    }
+    return tables;
+  }
+
+ private:
+  ffi::RemainingArgs arguments_;
+  ffi::RemainingRets results_;
+  Numbers shapes_, plan_;
+  size_t arrays_ = 0, numbers_ = 0;
+};
+
+void Stencil(const Threads& threads, Call& call) {
+  const Tables tables = call.tables();
+  const Array x = call.array(), y = call.result();
+  stencil(threads, x, tables, y);
 }
 
-// Gives `body` the threads, and turns what it throws into an error.
-template <class Body>
-ffi::Error guarded(ffi::ThreadPool& pool, Body body) {
+void WindowMax(const Threads& threads, Call& call) {
+  const Tables tables = call.tables();
+  const Array x = call.array(), y = call.result();
+  const Array numbers = call.has_array() ? call.result() : Array{};
+  window_max(threads, x, tables, y, numbers.data ? &numbers : nullptr);
+}
+
+void LongMax(const Threads& threads, Call& call) {
+  const Array x = call.array(), y = call.result(), numbers = call.result();
+  long_max(threads, x, call.next<Regions>(), y, numbers);
+}
+
+template <auto kKernel>
+void AtTaps(const Threads& threads, Call& call) {
+  const Array from = call.array(), numbers = call.array(), to = call.result();
+  kKernel(threads, from, numbers, call.next<AllRegions>(), to);
+}
+
+void LastWriters(const Threads& threads, Call& call) {
+  const Array numbers = call.array(), result = call.result();
+  last_writers(threads, numbers, call.next(), result);
+}
+
+void Correlate(const Threads& threads, Call& call) {
+  const Array x = call.array();
+  const Weights kernel = call.weights(call.array());
+  const bool has_gaps = call.next() != 0;
+  std::vector<Pass> passes;
+  while (call.has_plan()) passes.push_back(call.next<Pass>());
+  correlate(threads, x, kernel, {passes.data(), Int(passes.size())}, has_gaps, call.result());
+}
+
+void KernelGradient(const Threads& threads, Call& call) {
+  const Array fine = call.array(), coarse = call.array();
+  const Weights result = call.weights(call.result());
+  kernel_gradient(threads, fine, coarse, call.next<Pass>(), result);
+}
+
+void NarrowCorrelate(const Threads& threads, Call& call) {
+  const Array x = call.array();
+  const Weights kernel = call.weights(call.array());
+  narrow_correlate(threads, x, kernel, call.geometry(), call.result());
+}
+
+void NarrowKernelGradient(const Threads& threads, Call& call) {
+  const Array fine = call.array(), coarse = call.array();
+  const Weights result = call.weights(call.result());
+  narrow_kernel_gradient(threads, fine, coarse, call.geometry(), result);
+}
+
+void Turn(const Threads& threads, Call& call) {
+  const Array x = call.array();
+  turn(threads, x, call.result());
+}
+
+// In the order of `KERNELS` in library.py.
+constexpr std::array kKernels = {
+    Stencil,   WindowMax,      LongMax,         AtTaps<pick>,         AtTaps<place>, LastWriters,
+    Correlate, KernelGradient, NarrowCorrelate, NarrowKernelGradient, Turn};
+
+ffi::Error Run(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+               Numbers shapes, Numbers plan) {
   try {
-    body(Threads{std::max<Int>(pool.num_threads(), 1),
-                 [&](std::function<void()> task) { pool.Schedule(std::move(task)); }});
+    const Threads threads{std::max<Int>(pool.num_threads(), 1),
+                          [&](std::function<void()> task) { pool.Schedule(std::move(task)); }};
+    Call call(arguments, results, shapes, plan);
+    const size_t kernel = call.next();
+    require(kernel < kKernels.size(), "there is no such kernel");
+    kKernels[kernel](threads, call);
     return ffi::Error::Success();
   } catch (const std::invalid_argument& error) {
     return ffi::Error::InvalidArgument(std::string("jaxpad: ") + error.what());
@@ -72,66 +186,17 @@ ffi::Error guarded(ffi::ThreadPool& pool, Body body) {
   }
 }
 
-ffi::Error Stencil(ffi::ThreadPool pool, Buffer x, ffi::RemainingArgs tables, Numbers repetition, Output y) {
-  return guarded(pool, [&](const Threads& threads) {
-    stencil(threads, to_array(x), to_tables(tables, repetition), to_array(*y));
-  });
-}
-
-ffi::Error WindowMax(ffi::ThreadPool pool, Buffer x, ffi::RemainingArgs tables, Numbers repetition,
-                     Output y, std::optional<Output> numbers) {
-  return guarded(pool, [&](const Threads& threads) {
-    const Array taps = numbers ? to_array(**numbers) : Array{};
-    window_max(threads, to_array(x), to_tables(tables, repetition), to_array(*y), numbers ? &taps : nullptr);
-  });
-}
-
-template <auto kKernel>
-ffi::Error AtTaps(ffi::ThreadPool pool, Buffer from, Buffer numbers, Numbers regions, Output to) {
-  return guarded(pool, [&](const Threads& threads) {
-    kKernel(threads, to_array(from), to_array(numbers), to_records<AllRegions>(regions)[0], to_array(*to));
-  });
-}
-
-ffi::Error LastWriters(ffi::ThreadPool pool, Buffer numbers, Int positions, Output result) {
-  return guarded(pool, [&](const Threads& threads) {
-    last_writers(threads, to_array(numbers), positions, to_array(*result));
-  });
-}
-
-ffi::Error Correlate(ffi::ThreadPool pool, Buffer x, Buffer kernel, Numbers passes, Int groups,
-                     bool source_is_last, bool has_gaps, Output y) {
-  return guarded(pool, [&](const Threads& threads) {
-    const std::vector<Pass> all = to_records<Pass>(passes);
-    correlate(threads, to_array(x), to_weights(kernel, groups, source_is_last), {all.data(), Int(all.size())}, has_gaps, to_array(*y));
-  });
-}
-
-ffi::Error KernelGradient(ffi::ThreadPool pool, Buffer fine, Buffer coarse, Numbers passes, Int groups,
-                          bool source_is_last, Output kernel) {
-  return guarded(pool, [&](const Threads& threads) {
-    kernel_gradient(threads, to_array(fine), to_array(coarse), to_records<Pass>(passes)[0], to_weights(*kernel, groups, source_is_last));
-  });
-}
-
-auto with_one_array() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Buffer>(); }
-auto with_tables() { return with_one_array().RemainingArgs().Attr<Numbers>("repetition").Ret<Buffer>(); }
-auto with_regions() { return with_one_array().Arg<Buffer>().Attr<Numbers>("regions").Ret<Buffer>(); }
-auto with_passes() {
-  return with_one_array().Arg<Buffer>().Attr<Numbers>("passes").Attr<Int>("groups").Attr<bool>("source_is_last");
-}
-
 }  // namespace
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_stencil, Stencil, with_tables());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_window_max, WindowMax, with_tables().OptionalRet<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_pick, AtTaps<pick>, with_regions());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_place, AtTaps<place>, with_regions());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_last_writers, LastWriters, with_one_array().Attr<Int>("positions").Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_correlate, Correlate, with_passes().Attr<bool>("has_gaps").Ret<Buffer>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_kernel_gradient, KernelGradient, with_passes().Ret<Buffer>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_run, Run,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<Numbers>("shapes")
+                                  .Attr<Numbers>("plan"));
 
 // The version of the interface that this was built against.
 extern "C" int jaxpad_api_major() { return XLA_FFI_API_MAJOR; }

@@ -20,7 +20,7 @@ struct Regions {
 };
 using AllRegions = std::array<Regions, kRank>;
 
-// One axis of one pass of a convolution, as `Sweep` in _native/convolution.py describes it.
+// One axis of one pass of a convolution, as `Sweep` in _native/passes.py describes it.
 struct Sweep {
   Int count;
   Int start, step, taps, tap_step;
@@ -36,6 +36,19 @@ struct Weights {
   Ints window;
   Int within, across, groups;
   bool source_is_last;  // Whether the last axis has the channels of the first grid.
+
+  Int size() const { return window[0] * window[1] * window[2] * within * across; }
+};
+
+// Tap t of coarse position i is at the fine position i * stride + t * dilation - before.
+struct Window {
+  Int stride, dilation, before;
+};
+
+// With `channels_first`, a grid's inner axis lies before its spatial ones in memory.
+struct Geometry {
+  std::array<Window, kRank> windows;
+  bool upsamples, is_mirrored, channels_first;
 };
 
 void stencil(const Threads&, const Array& x, const Tables&, const Array& y);
@@ -43,6 +56,9 @@ void stencil(const Threads&, const Array& x, const Tables&, const Array& y);
 // The weights of the tables hold each tap's share of its number. `numbers` may be null.
 void window_max(const Threads&, const Array& x, const Tables&, const Array& y,
                 const Array* numbers);
+
+// One axis. With a denominator, the regions are bins, which end where the next has begun.
+void long_max(const Threads&, const Array& x, const Regions&, const Array& y, const Array& numbers);
 
 void pick(const Threads&, const Array& x, const Array& numbers, const AllRegions&, const Array& y);
 void place(const Threads&, const Array& y, const Array& numbers, const AllRegions&, const Array& x);
@@ -55,5 +71,13 @@ void correlate(const Threads&, const Array& x, const Weights&, List<Pass>, bool 
 // `pass` is the one that takes `fine` to `coarse`.
 void kernel_gradient(const Threads&, const Array& fine, const Array& coarse, const Pass& pass,
                      const Weights& result);
+
+void narrow_correlate(const Threads&, const Array& x, const Weights&, const Geometry&,
+                      const Array& y);
+void narrow_kernel_gradient(const Threads&, const Array& fine, const Array& coarse, const Geometry&,
+                            const Weights& result);
+
+// Swaps the spatial axes, taken as one, with the inner axis.
+void turn(const Threads&, const Array& x, const Array& y);
 
 }  // namespace jaxpad

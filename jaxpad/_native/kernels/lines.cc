@@ -3,7 +3,7 @@
 namespace jaxpad {
 namespace {
 
-constexpr Int kBlockElements = 4096;
+constexpr Int kBlockElements = 4096, kShortLine = 6 * kLanes;
 
 // Returns the most taps in a row.
 Int check(const Table& table, Int length, Int count) {
@@ -47,7 +47,8 @@ void plan_runs(const Table& table, Int begin, Int end, Int inner, Block& block) 
       block.runs.back().length += inner;
       continue;
     }
-    const List<Tap> taps{block.taps.data() + block.taps.size(), table.ends[row + 1] - table.ends[row]};
+    const List<Tap> taps{block.taps.data() + block.taps.size(),
+                         table.ends[row + 1] - table.ends[row]};
     for (Int i = table.ends[row]; i < table.ends[row + 1]; ++i) {
       block.taps.push_back({table.positions[i] * inner - block.low, table.weights[i]});
     }
@@ -134,6 +135,11 @@ Lines::Lines(const Array& x, const Tables& tables, const Array& y, Weighing weig
   add_blocks(width.head, tail, width.head, width.repeats);
   add_blocks(tail, width.divisors.size, width.head + width.block * width.repeats, 1);
   std::sort(places_.begin(), places_.end(), [](Place a, Place b) { return a.start < b.start; });
+
+  const bool shuffles =
+      std::any_of(blocks_.begin(), blocks_.end(), [](const Block& b) { return b.runs.empty(); });
+  const bool is_short = std::max(x.spatial[2], y.spatial[2]) * x.inner <= kShortLine;
+  bundles_ = shuffles || is_short ? x.outer / kBundle : 0;
 }
 
 void Lines::add_blocks(Int begin, Int end, Int first_output, Int repeats) {

@@ -47,7 +47,8 @@ void parallel(const Threads& threads, Int tasks, Body body) {
 template <class State, class Body>
 void parallel_ranges(const Threads& threads, Int units, Int elements, Body body) {
   if (units == 0) return;
-  const Int tasks = std::clamp<Int>(elements / kTaskElements, 1, std::max<Int>(16 * threads.count, 1));
+  const Int tasks =
+      std::clamp<Int>(elements / kTaskElements, 1, std::max<Int>(16 * threads.count, 1));
   const Int each = ceil_div(units, tasks);
   parallel<State>(threads, ceil_div(units, each), [&](State& state, Int task) {
     body(state, task * each, std::min(units, (task + 1) * each));

@@ -11,15 +11,18 @@ namespace {
 
 constexpr Int kNowhere = -(Int{1} << 62);
 
-JAXPAD_INLINE bool is_below(Int value, Int limit) { return std::uint64_t(value) < std::uint64_t(limit); }
+JAXPAD_INLINE bool is_below(Int value, Int limit) {
+  return std::uint64_t(value) < std::uint64_t(limit);
+}
 
 // Finds the offset within an item that each output's number points to. It may be outside the item.
 class Pointers {
  public:
   Pointers(const Array& x, const Array& numbers, const AllRegions& regions, const Array& y)
       : x_(x), y_(y), regions_(regions), is_flat_(regions[2].size == 0) {
-    require(x.outer == y.outer && x.inner == y.inner && x.type == y.type &&
-                numbers.size() == y.size(), "the arrays do not fit together");
+    require(
+        x.outer == y.outer && x.inner == y.inner && x.type == y.type && numbers.size() == y.size(),
+        "the arrays do not fit together");
     if (is_flat_) {
       require_small(x.inner);
       regions_.fill({0, 0, 0, 1, 0});
@@ -30,7 +33,8 @@ class Pointers {
       const Regions& r = regions[axis];
       for (Int number : {r.size, r.dilation, r.denominator}) require_small(number, 1);
       for (Int number : {r.numerator, r.before, y.spatial[axis]}) require_small(number, 0);
-      const Int span = y.spatial[axis] * r.numerator / r.denominator + r.size * r.dilation + r.before;
+      const Int span =
+          y.spatial[axis] * r.numerator / r.denominator + r.size * r.dilation + r.before;
       require(double(span) * pitch(axis) < 0x1p56 && offsets_.size() * r.size <= 1 << 24,
               "the regions are too large");
       std::vector<Int> longer;
@@ -42,7 +46,9 @@ class Pointers {
     offsets_.resize(std::max<Int>(offsets_.size(), 256), kNowhere);  // No byte needs a check.
   }
 
-  Int pitch(int axis) const { return axis == 2 ? x_.inner : x_.spatial[axis + 1] * pitch(axis + 1); }
+  Int pitch(int axis) const {
+    return axis == 2 ? x_.inner : x_.spatial[axis + 1] * pitch(axis + 1);
+  }
   Int extent(int axis) const {
     return is_flat_ ? x_.spatial[axis] : (regions_[axis].size - 1) * regions_[axis].dilation + 1;
   }
@@ -130,7 +136,8 @@ void place_as(const Threads& threads, const Pointers& pointers, const Array& y,
   const int axis = leading_axis(x);
   const Int length = x.spatial[axis], pitch = pointers.pitch(axis), extent = pointers.extent(axis);
   Int height = std::max(2 * kTaskElements / pitch, 8 * extent);
-  if (x.size() > 4 * kTaskElements) height = std::min(height, ceil_div(length, ceil_div(threads.count, x.outer)));
+  if (x.size() > 4 * kTaskElements)
+    height = std::min(height, ceil_div(length, ceil_div(threads.count, x.outer)));
   const Int bands = ceil_div(length, height), outputs = y.size() / y.outer;
   const Int work = x.size() + 4 * y.size();
   parallel_ranges<Scratch>(threads, x.outer * bands, work, [&](Scratch& scratch, Int a, Int b) {
@@ -178,9 +185,11 @@ void place(const Threads& threads, const Array& y, const Array& numbers, const A
   });
 }
 
-void last_writers(const Threads& threads, const Array& numbers, Int positions, const Array& result) {
+void last_writers(const Threads& threads, const Array& numbers, Int positions,
+                  const Array& result) {
   require(numbers.type == Type::kInt32 && result.type == Type::kInt32 &&
-              numbers.size() == result.size(), "the arrays do not fit together");
+              numbers.size() == result.size(),
+          "the arrays do not fit together");
   require_small(positions, 0), require_small(numbers.inner);
   const Int inner = numbers.inner, each = numbers.size() / numbers.outer, work = 4 * numbers.size();
   parallel_ranges<Scratch>(threads, numbers.outer, work, [&](Scratch& scratch, Int a, Int b) {
@@ -193,7 +202,8 @@ void last_writers(const Threads& threads, const Array& numbers, Int positions, c
       for (Int i = (item + 1) * each - channels, first = item * each; i >= first; i -= channels) {
         for (Int c = 0; c < channels; ++c) {
           const Int number = from[i + c];
-          const bool is_last = is_below(number, limit) && !std::exchange(is_taken[number * channels + c], 1);
+          const bool is_last =
+              is_below(number, limit) && !std::exchange(is_taken[number * channels + c], 1);
           to[i + c] = is_last ? number : -1;
         }
       }

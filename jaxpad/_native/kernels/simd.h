@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <type_traits>
+#include <limits>
 #include <memory>
+#include <type_traits>
+#include <utility>
 
 #include "base.h"
 
@@ -34,6 +36,14 @@ using BitVec = std::uint32_t __attribute__((vector_size(4 * kLanes)));
 using HalfVec = std::uint16_t __attribute__((vector_size(2 * kLanes)));
 using ByteVec = std::uint8_t __attribute__((vector_size(kLanes)));
 
+template <int... kNumbers>
+constexpr IntVec count_lanes(std::integer_sequence<int, kNumbers...>) {
+  return IntVec{kNumbers...};
+}
+constexpr IntVec kLaneNumbers = count_lanes(std::make_integer_sequence<int, kLanes>());
+
+constexpr float kLowest = -std::numeric_limits<float>::infinity();
+
 JAXPAD_INLINE Vec splat(float value) { return value - Vec{}; }
 
 // Moves the first `n` elements between memory and a vector. The other lanes load as zero.
@@ -47,7 +57,7 @@ JAXPAD_INLINE V load_bits(const T* from, Int n) {
   if constexpr (sizeof(T) == 2) return V(_mm256_maskz_loadu_epi16(first, from));
   if constexpr (sizeof(T) == 1) return V(_mm_maskz_loadu_epi8(first, from));
 #elif defined(__AVX2__)
-  const __m256i first = __m256i(IntVec{0, 1, 2, 3, 4, 5, 6, 7} < int(n));
+  const __m256i first = __m256i(kLaneNumbers < int(n));
   if constexpr (sizeof(T) == 4) return V(_mm256_maskload_epi32((const int*)from, first));
 #endif
   T lanes[kLanes] = {};
@@ -80,8 +90,12 @@ JAXPAD_INLINE Vec select(Mask m, Vec a, Vec b) { return _mm512_mask_blend_ps(m, 
 JAXPAD_INLINE Vec permute(Vec low, Vec high, IntVec index) {
   return _mm512_permutex2var_ps(low, __m512i(index), high);
 }
-JAXPAD_INLINE BitVec widen(HalfVec v) { return BitVec(_mm512_maskz_cvtepu16_epi32(kAll, __m256i(v))); }
-JAXPAD_INLINE BitVec widen(ByteVec v) { return BitVec(_mm512_maskz_cvtepu8_epi32(kAll, __m128i(v))); }
+JAXPAD_INLINE BitVec widen(HalfVec v) {
+  return BitVec(_mm512_maskz_cvtepu16_epi32(kAll, __m256i(v)));
+}
+JAXPAD_INLINE BitVec widen(ByteVec v) {
+  return BitVec(_mm512_maskz_cvtepu8_epi32(kAll, __m128i(v)));
+}
 
 // Adds the products of two pairs of bfloat16 to each lane, where the CPU can.
 inline bool has_pair_products() { return __builtin_cpu_supports("avx512bf16"); }
@@ -111,6 +125,12 @@ JAXPAD_INLINE BitVec widen(V v) {
 inline bool has_pair_products() { return false; }
 JAXPAD_INLINE Vec add_pair_products(Vec sum, Vec, Vec) { return sum; }
 #endif
+
+JAXPAD_INLINE float sum_lanes(Vec v) {
+  JAXPAD_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) v +=
+      permute(v, v, kLaneNumbers ^ half);
+  return v[0];
+}
 
 // Whatever memory holds, a vector holds floats. Numbers of taps are exact up to 2^24.
 template <class T>
@@ -164,11 +184,21 @@ JAXPAD_INLINE void for_vector_groups(Int n, Body body) {
   for (; i < n; i += kLanes) body(std::integral_constant<Int, 1>(), i, n - i);
 }
 
+// Calls `body` with `count`, from 1 to `kMost`, as a constant.
+template <int kMost, class Body>
+JAXPAD_INLINE void with_constant(Int count, Body body) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_constant<kMost - 1>(count, body);
+  }
+  body(std::integral_constant<int, kMost>());
+}
+
 template <class To, class From>
 JAXPAD_INLINE void copy(To* to, const From* from, Int n) {
   if constexpr (std::is_same_v<To, From>) {
     using V = std::conditional_t<sizeof(To) == 4, Vec, HalfVec>;
-    for_vectors(n, [&](Int i, Int m) JAXPAD_ALWAYS { store_bits(to + i, load_bits<V>(from + i, m), m); });
+    for_vectors(
+        n, [&](Int i, Int m) JAXPAD_ALWAYS { store_bits(to + i, load_bits<V>(from + i, m), m); });
   } else {
     for_vectors(n, [&](Int i, Int m) JAXPAD_ALWAYS { store(to + i, load(from + i, m), m); });
   }
@@ -178,6 +208,11 @@ template <class T>
 JAXPAD_INLINE void clear(T* to, Int n) {
   if (n > 8 * kLanes) return void(std::memset(to, 0, n * sizeof(T)));
   for_vectors(n, [&](Int i, Int m) JAXPAD_ALWAYS { store(to + i, Vec{}, m); });
+}
+
+template <class T>
+JAXPAD_INLINE void prefetch(const T* from, Int n) {
+  for (Int i = 0; i < n; i += 64 / sizeof(T)) __builtin_prefetch(from + i, 0, 2);
 }
 
 // Aligned working memory, which only grows. What it holds is lost when it does.

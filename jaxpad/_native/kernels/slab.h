@@ -17,7 +17,8 @@ class Slab {
  public:
   // Copies `channels` channels of what `box` reads. A pixel takes `width` elements of type `To`.
   template <class To, class From>
-  void fill(const Array& grid, const Pass& pass, const Box& box, Int channel, Int channels, Int width) {
+  void fill(const Array& grid, const Pass& pass, const Box& box, Int channel, Int channels,
+            Int width) {
     for (int axis = 0; axis < kRank; ++axis) lay_out(pass[axis], box, axis);
     const Int line = positions_[2].size() * width;
     pitch_ = {Int(positions_[1].size()) * line, line, width};
@@ -48,7 +49,8 @@ class Slab {
 
  private:
   Int dot(Ints index, Ints step) const {
-    return index[0] * step[0] * pitch_[0] + index[1] * step[1] * pitch_[1] + index[2] * step[2] * pitch_[2];
+    return index[0] * step[0] * pitch_[0] + index[1] * step[1] * pitch_[1] +
+           index[2] * step[2] * pitch_[2];
   }
 
   // Holds the whole range of positions, or each block's taps if those are fewer.

@@ -18,8 +18,8 @@ void tile(const Rows& left, const float* panel, bool add, float* result) {
       JAXPAD_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec term = splat(rows[r][k]);
         JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = kPaired ? add_pair_products(sums[r][v], term, line[v])
-                               : sums[r][v] + term * line[v];
+          sums[r][v] =
+              kPaired ? add_pair_products(sums[r][v], term, line[v]) : sums[r][v] + term * line[v];
         }
       }
     }
@@ -33,15 +33,18 @@ void tile(const Rows& left, const float* panel, bool add, float* result) {
 
 template <int... kShapes>
 constexpr auto all_tiles(std::integer_sequence<int, kShapes...>) {
-  return std::array{tile<kShapes / 2 / kTileVectors + 1, kShapes / 2 % kTileVectors + 1, kShapes % 2>...};
+  return std::array{
+      tile<kShapes / 2 / kTileVectors + 1, kShapes / 2 % kTileVectors + 1, kShapes % 2>...};
 }
 
 }  // namespace
 
 void multiply(const Rows& left, const float* panel, Int vectors, bool paired, bool add,
               float* result) {
-  static constexpr auto kTiles = all_tiles(std::make_integer_sequence<int, 2 * kTileRows * kTileVectors>());
-  kTiles[((left.rows.size - 1) * kTileVectors + vectors - 1) * 2 + paired](left, panel, add, result);
+  static constexpr auto kTiles =
+      all_tiles(std::make_integer_sequence<int, 2 * kTileRows * kTileVectors>());
+  kTiles[((left.rows.size - 1) * kTileVectors + vectors - 1) * 2 + paired](left, panel, add,
+                                                                           result);
 }
 
 void pair_lines(float* lines, Int count, Int width) {

@@ -1,6 +1,4 @@
 // The maximum of each region and the number of its tap, in one pass over the taps.
-#include <limits>
-
 #include "lines.h"
 
 namespace jaxpad {
@@ -10,12 +8,11 @@ namespace {
 struct Winner {
   Vec value, number;
 
-  JAXPAD_INLINE void replace_if(Mask wins, Vec challenger, Vec its_number) {
+  JAXPAD_INLINE void meet(Vec challenger, Vec its_number) {
+    const Mask wins = greater_or_nan(challenger, value);
     value = select(wins, challenger, value), number = select(wins, its_number, number);
   }
 };
-
-constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
 // `Number` is void if the taps are not wanted.
 template <class T, class Number>
@@ -30,7 +27,8 @@ struct Search {
   }
 
   template <int kVectors>
-  JAXPAD_INLINE void in_run(const Stretch& stretch, const Run& run, Int i, Int lanes) const {
+  JAXPAD_INLINE void in_run(const Stretch& stretch, const Run& run, Int i, Int lanes,
+                            Int from_pitch, Int to_pitch) const {
     Winner winners[kVectors];
     const float first = run.taps.size ? stretch.rows[0].weight + run.taps[0].weight : 0;
     JAXPAD_UNROLL for (Winner& winner : winners) winner = {splat(kLowest), splat(first)};
@@ -38,35 +36,46 @@ struct Search {
       for (const Tap& tap : run.taps) {
         const Vec number = splat(row.weight + tap.weight);
         JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Vec value = load(x + row.offset + tap.offset + i + v * kLanes, lanes);
-          winners[v].replace_if(greater_or_nan(value, winners[v].value), value, number);
+          winners[v].meet(load(x + row.offset + tap.offset + i + v * from_pitch, lanes), number);
         }
       }
     }
     JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) {
-      write(stretch.output + run.start + i + v * kLanes, winners[v], lanes);
+      write(stretch.output + run.start + i + v * to_pitch, winners[v], lanes);
     }
   }
 
-  void operator()(Scratch&, const Stretch& stretch) const {
-    require(stretch.rows.size > 0, "a region is empty");
-    for (const Run& run : stretch.block.runs) {
-      for_vector_groups(run.length, [&](auto count, Int i, Int lanes) JAXPAD_ALWAYS {
-        in_run<count>(stretch, run, i, lanes);
-      });
-    }
-    Int done = 0;
-    for (const Shuffle& shuffle : stretch.block.shuffles) {
-      Winner winner{splat(kLowest), stretch.rows[0].weight + shuffle.first_weight};
-      for (const Tap& row : stretch.rows) {
-        for (const Read& read : shuffle.reads) {
-          const Vec value = select(read.lanes, read.from(x + row.offset, end), splat(kLowest));
-          winner.replace_if(greater_or_nan(value, winner.value), value, row.weight + read.weight);
+  template <int kItems>
+  JAXPAD_INLINE void in_shuffle(const Stretch& stretch, const Shuffle& shuffle, Int done) const {
+    Winner winners[kItems];
+    JAXPAD_UNROLL for (Winner& winner : winners)
+        winner = {splat(kLowest), stretch.rows[0].weight + shuffle.first_weight};
+    for (const Tap& row : stretch.rows) {
+      for (const Read& read : shuffle.reads) {
+        Vec values[kItems];
+        read.from(x + row.offset, stretch.input_pitch, end, values);
+        JAXPAD_UNROLL for (int i = 0; i < kItems; ++i) {
+          winners[i].meet(select(read.lanes, values[i], splat(kLowest)), row.weight + read.weight);
         }
       }
-      write(stretch.output + done, winner, stretch.block.length - done);
-      done += kLanes;
     }
+    JAXPAD_UNROLL for (int i = 0; i < kItems; ++i) {
+      write(stretch.output + i * stretch.output_pitch + done, winners[i],
+            stretch.block.length - done);
+    }
+  }
+
+  template <int kItems>
+  void operator()(std::integral_constant<int, kItems>, Scratch&, const Stretch& stretch) const {
+    require(stretch.rows.size > 0, "a region is empty");
+    for (const Run& run : stretch.block.runs) {
+      for_groups<kItems>(run.length, stretch.input_pitch, stretch.output_pitch,
+                         [&](auto count, auto... place)
+                             JAXPAD_ALWAYS { in_run<count>(stretch, run, place...); });
+    }
+    Int done = 0;
+    for (const Shuffle& shuffle : stretch.block.shuffles)
+      in_shuffle<kItems>(stretch, shuffle, done), done += kLanes;
   }
 };
 
