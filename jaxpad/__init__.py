@@ -1,10 +1,11 @@
-"""Padding, pooling and transposed convolution for JAX.
+"""The layers that change a grid's size: padding, pooling, transposed convolution and resampling.
 
 These are the pure functions, which do not import Flax. The modules are in `jaxpad.linen` and
-`jaxpad.nnx`; `jaxpad.torchlike` and `jaxpad.paddlelike` follow other libraries' conventions.
+`jaxpad.nnx`; `jaxpad.torchlike`, `jaxpad.paddlelike` and `jaxpad.onnxlike` follow other libraries'
+conventions.
 """
 
-from jaxpad import initializers, streaming
+from jaxpad import initializers, ragged, streaming
 from jaxpad._native.library import cpu_kernels
 from jaxpad._ops.adaptive_pool import (
     adaptive_avg_pool,
@@ -50,6 +51,7 @@ __all__ = [
     "min_pool",
     "pad",
     "pad_to",
+    "ragged",
     "resize",
     "space_to_depth",
     "streaming",

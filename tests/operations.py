@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpad
-from jaxpad import streaming
+from jaxpad import ragged, streaming
 from jaxpad.torchlike import functional
 from tests.support import normal
 
@@ -25,6 +25,12 @@ def _valid(x):
 def _ragged_pad(x, _):
     sizes = jnp.where(_valid(x)[..., 0, :2], 4, 3)
     return jaxpad.pad(x, (2, 1), mode="reflect", sizes=sizes)
+
+
+def _ragged_pools(x, _):
+    sizes = jnp.where(_valid(x)[..., 0, :2], 5, 3)
+    x, sizes = ragged.max_pool(x, sizes, (3, 2), (2, 1), "SAME")
+    return ragged.adaptive_avg_pool(*ragged.avg_pool(x, sizes, (2, 2), 1, 1), (2, 1))[0]
 
 
 def _unpool(x, _):
@@ -50,6 +56,10 @@ OPERATIONS = {
     "edge pad": lambda x, _: jaxpad.pad(x, (2, 1), mode="edge"),
     "mixed pad": lambda x, _: jaxpad.pad(x, [(7, -1), 2], mode=("reflect", "wrap")),
     "ragged pad": _ragged_pad,
+    "ragged pools": _ragged_pools,
+    "pole pad": lambda x, _: jaxpad.pad(
+        jaxpad.pad_to(x, multiple=(1, 2)), (2, 1), mode="pole_reflect"
+    ),
     "max pool": _channels_first_pool,
     "min pool": lambda x, _: jaxpad.min_pool(x, (2, 2), 2, window_dilation=2, ceil_mode=True),
     "masked max pool": lambda x, _: jaxpad.max_pool(x, (2, 2), 2, mask=_valid(x)),

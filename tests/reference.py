@@ -5,9 +5,12 @@ Arrays are (*batch, *spatial, channels). Results are float64 and come with their
 
 import itertools
 import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+
+HALF = Fraction(1, 2)
 
 
 def _pad_axis(x, axis, before, after, mode, value):
@@ -153,3 +156,46 @@ def conv_transpose(x, weight, strides, crops, lengths, dilations, groups, wrap=F
         return dx, dw
 
     return y, pullback
+
+
+COORDINATES = {
+    "half_pixel": lambda o, n, count, scale: (o + HALF) / scale - HALF,
+    "half_pixel_symmetric": lambda o, n, count, scale: (
+        (o + HALF - count * HALF) / scale + (n - 1) * HALF
+    ),
+    "pytorch_half_pixel": lambda o, n, count, scale: (count > 1) * ((o + HALF) / scale - HALF),
+    "align_corners": lambda o, n, count, scale: Fraction(o * (n - 1), max(count - 1, 1)),
+    "asymmetric": lambda o, n, count, scale: o / scale,
+}
+ROUNDINGS = {
+    "round_prefer_ceil": lambda p: math.floor(p + HALF),
+    "round_prefer_floor": lambda p: math.ceil(p - HALF),
+    "floor": math.floor,
+    "ceil": math.ceil,
+}
+
+
+def _filter(d, method, a):
+    if method == "linear":
+        return max(1 - d, 0)
+    if d < 1:
+        return (a + 2) * d**3 - (a + 3) * d**2 + 1
+    return a * (d**3 - 5 * d**2 + 8 * d - 4) if d < 2 else 0
+
+
+def resize_matrix(
+    n, scale, method, coordinates, rounding, antialias, cubic_coefficient, exclude_outside
+):
+    """The weight of each input in each output. `scale` is a Fraction."""
+    matrix, width = np.zeros((math.floor(n * scale), n)), max(1 / scale, 1) if antialias else 1
+    for output, row in enumerate(matrix):
+        position = COORDINATES[coordinates](output, n, len(matrix), scale)
+        if method == "nearest":
+            row[np.clip(ROUNDINGS[rounding](position), 0, n - 1)] = 1
+            continue
+        for i in range(math.floor(position - 2 * width), math.ceil(position + 2 * width)):
+            if 0 <= i < n or not exclude_outside:
+                row[np.clip(i, 0, n - 1)] += _filter(
+                    float(abs(i - position) / width), method, cubic_coefficient
+                )
+    return matrix / matrix.sum(1, keepdims=True)

@@ -25,8 +25,8 @@ def back_end(name):
 
 
 def seeds(count):
-    """Parametrizes `seed`. JAXPAD_FIRST_SEED selects another run of cases."""
-    first = int(os.environ.get("JAXPAD_FIRST_SEED", "0"))
+    """Parametrizes `seed`. JAXPAD_FIRST_SEED and JAXPAD_SEEDS select other cases, or more."""
+    first, count = int(os.getenv("JAXPAD_FIRST_SEED", "0")), int(os.getenv("JAXPAD_SEEDS", count))
     return pytest.mark.parametrize("seed", range(first, first + count))
 
 

@@ -4,7 +4,6 @@ import doctest
 import importlib
 import inspect
 import operator
-import pkgutil
 import re
 
 import jax
@@ -16,7 +15,10 @@ import jaxpad.linen
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MODULES = [module.name for module in pkgutil.walk_packages(jaxpad.__path__, "jaxpad.")]
+MODULES = [
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for file in sorted(ROOT.glob("jaxpad/**/*.py"))
+]
 REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
 
 
@@ -54,7 +56,7 @@ def test_page(page):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_docstrings(name):
-    if name == "jaxpad.nnx":
+    if name.startswith("jaxpad.nnx"):
         pytest.importorskip("flax.nnx", exc_type=ImportError)
     names = {"jax": jax, "jnp": jnp, "jaxpad": jaxpad}
     for test in doctest.DocTestFinder().find(importlib.import_module(name), globs=names):
@@ -65,7 +67,7 @@ def test_the_reference_has_every_signature():
     rows = re.findall(r"^\| (`[a-z].*?) \| `(\(.*\))` \|$", REFERENCE, re.M)
     listed = {name: text for names, text in rows for name in re.findall("`(.*?)`", names)}
     public = [name for name in jaxpad.__all__ if callable(getattr(jaxpad, name))]
-    for module in "streaming", "initializers":
+    for module in "streaming", "ragged", "initializers":
         public += [f"{module}.{name}" for name in getattr(jaxpad, module).__all__]
     assert listed == {name: plain_signature(operator.attrgetter(name)(jaxpad)) for name in public}
     assert [name for name in jaxpad.linen.__all__ if f"`{name}`" not in REFERENCE] == []

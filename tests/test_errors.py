@@ -19,6 +19,31 @@ X, KERNEL = np.ones((1, 8, 8, 3), np.float32), np.ones((3, 3, 3, 4), np.float32)
 INDICES, KEY = np.zeros(X.shape, np.int32), jax.random.key(0)
 
 VALUE_ERRORS = {
+    "pad: mode must be one of constant, reflect, replicate, circular; got 'x'": lambda: F.pad(
+        X, (1, 1), mode="x"
+    ),
+    "resize: give exactly one of size and scale; got None and None": lambda: J.resize(X),
+    "resize: scale (0.1, 1) leaves no samples": lambda: J.resize(X, scale=(0.1, 1)),
+    "resize: scale must be above 0": lambda: J.resize(X, scale=(np.nan, 1)),
+    "resize: method must be one of nearest, linear, cubic; got 'bilinear'": lambda: J.resize(
+        X, (4, 4), method="bilinear"
+    ),
+    "depth_to_space: block (2, 2) needs a multiple of 4 channels": lambda: J.depth_to_space(
+        X, (2, 2)
+    ),
+    "space_to_depth: block (3, 3) does not divide": lambda: J.space_to_depth(X, (3, 3)),
+    "fold: patches has shape (1, 8, 8, 3), but unfolding": lambda: J.fold(X, (9,)),
+    "upfirdn: taps must be finite": lambda: J.upfirdn(X, [[np.inf]]),
+    "pad_to: give exactly one of size and multiple": lambda: J.pad_to(X, (9, 9), multiple=(2, 2)),
+    "interpolate: input of shape (1, 8, 8, 3) needs 3 axes for mode 'linear'": lambda: (
+        F.interpolate(X, 4, mode="linear")
+    ),
+    "interpolate: align_corners True has no use in mode 'nearest'": lambda: F.interpolate(
+        X, 4, align_corners=True
+    ),
+    "Upsample: scale_factor (2, 2, 2) has length 3": lambda: torchlike.Upsample(None, (2, 2, 2))(X),
+    "pixel_shuffle: upscale_factor (3, 3) needs a multiple of 9": lambda: F.pixel_shuffle(X, 3),
+    "fold: input of shape (8, 8, 3) holds 3 patches of 8 entries": lambda: F.fold(X[0], 4, 2),
     "max_pool: window_shape (9, 9) exceeds the padded input (8, 8); x of shape (1, 8, 8, 3) was "
     "read as channels last": lambda: J.max_pool(X, (9, 9)),
     "conv_transpose: kernel (512, 1, 4) does not fit 512 input channels; it looks like a PyTorch "
@@ -105,11 +130,19 @@ VALUE_ERRORS = {
     "ConvTranspose2d: padding_mode": lambda: torchlike.ConvTranspose2d(
         8, 3, 2, padding_mode="reflect"
     ).init(KEY, X),
-    "Pad1D: x of shape (1, 8, 8, 3) needs 3 axes": lambda: paddlelike.Pad1D(1)(X),
+    "Pad1D: mode 'reflect' needs": lambda: paddlelike.Pad1D(1, "reflect")(X),
     "Pad2D: data_format for x of shape": lambda: paddlelike.Pad2D(1, data_format="NCL")(X),
 }
 
 TYPE_ERRORS = {
+    "conv_transpose: preferred_element_type must be a number type such as jnp.float32, got True": lambda: (
+        J.conv_transpose(X, KERNEL, preferred_element_type=True)
+    ),
+    "ConvTranspose: use_bias must be True or False, got '2'": lambda: linen.ConvTranspose(
+        2, 3, use_bias="2"
+    ).init(KEY, X),
+    "resize: scale 2 does not say how many spatial axes": lambda: J.resize(X, scale=2),
+    "upfirdn: taps must hold one filter per spatial axis": lambda: J.upfirdn(X, [1, 2, 1]),
     "max_pool: window_shape 2 does not say how many spatial axes there are; give one entry per "
     "axis, as in (2,) for 1-D or (2, 2) for 2-D": lambda: J.max_pool(X, 2),
     "pad: padding 1 does not say": lambda: J.pad(X, 1),
@@ -166,6 +199,12 @@ def test_a_traced_amount_points_to_static_argnums(call):
         lambda x: J.adaptive_avg_pool(X, (10**9 + 1, 10**9 + 1)),
         lambda x: J.max_unpool(X, INDICES, (10**5, 10**5)),
         lambda x: J.conv_transpose(X, KERNEL, 10**8),
+        lambda x: J.resize(X, (10**8, 10**8)),
+        lambda x: J.resize(X, scale=(1e9, 1)),
+        lambda x: J.unfold(x, (100, 100)),
+        lambda x: J.upfirdn(X, [[1]], up=10**9),
+        lambda x: J.blur_pool(X, (10**6, 1)),
+        lambda x: J.pad_to(X, (10**9, 10**9)),
         lambda x: J.conv_transpose(X, KERNEL, 10**9),
         lambda x: J.max_pool_with_indices(x, (2, 2)),
         lambda x: J.fractional_max_pool(KEY, x, (2, 2), 3),

@@ -70,6 +70,25 @@ def draw_resampling(rng, rank, channels):
     return pick(rng, resize, resize, filtered, adaptive)
 
 
+def draw_ragged(rng, rank, channels):
+    window, shares = draw_window(rng, rank), rng.random((5, rank))
+    operation = pick(
+        rng,
+        partial(jaxpad.ragged.max_pool, **window),
+        partial(jaxpad.ragged.avg_pool, **window, ceil_mode=True),
+        partial(jaxpad.ragged.adaptive_avg_pool, output_size=ints(rng, 1, 9, rank)),
+        partial(jaxpad.ragged.pad, **draw_pad(rng, rank, channels).keywords),
+    )
+
+    def run(x, channels_first):
+        spatial = x.shape[2:] if channels_first else x.shape[1:-1]
+        return operation(
+            x, np.int32(shares[: len(x)] * spatial + 0.5), channels_first=channels_first
+        )
+
+    return run
+
+
 def draw_patches(rng, rank, channels):
     return partial(
         jaxpad.unfold, **draw_window(rng, rank) | {"window_shape": ints(rng, 1, 3, rank)}
@@ -127,14 +146,14 @@ def all_results(function, arrays, cotangent):
 DRAWS = [draw_pad, draw_average, draw_maximum, draw_unpool, draw_resampling, draw_patches]
 
 
-@seeds(8)
-@pytest.mark.parametrize("draw", [*DRAWS, draw_maximum, draw_convolution, draw_convolution])
+@seeds(12)
+@pytest.mark.parametrize("draw", [*DRAWS, draw_ragged, draw_convolution, draw_convolution])
 def test_random_geometry(draw, seed, request):
     rng = np.random.default_rng([seed, *request.node.name.encode()])
-    function, arrays, cotangent = case = draw_case(rng, draw)
+    _, arrays, _ = case = draw_case(rng, draw)
     with library.ceiling("jax"):
         expected = all_results(*case)
-    rounds = draw in (draw_average, draw_resampling) or arrays[0].dtype == jnp.bfloat16
+    rounds = draw in (draw_average, draw_resampling, draw_ragged) or arrays[0].dtype == jnp.bfloat16
     tolerance = rounds * (2**-7 if arrays[0].dtype == jnp.bfloat16 else 2e-5)
     for level in LEVELS:
         with library.ceiling(level):
@@ -222,10 +241,12 @@ def recorded_calls(monkeypatch):
     def layers(x, wide, narrow):
         for kernel in wide, narrow:
             x = jaxpad.conv_transpose(x, kernel, 2, channels_first=True)
+        sizes = jnp.full((2, 2), 3)
+        x = jaxpad.ragged.avg_pool(*jaxpad.ragged.max_pool(x, sizes, (2, 2)), (2, 2))[0]
         pooled = jaxpad.max_pool_with_indices(jaxpad.avg_pool(x, (3, 3)), (3, 3), 2)
         return jaxpad.adaptive_max_pool(jaxpad.max_unpool(*pooled, (9, 9)), (1, 1)).sum()
 
-    arrays = map(normal, [(2, 400, 5, 6), (3, 3, 400, 3), (3, 3, 3, 7)])
+    arrays = map(normal, [(2, 400, 5, 6), (3, 3, 400, 3), (3, 3, 3, 17)])
     with monkeypatch.context() as patch:
         patch.setattr(library, "call", record)
         jax.jit(jax.value_and_grad(layers, (0, 1, 2))).lower(*arrays)

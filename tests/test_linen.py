@@ -43,21 +43,30 @@ MODULES = [
         {"key": KEY},
     ),
     (linen.MaxUnpool, jaxpad.max_unpool, {}, {"indices": np.int32(X * 30), "output_size": (9, 9)}),
+    (linen.Resize, jaxpad.resize, {"scale": np.array([1.5, 2]), "method": "cubic"}, {}),
+    (linen.DepthToSpace, jaxpad.depth_to_space, {"block": [2, 2], "order": "crd"}, {}),
+    (linen.SpaceToDepth, jaxpad.space_to_depth, {"block": [3, 2], "channels_first": True}, {}),
+    (linen.Unfold, jaxpad.unfold, {"window_shape": [3, 2], "padding": "SAME"}, {}),
+    (linen.Fold, jaxpad.fold, {"output_size": [12]}, {}),
+    (linen.UpFirDn, jaxpad.upfirdn, {"taps": [np.array([1, 2]), [3]], "up": 2}, {}),
+    (linen.BlurPool, jaxpad.blur_pool, {"window_shape": [3, 4], "mode": "edge"}, {}),
+    (linen.PadTo, jaxpad.pad_to, {"multiple": [4, 4], "center": True}, {}),
 ]
 
 
 @pytest.mark.parametrize(("module", "function", "fields", "arguments"), MODULES)
 def test_a_module_is_its_function(module, function, fields, arguments):
     extra = {"return_indices": True} if function.__name__.endswith("indices") else {}
-    layer, expected = module(**fields, **extra), function(x=X, **fields, **arguments)
+    names = list(inspect.signature(function).parameters)
+    given = {"patches" if module is linen.Fold else "x": X}
+    layer, expected = module(**fields, **extra), function(**given, **fields, **arguments)
     assert_close(layer(X, **arguments), expected)
     assert_close(layer.apply({}, X, **arguments), expected)
     static = jax.jit(lambda layer, x: layer(x, **arguments), static_argnums=0)
     assert_close(static(layer, X), expected)
 
-    names = list(inspect.signature(function).parameters)
     shared = [name for name in inspect.signature(module).parameters if name in names]
-    assert shared == [name for name in names if name not in ("x", "mask", *arguments)]
+    assert sorted(shared) == sorted(set(names) - {*given, "mask", *arguments})
 
 
 def test_fractional_pool_draws_from_an_rng_stream():

@@ -13,14 +13,15 @@ LAYERS = [
     {"_arrays"},
     {"_stock", "_native"},
     {"_primitives"},
-    {"_ops", "streaming", "initializers"},
+    {"_ops", "ragged", "streaming", "initializers"},
     {"_flax"},
-    {"linen", "nnx", "torchlike", "paddlelike", "__init__"},
+    {"linen", "nnx", "torchlike", "paddlelike", "onnxlike", "__init__"},
 ]
 
 
 @pytest.mark.parametrize(
-    ("module", "unwanted"), [("jaxpad", "flax"), ("jaxpad.torchlike", "torch")]
+    ("module", "unwanted"),
+    [("jaxpad", "flax"), ("jaxpad.torchlike", "torch"), ("jaxpad.onnxlike", "onnx")],
 )
 def test_an_import_leaves_out(module, unwanted):
     code = f"import sys, {module}; print({unwanted!r} in sys.modules)"

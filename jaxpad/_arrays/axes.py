@@ -17,6 +17,11 @@ def arange(length: int) -> jax.Array:
     return lax.iota(jnp.int32, length)
 
 
+def positions_like(x: jax.Array, axis: int) -> jax.Array:
+    """Each entry's position on `axis`. On a GPU, work on a short vector would take a kernel."""
+    return jnp.zeros_like(x, jnp.int32) + lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim)
+
+
 def along(vector: jax.Array | np.ndarray, axis: int, ndim: int) -> Any:
     """Turns `vector` to lie along `axis` of an array with `ndim` axes."""
     return vector.reshape(with_lengths((1,) * ndim, [(axis, vector.shape[0])]))

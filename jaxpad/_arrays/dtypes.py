@@ -100,6 +100,11 @@ def inexact(dtype: DTypeLike) -> np.dtype:
     return jnp.dtype("float64" if dtype.itemsize == 8 else "float32")
 
 
+def saturate(x: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Rounds half up to an integer type. XLA clamps what does not fit."""
+    return x if x.dtype == dtype else jnp.floor(x + 0.5).astype(dtype)
+
+
 def lowest(dtype: DTypeLike) -> np.ndarray:
     """The value that no maximum is changed by."""
     if jnp.issubdtype(dtype, jnp.integer):

@@ -1,13 +1,16 @@
 """`ConvTranspose` as linen and NNX share it. A `layer` is either one: their fields are the same."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxpad._arrays.dtypes import as_array, read_dtype
+from jaxpad._flax.memory import memory_of
 from jaxpad._ops.conv_transpose import conv_transpose
 from jaxpad._ops.kernels import read_groups
+from jaxpad._ops.stream import continue_upsampling
 from jaxpad._plan.arguments import Ints, flag, integer, integers, is_sequence, rank_of
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.limits import check_elements
@@ -63,11 +66,12 @@ def shared_options(layer: Any) -> dict[str, Any]:
 def apply(
     layer: Any, x: jax.Array, kernel: jax.Array, bias: jax.Array | None, output_size: Ints | None
 ) -> jax.Array:
-    return conv_transpose(
+    memory = memory_of(layer)
+    return (partial(continue_upsampling, memory) if memory else conv_transpose)(
         x,
         kernel,
-        layer.strides,
-        layer.padding,
+        strides=layer.strides,
+        padding=layer.padding,
         bias=bias,
         output_padding=layer.output_padding,
         output_size=output_size,

@@ -31,6 +31,8 @@ KERNELS = (
     "narrow_correlate",
     "narrow_kernel_gradient",
     "turn",
+    "item_stencil",
+    "item_max",
 )
 
 # Lets tests cap the level within one process. It is part of jit's cache key.

@@ -11,13 +11,14 @@ from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.pool_arguments import Pool, Pooling, sliding_pool
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag, real
-from jaxpad._plan.errors import ArgumentValueError, arg, named
+from jaxpad._plan.errors import ArgumentValueError, also_called, arg, named
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.regions import Mean, Regions, global_axes
 from jaxpad._primitives.stencil import stencil
 
 
 @named
+@also_called(inputs="x")
 def avg_pool(
     x: ArrayLike,
     window_shape: Shape,

@@ -16,7 +16,7 @@ from jaxpad._ops.kernels import read_groups, read_kernel
 from jaxpad._plan.arguments import Ints, Padding, flag, integer
 from jaxpad._plan.border import Border
 from jaxpad._plan.convolution import Convolution, context, transposed_windows, with_context
-from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg, named
+from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, also_called, arg, named
 from jaxpad._plan.layout import Layout, read_layout
 from jaxpad._plan.limits import check_elements
 from jaxpad._plan.stream import refuse_stream
@@ -26,6 +26,13 @@ from jaxpad._primitives.stencil import stencil
 
 
 @named
+@also_called(
+    lhs="x",
+    rhs="kernel",
+    rhs_dilation="kernel_dilation",
+    dimension_numbers="use channels_first, and transpose the kernel to (*window, in, out)",
+    use_consistent_padding="numeric padding is always the forward convolution's, as with True",
+)
 def conv_transpose(
     x: ArrayLike,
     kernel: ArrayLike,

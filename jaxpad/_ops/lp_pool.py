@@ -108,7 +108,7 @@ def _short_norms_jvp(p: float, windows: Sequence[Any], primals: Any, tangents: A
 
     def slopes(fetch: Callable[[jax.Array], jax.Array], reads: jax.Array) -> jax.Array:
         norm = fetch(y)
-        reads &= norm != 0
+        reads = (norm != 0) & reads
         return _slope(p, keep(reads, split_phases(x, windows)) / keep(reads, norm, 1))
 
     # Written as the transpose of the gradient, so that the gradient is one pass over the inputs.

@@ -10,7 +10,7 @@ from jaxpad._arrays.dtypes import lowest
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.pool_arguments import Pool, Pooling, check_ordered, sliding_pool
 from jaxpad._plan.arguments import Ints, Padding, Shape
-from jaxpad._plan.errors import named
+from jaxpad._plan.errors import also_called, named
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.limits import check_indexable
 from jaxpad._primitives.picking import pick
@@ -19,6 +19,7 @@ from jaxpad._stock.picking import flat_indices
 
 
 @named
+@also_called(inputs="x")
 def max_pool(
     x: ArrayLike,
     window_shape: Shape,
@@ -58,6 +59,7 @@ def max_pool(
 
 
 @named
+@also_called(inputs="x")
 def min_pool(
     x: ArrayLike,
     window_shape: Shape,

@@ -1,6 +1,6 @@
 """Padding and cropping."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.axes import along, arange, overlay, pad_axes, varying_like
 from jaxpad._arrays.dtypes import as_array, fill_value
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.ragged_pad import pad_items, read_sizes
+from jaxpad._ops.item_pad import pad_items, read_sizes
 from jaxpad._plan.arguments import Amounts, Shape, flag, integers, lengths, one_of
 from jaxpad._plan.border import Border, check_poles, plan_borders, read_borders
 from jaxpad._plan.errors import named
@@ -57,7 +57,7 @@ def pad(
     if sizes is None:
         return apply_borders(x, layout, borders, value)
     sizes, fill = read_sizes(sizes, layout), fill_value(value, x.dtype)
-    return pad_items(x, sizes, fill, fill, layout=layout, borders=borders)
+    return pad_items(x, sizes, layout, borders, fill, fills_the_rest=True)[0]
 
 
 @named
@@ -123,7 +123,7 @@ def extend(
         return jnp.zeros_like(x, shape=shape)
     for border in borders:
         if border.is_polar:
-            x = _cross_poles(x, border)
+            x = cross_poles(x, border, partial(half_turn, axis=border.axis + 1))
     copying = [b for b in borders if b.mode != "constant" and not b.is_polar]
     if copying:
         unchanged = {b.axis: Border(b.axis, x.shape[b.axis], 0, 0, "edge") for b in borders}
@@ -132,7 +132,11 @@ def extend(
     return _fill_borders(x, fill, constant, traced_fill) if constant else x
 
 
-def _cross_poles(x: jax.Array, border: Border) -> jax.Array:
+def half_turn(x: jax.Array, axis: int) -> jax.Array:
+    return jnp.roll(x, x.shape[axis] // 2, axis)
+
+
+def cross_poles(x: jax.Array, border: Border, turn: Callable[[jax.Array], jax.Array]) -> jax.Array:
     """A row past a pole is its mirror image, half way round the globe."""
     axis, (leading, trailing) = border.axis, border.added
     y = stencil(x, [replace(border, mode=border.mode.removeprefix("pole_"))])
@@ -140,7 +144,7 @@ def _cross_poles(x: jax.Array, border: Border) -> jax.Array:
     def turned(start: int, width: int) -> jax.Array:
         rows = lax.slice_in_dim(y, start, start + width, axis=axis)
         is_over = along(border.is_over_the_pole(start + arange(width)), axis, x.ndim)
-        return jnp.where(is_over, jnp.roll(rows, x.shape[axis + 1] // 2, axis + 1), rows)
+        return jnp.where(is_over, turn(rows), rows) if width else rows
 
     return overlay(y, turned(0, leading), turned(border.count - trailing, trailing), axis)
 

@@ -138,3 +138,10 @@ def with_context(window: Window) -> Window:
     earlier, later = context(window)
     moved = replace(window, before=window.before + earlier * window.stride)
     return moved.with_count(earlier + window.count + later)
+
+
+def continuation(window: Window) -> tuple[int, tuple[int, int], int]:
+    """For a causal axis: how many earlier frames reach a chunk's outputs, and with those in front,
+    the padding and the output padding that leave only the chunk's own."""
+    history, excess = context(window)[0], window.extent - window.stride
+    return history, (history * window.stride, max(excess, 0)), max(-excess, 0)

@@ -1,6 +1,7 @@
 """Errors for bad arguments, worded for the function that the user called."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import ParamSpec, TypeVar
@@ -41,8 +42,8 @@ def arg(name: str) -> str:
 def named(function: Callable[P, R], name: str = "", /, **spellings: str) -> Callable[P, R]:
     """Puts the name of `function`, or of its layer, on argument errors and in profiles.
 
-    In an error the outermost name wins. `spellings` maps the core's argument names to those of a face that
-    calls them otherwise.
+    In an error the outermost name wins. `spellings` maps the core's argument names to those of a
+    face that calls them otherwise.
     """
 
     @functools.wraps(function)
@@ -60,3 +61,27 @@ def named(function: Callable[P, R], name: str = "", /, **spellings: str) -> Call
             _spellings.reset(token)
 
     return wrapper
+
+
+def also_called(**aliases: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Takes another library's keywords. Each maps to one of ours, or to advice if there is none."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        parameters = list(inspect.signature(function).parameters)
+
+        @functools.wraps(function)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+            for alias in aliases.keys() & kwargs.keys():
+                ours, value = aliases[alias], kwargs.pop(alias)
+                if ours not in parameters:
+                    if value is None:
+                        continue
+                    raise ArgumentTypeError(f"{alias}={value!r} is not taken; {ours}")
+                if ours in kwargs or ours in parameters[: len(args)]:
+                    raise ArgumentTypeError(f"{alias} is another name for {ours}; give only one")
+                kwargs[ours] = value
+            return function(*args, **kwargs)
+
+        return wrapper
+
+    return decorate

@@ -10,13 +10,13 @@ Every kind of stencil has:
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.border import Border
 from jaxpad._plan.fir import Fir
 from jaxpad._plan.layout import with_lengths
-from jaxpad._plan.regions import Anywhere, Mean
+from jaxpad._plan.regions import Mean
 from jaxpad._plan.resampling import Resampling
 from jaxpad._plan.window import Window
 
@@ -24,7 +24,7 @@ Stencil: TypeAlias = Border | Window | Bins | Mean | Resampling | Fir
 
 
 def result_shape(
-    shape: Sequence[int], stencils: Sequence[Stencil | Anywhere], transposed: bool = False
+    shape: Sequence[int], stencils: Sequence[Any], transposed: bool = False
 ) -> tuple[int, ...]:
     return with_lengths(shape, ((s.axis, s.length if transposed else s.count) for s in stencils))
 

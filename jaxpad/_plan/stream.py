@@ -1,9 +1,6 @@
 """Whether a model is being streamed, and which plans can run a chunk at a time."""
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
-from typing import Literal, TypeAlias
+import jax
 
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.border import Border
@@ -12,46 +9,53 @@ from jaxpad._plan.fir import Fir
 from jaxpad._plan.resampling import Resampling
 from jaxpad._plan.window import Window
 
-Phase: TypeAlias = Literal["starting", "running", None]
-phase: ContextVar[Phase] = ContextVar("phase", default=None)
-
-CAUSAL_ADVICE = (
-    "use a module of jaxpad.linen or jaxpad.nnx with padding='CAUSAL', or CausalPad; if its first "
-    "spatial axis is not time, call it inside `with jaxpad.streaming.timeless():`"
-)
+COLLECTION = "stream"
+# "starting" while a state is made, "running" for a chunk, or None. It is part of jit's cache key.
+phase = jax.make_user_context(default_value=None)
 
 
-@contextlib.contextmanager
-def in_phase(value: Phase) -> Iterator[None]:
-    token = phase.set(value)
-    try:
-        yield
-    finally:
-        phase.reset(token)
+class ChunkError(ArgumentValueError):
+    def __init__(self, frames: int, stride: int) -> None:
+        self.frames, self.stride = frames, stride
+        self.advise("make each chunk a multiple of the product of the model's strides")
 
-
-def check_chunk(frames: int, stride: int) -> None:
-    if frames % stride:
-        raise ArgumentValueError(
-            f"a chunk reaches this layer with {frames} frames, which is not a multiple of its "
-            f"stride, {stride}; make each chunk a multiple of the product of the model's strides"
+    def advise(self, advice: str) -> None:
+        self.args = (
+            f"a chunk reaches this layer with {self.frames} frames, which is not a positive "
+            f"multiple of its stride, {self.stride}; {advice}",
         )
 
 
+def check_chunk(frames: int, stride: int) -> None:
+    if frames % stride or not frames:
+        raise ChunkError(frames, stride)
+
+
+def refusal(reason: str) -> ArgumentValueError:
+    return ArgumentValueError(
+        f"it cannot be streamed, as it {reason}; use a submodule from jaxpad.linen or jaxpad.nnx "
+        "with padding='CAUSAL', or CausalPad. If its first spatial axis is not time, call it "
+        "inside `with jaxpad.streaming.timeless():`"
+    )
+
+
 def refuse_stream(reason: str) -> None:
-    if phase.get():
-        raise ArgumentValueError(f"it cannot be streamed, as it {reason}; {CAUSAL_ADVICE}")
+    if phase.value:
+        raise refusal(reason)
+
+
+def looks_back(time: Window | Bins | Border | Resampling | Fir) -> int:
+    """How many frames before a chunk a causal operation reads."""
+    outputs, inputs = time.period
+    if time.reach(outputs - 1, outputs - 1)[1] >= inputs:
+        raise refusal("looks ahead in time")
+    check_chunk(time.length, inputs)
+    if time.count * inputs != time.length * outputs:
+        raise refusal("pads or crops each chunk")
+    return max(-time.reach(0, 0)[0], 0)
 
 
 def check_stateless(time: Window | Bins | Border | Resampling | Fir) -> None:
     """In a stream, an operation that keeps no state must read its own chunk and nothing else."""
-    if not phase.get():
-        return
-    outputs, inputs = time.period
-    if time.reach(outputs - 1, outputs - 1)[1] >= inputs:
-        refuse_stream("looks ahead in time")
-    if time.reach(0, 0)[0] < 0:
-        refuse_stream("looks back in time and keeps no state")
-    check_chunk(time.length, inputs)
-    if time.count * inputs != time.length * outputs:
-        refuse_stream("pads or crops each chunk")
+    if phase.value and looks_back(time):
+        raise refusal("looks back in time and keeps no state")

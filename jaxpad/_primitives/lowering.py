@@ -23,7 +23,7 @@ def register_back_ends(
 
     def lower(platform: str, ctx: mlir.LoweringRuleContext, *operands: Any, **plan: Any) -> Any:
         is_alone, is_partitioned = _read_context(ctx)
-        target = Target(forms_of.value or platform, is_partitioned)
+        target = Target(forms_of.value or platform, is_partitioned, platform == "cpu")
         may_be_native = is_alone and platform == "cpu" and not forms_of.value
 
         def run(*arrays: jax.Array) -> Any:

@@ -15,12 +15,12 @@ from jaxpad._stock import picking as stock
 
 
 def pick(x: jax.Array, numbers: jax.Array, regions: Sequence[Regions | Anywhere]) -> jax.Array:
-    """With `Anywhere`, a number out of range reads 0."""
+    """A number out of range reads 0."""
     return bind(_pick_p, x, numbers, regions=tuple(regions))
 
 
 def place(y: jax.Array, numbers: jax.Array, regions: Sequence[Regions | Anywhere]) -> jax.Array:
-    """With `Anywhere`, a number out of range adds nothing."""
+    """A number out of range adds nothing."""
     return bind(_place_p, y, numbers, regions=tuple(regions))
 
 

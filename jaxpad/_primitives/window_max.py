@@ -15,12 +15,16 @@ from jaxpad._stock import window_max as stock
 
 
 def window_max(x: jax.Array, regions: Sequence[Regions]) -> jax.Array:
-    return _window_max_p.bind(x, regions=tuple(regions), with_taps=False)[0]
+    return search(x, regions, with_taps=False)[0]
 
 
 def window_max_with_taps(x: jax.Array, regions: Sequence[Regions]) -> list[jax.Array]:
     """The winner is a region's last NaN, or else its first maximum, and never padding."""
-    return _window_max_p.bind(x, regions=tuple(regions), with_taps=True)
+    return search(x, regions, with_taps=True)
+
+
+def search(x: jax.Array, regions: Sequence[Regions], with_taps: bool) -> list[jax.Array]:
+    return _window_max_p.bind(x, regions=tuple(regions), with_taps=with_taps)
 
 
 def _result_type(x: Any, *, regions: tuple[Regions, ...], with_taps: bool) -> list[Any]:
@@ -31,6 +35,10 @@ def _result_type(x: Any, *, regions: tuple[Regions, ...], with_taps: bool) -> li
 def _jvp(primals: Any, tangents: Any, *, regions: tuple[Regions, ...], with_taps: bool) -> Any:
     y, numbers = window_max_with_taps(primals[0], regions)
     tangent = pick(ad.instantiate_zeros(tangents[0]), numbers, regions)
+    return with_tangents(y, numbers, tangent, with_taps)
+
+
+def with_tangents(y: jax.Array, numbers: jax.Array, tangent: jax.Array, with_taps: bool) -> Any:
     no_tangent = ad.Zero(jax.typeof(numbers).to_tangent_aval())
     return [y, numbers][: 1 + with_taps], [tangent, no_tangent][: 1 + with_taps]
 

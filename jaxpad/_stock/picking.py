@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpad._arrays.axes import along, keep, merge_axes
+from jaxpad._arrays.axes import along, keep, merge_axes, positions_like
 from jaxpad._arrays.dtypes import accumulator
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.lengths import certainly
@@ -50,9 +50,9 @@ def place(y: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: T
 
 
 def last_writers(numbers: jax.Array, *, regions: Sequence[Anywhere], target: Target) -> jax.Array:
-    iotas = [lax.broadcasted_iota("int32", numbers.shape, r.axis % numbers.ndim) for r in regions]
+    iotas = [positions_like(numbers, r.axis) for r in regions]
     counted = [Anywhere(r.axis, r.count, r.count) for r in regions]
-    order = jnp.ones_like(numbers) + taps.tap_number(counted, iotas)
+    order = 1 + taps.tap_number(counted, iotas)
     latest = _scatter(lax.scatter_max, order, numbers, regions)
     return keep(pick(latest, numbers, regions=regions, target=target) == order, numbers, -1)
 
@@ -65,7 +65,10 @@ def flat_indices(
     for r in reversed(regions):
         size = jnp.asarray(r.size, jnp.int32)
         numbers, tap = lax.div(numbers, size), lax.rem(numbers, size)
-        position = along(taps.origins(r), r.axis, tap.ndim) + tap * r.dilation
+        if isinstance(r, Bins):
+            position = along(taps.origins(r), r.axis, tap.ndim) + tap
+        else:
+            position = r.origins(positions_like(tap, r.axis)) + tap * r.dilation
         index += (position % r.length if r.axis in circular else position) * stride
         stride *= r.length
     return jnp.asarray(index)
@@ -75,7 +78,8 @@ def _flat(numbers: jax.Array, regions: Sequence[Any]) -> jax.Array:
     """Flat indices along one merged axis. A negative one moves past the end, and is dropped."""
     lengths = [r.length for r in regions]
     if not isinstance(regions[0], Anywhere):
-        numbers = flat_indices(numbers, regions)
+        is_tap = numbers.astype(jnp.int32) < math.prod(r.size for r in regions)
+        numbers = keep(is_tap, flat_indices(numbers, regions), -1)
     return merge_axes(keep(numbers >= 0, numbers, math.prod(lengths)), [r.axis for r in regions])
 
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import along, arange
+from jaxpad._arrays.axes import along, positions_like
 from jaxpad._plan.bins import Bins
+from jaxpad._plan.lengths import certainly, is_symbolic
 from jaxpad._plan.regions import Mean, Regions
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.window import Window
@@ -63,15 +64,21 @@ def _sum(x: jax.Array, regions: Sequence[Regions], target: Target) -> jax.Array:
 
 
 def _divide(y: jax.Array, stencils: Sequence[Regions | Mean]) -> jax.Array:
-    counts = [along(_divisors(s), s.axis, y.ndim) for s in stencils if isinstance(s, Mean)]
-    return y / math.prod(count.astype(y.dtype) for count in counts) if counts else y
+    means = [s for s in stencils if isinstance(s, Mean)]
+    # On a GPU, computing a short table would take a kernel of its own.
+    is_short = certainly(lambda: math.prod(m.count for m in means) <= 2**16)
+    is_known = is_short and not is_symbolic(*(m.length for m in means))
+    counts = [_divisors(mean, y, is_known).astype(y.dtype) for mean in means]
+    return y / math.prod(counts) if counts else y
 
 
-def _divisors(mean: Mean) -> jax.Array:
-    regions = mean.regions
-    if isinstance(regions, Bins):
-        starts, stops = taps.bounds(regions)
-        return stops - starts
-    if regions.overhang == 0 and (mean.count_pad or regions.before == regions.after == 0):
-        return jnp.array([regions.size])
-    return regions.taps_inside(arange(regions.count), mean.count_pad)
+def _divisors(mean: Mean, y: jax.Array, is_known: bool) -> jax.Array | np.ndarray:
+    r = mean.regions
+    if isinstance(r, Window) and r.overhang == 0 and (mean.count_pad or r.before == r.after == 0):
+        return np.array(r.size) if is_known else jnp.array(r.size)
+    if is_known:
+        return along(r.taps_inside(np.arange(r.count), mean.count_pad), r.axis, y.ndim)
+    if isinstance(r, Bins):
+        starts, stops = taps.bounds(r)
+        return along(stops - starts, r.axis, y.ndim)
+    return r.taps_inside(positions_like(y, r.axis), mean.count_pad)

@@ -7,6 +7,7 @@ read them. For windows that takes pads and slices alone, which a mesh serves wit
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -148,8 +149,10 @@ class Readers:
 
         is_static = isinstance(index, int)
         shift: Index = self.shifts[index] if is_static else jnp.array(self.shifts, "int32")[index]
-        distance = arange(self.phases) + shift * r.stride + r.before
-        tap = lax.div(distance, jnp.int32(r.dilation))
+        is_small = not is_symbolic(self.phases, r.before) and self.phases <= 4096
+        phases: Any = np.arange(self.phases, dtype=np.int32) if is_small else arange(self.phases)
+        distance = phases + shift * r.stride + r.before
+        tap = distance // r.dilation if r.dilation > 1 else distance
         exists = (tap * r.dilation == distance) & (tap >= 0) & (tap < r.size)
 
         def fetch(y: jax.Array) -> jax.Array:
@@ -201,10 +204,10 @@ def spread(
 
         ndim = y.ndim + len(regions)
         exists = [turned(layer.exists, axis) for layer, axis in zip(layers, phase_axes)]
-        chosen = functools.reduce(jnp.logical_and, exists)
+        chosen = functools.reduce(operator.and_, exists)
         if winners is not None:
             taps = [turned(layer.tap, axis) for layer, axis in zip(layers, phase_axes)]
-            chosen &= fetch(winners) == tap_number(regions, taps).astype(winners.dtype)
+            chosen = chosen & (fetch(winners) == tap_number(regions, taps).astype(winners.dtype))
         values = keep(chosen, fetch(y))
         return values * weights(fetch, chosen) if weights else values
 

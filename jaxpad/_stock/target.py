@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Target:
     platform: str  # "cpu", "tpu", or "gpu" for any other.
     is_partitioned: bool = False  # Whether XLA may split any axis over devices.
+    max_drops_nan: bool = False  # On a CPU, a reduction by `lax.max` can, from a large array.
 
     @property
     def unrolled(self) -> int:

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import all_of, along
+from jaxpad._arrays.axes import along, positions_like
 from jaxpad._arrays.dtypes import lowest
 from jaxpad._plan.bins import Bins
+from jaxpad._plan.lengths import ceil_div
 from jaxpad._plan.limits import MAX_INDEX
 from jaxpad._plan.regions import Regions, tap_dtype
 from jaxpad._plan.window import Window
@@ -27,10 +28,14 @@ def window_max(
 ) -> list[jax.Array]:
     windows = [r for r in regions if isinstance(r, Window)]
     is_even = len(windows) == len(regions)
+    larger = _larger if target.max_drops_nan else lax.max
     if is_even and all(w.is_global for w in windows):
-        return _global(x, windows)[: 1 + with_taps]
+        axes = [w.axis % x.ndim for w in windows]
+        if with_taps:
+            return _global(x, windows)
+        return [jnp.expand_dims(lax.reduce(x, lowest(x.dtype), larger, axes), axes)]
     if is_even and not with_taps and target.platform != "cpu":  # It does not vectorise on a CPU.
-        return [taps.reduce_window(x, lowest(x.dtype), _larger, windows)]
+        return [taps.reduce_window(x, lowest(x.dtype), larger, windows)]
 
     dtype = tap_dtype(regions)
     numbers: Any = None
@@ -41,19 +46,30 @@ def window_max(
         scale = math.prod(r.size for r in regions[i + len(group) :])
         search = _by_terms if _is_short(group) else _by_reduction
         x, numbers = search(x, numbers, group, scale, dtype)
+    if not with_taps:
+        return [x]
+    if any(w.before != 0 for w in windows):  # Padding wins only a tie at the lowest value.
+        first = taps.tap_number(regions, [_first_inside(r, numbers) for r in regions])
+        numbers = jnp.where(x == lowest(x.dtype), first.astype(dtype), numbers)
     # Fused into the backward pass, the search would be done again for every input.
-    return list(lax.optimization_barrier((x, numbers))) if with_taps else [x]
+    return list(lax.optimization_barrier((x, numbers)))
+
+
+def _first_inside(r: Regions, like: jax.Array) -> Any:
+    if isinstance(r, Bins):
+        return 0
+    return ceil_div(jnp.maximum(-r.origins(positions_like(like, r.axis)), 0), r.dilation)
 
 
 def _better(a: Candidate, b: Candidate) -> Candidate:
     """The later NaN, or else the larger value, or else the earlier rank, in any order."""
     (u, i, *_), (v, j, *_) = a, b
-    first = jnp.where(u != u, (v == v) | (i > j), (u > v) | ((u == v) & (i < j)))
-    return tuple(jnp.where(first, p, q) for p, q in zip(a, b))
+    # `jnp.where` is a call, which the reducer of an export with symbolic shapes cannot make.
+    first = lax.select(u != u, (v == v) | (i > j), (u > v) | ((u == v) & (i < j)))
+    return tuple(lax.select(first, p, q) for p, q in zip(a, b))
 
 
 def _larger(u: jax.Array, v: jax.Array) -> jax.Array:
-    """With `lax.max` as its reducer, `reduce_window` can drop NaN from a large array."""
     return _better((u, jnp.int32(0)), (v, jnp.int32(1)))[0]
 
 
@@ -65,18 +81,12 @@ def _is_short(regions: Sequence[Regions]) -> bool:
 def _by_terms(
     x: jax.Array, earlier: Any, regions: Sequence[Regions], scale: int, dtype: np.dtype
 ) -> Candidate:
-    last = np.array(np.iinfo(dtype).max, dtype)  # Padding has this rank, so it loses ties too.
-
     def candidate(*tap: int) -> Candidate:
-        inside = all_of(
-            along(taps.is_inside(r, taps.origins(r) + t * r.dilation), r.axis, x.ndim)
-            for r, t in zip(regions, tap)
-        )
         value = taps.read_tap(x, regions, tap, lowest(x.dtype))
         number = jnp.full_like(value, taps.tap_number(regions, tap) * scale, dtype)
         if earlier is not None:
             number += taps.read_tap(earlier, regions, tap, 0)
-        return value, jnp.where(inside, number, last)
+        return value, number
 
     return taps.combine_all(_better, candidate, [r.size for r in regions], _SHORT)
 
@@ -85,9 +95,7 @@ def _by_reduction(
     x: jax.Array, earlier: Any, regions: Sequence[Regions], scale: int, dtype: np.dtype
 ) -> Candidate:
     (r,) = regions
-    positions = jnp.zeros_like(x, jnp.int32) + lax.broadcasted_iota(
-        "int32", x.shape, r.axis % x.ndim
-    )
+    positions = positions_like(x, r.axis)
     operands = (x, positions, *([] if earlier is None else [earlier]))
     neutral = (*_no_candidate(x), np.zeros((), dtype))[: len(operands)]
     if isinstance(r, Bins):
@@ -104,9 +112,8 @@ def _by_reduction(
 
 def _global(x: jax.Array, windows: Sequence[Window]) -> list[jax.Array]:
     axes = [w.axis % x.ndim for w in windows]
-    number = taps.tap_number(windows, [lax.broadcasted_iota("int32", x.shape, a) for a in axes])
-    operands = x, jnp.zeros_like(x, jnp.int32) + number
-    values, numbers = lax.reduce(operands, _no_candidate(x), _better, axes)
+    number = taps.tap_number(windows, [positions_like(x, axis) for axis in axes])
+    values, numbers = lax.reduce((x, number), _no_candidate(x), _better, axes)
     return [jnp.expand_dims(a, axes) for a in (values, numbers.astype(tap_dtype(windows)))]
 
 

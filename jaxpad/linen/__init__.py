@@ -1,10 +1,11 @@
 """The operations as Flax linen modules.
 
-Those without parameters need no `init` or `apply`, so they work inside NNX models too.
+Those without parameters need no `init` or `apply`, so they work inside NNX and Equinox models
+too. They take the `key` that `eqx.nn.Sequential` passes.
 """
 
 from jaxpad.linen._conv_transpose import ConvTranspose, StreamingConvTranspose
-from jaxpad.linen._pad import HaloPad, Pad
+from jaxpad.linen._pad import CausalPad, HaloPad, Pad
 from jaxpad.linen._pool import (
     AdaptiveAvgPool,
     AdaptiveMaxPool,
@@ -15,12 +16,26 @@ from jaxpad.linen._pool import (
     MaxUnpool,
     MinPool,
 )
+from jaxpad.linen._resample import (
+    BlurPool,
+    DepthToSpace,
+    Fold,
+    PadTo,
+    Resize,
+    SpaceToDepth,
+    Unfold,
+    UpFirDn,
+)
 
 __all__ = [
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",
     "AvgPool",
+    "BlurPool",
+    "CausalPad",
     "ConvTranspose",
+    "DepthToSpace",
+    "Fold",
     "FractionalMaxPool",
     "HaloPad",
     "LPPool",
@@ -28,5 +43,10 @@ __all__ = [
     "MaxUnpool",
     "MinPool",
     "Pad",
+    "PadTo",
+    "Resize",
+    "SpaceToDepth",
     "StreamingConvTranspose",
+    "Unfold",
+    "UpFirDn",
 ]

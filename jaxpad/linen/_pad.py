@@ -1,14 +1,23 @@
 """Padding modules."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any
 
 import jax
 from jax.typing import ArrayLike
 
 import jaxpad
+from jaxpad._arrays.dtypes import as_array
+from jaxpad._flax.memory import memory_of
 from jaxpad._flax.module import Module
-from jaxpad._plan.arguments import Amounts
+from jaxpad._ops.halo import is_mapped
+from jaxpad._ops.stream import continue_pad
+from jaxpad._plan.arguments import Amounts, choice, integer, integers, is_sequence, rank_of
+from jaxpad._plan.border import read_borders
 from jaxpad._plan.errors import named
+from jaxpad._plan.layout import read_layout
 
 
 class Pad(Module):
@@ -24,12 +33,14 @@ class Pad(Module):
     channels_first: bool = False
 
     @named
-    def __call__(self, x: ArrayLike, sizes: ArrayLike | None = None) -> jax.Array:
+    def __call__(
+        self, x: ArrayLike, sizes: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array:
         return jaxpad.pad(x, sizes=sizes, **self._arguments())
 
 
 class HaloPad(Module):
-    """`jaxpad.halo_pad` as a module, for use inside `jax.shard_map`."""
+    """`jaxpad.halo_pad` as a module, for use inside `jax.shard_map`. `init` works outside it too."""
 
     padding: Amounts
     axis_names: Sequence[Hashable | None]
@@ -38,5 +49,49 @@ class HaloPad(Module):
     channels_first: bool = False
 
     @named
-    def __call__(self, x: ArrayLike) -> jax.Array:
+    def __call__(self, x: ArrayLike, *, key: Any = None) -> jax.Array:
+        if self.scope is not None and self.is_initializing() and not is_mapped(self.axis_names):
+            return jaxpad.pad(x, **self._arguments("axis_names"))
         return jaxpad.halo_pad(x, **self._arguments())
+
+
+class CausalPad(Module):
+    """Pads the start of time. In a stream, it puts the frames before the chunk there.
+
+    Followed by a VALID convolution of extent K and stride s, with `amount` from K - s to K - 1,
+    it streams that convolution.
+
+    >>> jaxpad.linen.CausalPad(2, mode="edge")(jnp.array([[1], [2], [3]]))[:, 0].tolist()
+    [1, 1, 1, 2, 3]
+
+    Attributes:
+        amount: How many frames to add. With more spatial axes than time, a sequence: that number,
+            and then the padding of each other axis.
+        stride: That of the layer which follows. Each chunk must be a multiple of it.
+        mode: "constant" or "edge".
+        value: What constant mode fills with.
+    """
+
+    amount: int | Amounts
+    _: KW_ONLY
+    stride: int = 1
+    mode: str = "constant"
+    value: ArrayLike = 0
+    channels_first: bool = False
+
+    @partial(named, padding="amount")
+    def __call__(self, x: ArrayLike, *, key: Any = None) -> jax.Array:
+        given: Any = self.amount if is_sequence(self.amount) else [self.amount]
+        x, rank = as_array("x", x), rank_of("amount", given)
+        layout = read_layout(x.shape, rank, self.channels_first, f"amount {self.amount!r}")
+        amounts = [(integer("amount", given[0], minimum=0), 0), *given[1:]]
+        mode = choice("mode", self.mode, ("constant", "edge", "replicate"))
+        (stride,) = integers("stride", self.stride, 1)
+        if memory := memory_of(self):
+            x = continue_pad(
+                memory, x, layout, read_borders(layout, amounts, mode)[0], stride, self.value
+            )
+            amounts[0] = (0, 0)
+        return jaxpad.pad(
+            x, amounts, mode=mode, value=self.value, channels_first=self.channels_first
+        )

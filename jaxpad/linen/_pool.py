@@ -1,13 +1,18 @@
 """Pooling modules."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any
 
+import flax.linen as nn
 import jax
 from jax.typing import ArrayLike
 
 import jaxpad
+from jaxpad._flax.memory import memory_of
 from jaxpad._flax.module import Module, next_key
+from jaxpad._ops.stream import continue_pool
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag
 from jaxpad._plan.bins import OutputSize
 from jaxpad._plan.errors import named
@@ -22,6 +27,12 @@ class _SlidingPool(Module):
     _: KW_ONLY
     channels_first: bool = False
 
+    @nn.nowrap
+    def _pool(self, pool: Callable[..., Any], x: ArrayLike, mask: ArrayLike | None) -> Any:
+        if memory := memory_of(self):
+            pool = partial(continue_pool, memory, pool)
+        return pool(x, mask=mask, **self._arguments("return_indices"))
+
 
 class MaxPool(_SlidingPool):
     """`jaxpad.max_pool` as a module. With `return_indices` it gives (values, indices).
@@ -33,18 +44,20 @@ class MaxPool(_SlidingPool):
     return_indices: bool = False
 
     @named
-    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> Any:
+    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None) -> Any:
         with_indices = flag("return_indices", self.return_indices)
         pool = jaxpad.max_pool_with_indices if with_indices else jaxpad.max_pool
-        return pool(x, mask=mask, **self._arguments("return_indices"))
+        return self._pool(pool, x, mask)
 
 
 class MinPool(_SlidingPool):
     """`jaxpad.min_pool` as a module."""
 
     @named
-    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
-        return jaxpad.min_pool(x, mask=mask, **self._arguments())
+    def __call__(
+        self, x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array:
+        return self._pool(jaxpad.min_pool, x, mask)
 
 
 class AvgPool(_SlidingPool):
@@ -54,8 +67,10 @@ class AvgPool(_SlidingPool):
     divisor: float | None = None
 
     @named
-    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
-        return jaxpad.avg_pool(x, mask=mask, **self._arguments())
+    def __call__(
+        self, x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array:
+        return self._pool(jaxpad.avg_pool, x, mask)
 
 
 class LPPool(_SlidingPool):
@@ -64,8 +79,10 @@ class LPPool(_SlidingPool):
     p: float = 2
 
     @named
-    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
-        return jaxpad.lp_pool(x, mask=mask, **self._arguments())
+    def __call__(
+        self, x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array:
+        return self._pool(jaxpad.lp_pool, x, mask)
 
 
 class MaxUnpool(Module):
@@ -86,7 +103,9 @@ class AdaptiveAvgPool(Module):
     channels_first: bool = False
 
     @named
-    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
+    def __call__(
+        self, x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array:
         return jaxpad.adaptive_avg_pool(x, mask=mask, **self._arguments())
 
 
@@ -99,7 +118,7 @@ class AdaptiveMaxPool(Module):
     channels_first: bool = False
 
     @named
-    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None) -> Any:
+    def __call__(self, x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None) -> Any:
         with_indices = flag("return_indices", self.return_indices)
         pool = jaxpad.adaptive_max_pool_with_indices if with_indices else jaxpad.adaptive_max_pool
         return pool(x, mask=mask, **self._arguments("return_indices"))

@@ -56,7 +56,7 @@ class _AdaptiveAvgPool(Layer):
     output_size: SupportsIndex | OutputSize
 
     @in_torch_words
-    def __call__(self, input: ArrayLike) -> jax.Array:
+    def __call__(self, input: ArrayLike, *, key: Any = None) -> jax.Array:
         return adaptive_avg_pool(self._rank, input, **self._arguments())
 
 
@@ -65,7 +65,7 @@ class _AdaptiveMaxPool(Layer):
     return_indices: bool = False
 
     @in_torch_words
-    def __call__(self, input: ArrayLike) -> Any:
+    def __call__(self, input: ArrayLike, *, key: Any = None) -> Any:
         return adaptive_max_pool(self._rank, input, **self._arguments())
 
 

@@ -1,7 +1,7 @@
 """PyTorch's transposed convolution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -90,6 +90,11 @@ class _ConvTranspose(Layer):
     @nn.compact
     @in_torch_words
     def __call__(self, input: ArrayLike, output_size: Shape | None = None) -> jax.Array:
+        return self._convolve(input, *self._parameters(self.param), output_size)
+
+    @nn.nowrap
+    def _parameters(self, make: Callable[..., Any]) -> tuple[jax.Array, jax.Array | None]:
+        """`make` takes a name, an initializer and a shape."""
         choice("padding_mode", self.padding_mode, ["zeros"])
         if self.device is not None:
             raise ArgumentValueError(
@@ -99,12 +104,18 @@ class _ConvTranspose(Layer):
         bound = 1 / math.sqrt(math.prod(shape[1:]))
 
         def uniform(key: jax.Array, shape: Sequence[int]) -> jax.Array:
-            return jax.random.uniform(key, shape, dtype, -bound, bound)
+            if jnp.issubdtype(dtype, jnp.floating):
+                return jax.random.uniform(key, shape, dtype, -bound, bound)
+            parts = jax.random.uniform(key, (2, *shape), jnp.finfo(dtype).dtype, -bound, bound)
+            return jax.lax.complex(*parts)
 
-        weight = self.param("weight", uniform, shape)
-        bias = (
-            self.param("bias", uniform, (self.out_channels,)) if flag("bias", self.bias) else None
-        )
+        weight, has_bias = make("weight", uniform, shape), flag("bias", self.bias)
+        return weight, make("bias", uniform, (self.out_channels,)) if has_bias else None
+
+    @nn.nowrap
+    def _convolve(
+        self, input: ArrayLike, weight: jax.Array, bias: jax.Array | None, output_size: Shape | None
+    ) -> jax.Array:
         options = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         return _conv_transpose(
             self._rank, input, weight, bias, *options, output_size, self.channels_first
@@ -123,9 +134,9 @@ class _ConvTranspose(Layer):
     @nn.nowrap
     def _parameter_dtype(self) -> DTypeLike:
         dtype = jnp.float32 if self.dtype is None else self.dtype
-        if not (isinstance(dtype, type | str | jnp.dtype) and jnp.issubdtype(dtype, jnp.floating)):
+        if not (isinstance(dtype, type | str | jnp.dtype) and jnp.issubdtype(dtype, jnp.inexact)):
             raise ArgumentTypeError(
-                f"dtype must be a float type such as jnp.float32, got {dtype!r}"
+                f"dtype must be a float or complex type such as jnp.float32, got {dtype!r}"
             )
         return dtype
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.dtypes import as_array, saturate
 from jaxpad._ops.resize import resample
 from jaxpad._plan.arguments import Ints, choice, flag, integers, one_of, per_axis
 from jaxpad._plan.errors import ArgumentValueError
@@ -75,9 +75,7 @@ def interpolate(
     else:
         axes = zip(layout.axes, layout.spatial, counts, steps)
         y = resample(x, layout, tuple(_plan_axis(*a, mode, aligned, antialias) for a in axes))
-    if x.dtype == jnp.uint8 and method != "nearest":
-        return jnp.clip(jnp.floor(y + 0.5), 0, 255).astype(x.dtype)
-    return y
+    return saturate(y, x.dtype) if x.dtype == jnp.uint8 else y
 
 
 def _read_size(

@@ -56,7 +56,7 @@ class _Pad(Layer):
     _mode: ClassVar[str] = "constant"
 
     @in_torch_words
-    def __call__(self, input: ArrayLike) -> jax.Array:
+    def __call__(self, input: ArrayLike, *, key: Any = None) -> jax.Array:
         x = as_array("input", input)
         flat: Any = self.padding if is_sequence(self.padding) else (self.padding,) * 2 * self._rank
         # Like PyTorch, take a list for another rank if the mode is constant or the input fits it.

@@ -142,7 +142,7 @@ class _MaxPool(Layer):
     ceil_mode: bool = False
 
     @in_torch_words
-    def __call__(self, input: ArrayLike) -> Any:
+    def __call__(self, input: ArrayLike, *, key: Any = None) -> Any:
         return max_pool(self._rank, input, **self._arguments())
 
 
@@ -154,7 +154,7 @@ class _AvgPool(Layer):
     count_include_pad: bool = True
 
     @in_torch_words
-    def __call__(self, input: ArrayLike) -> jax.Array:
+    def __call__(self, input: ArrayLike, *, key: Any = None) -> jax.Array:
         return avg_pool(self._rank, input, **self._arguments())
 
 
@@ -165,7 +165,7 @@ class _LPPool(Layer):
     ceil_mode: bool = False
 
     @in_torch_words
-    def __call__(self, input: ArrayLike) -> jax.Array:
+    def __call__(self, input: ArrayLike, *, key: Any = None) -> jax.Array:
         return lp_pool(self._rank, input, **self._arguments())
 
 

@@ -185,3 +185,11 @@ def test_result_types(x_type, kernel_type, preferred, expected):
     x, kernel = signal([64, 64], x_type), jnp.full((2, 1, 1), 4, kernel_type)
     y = conv_transpose(x, kernel, 1, 0, preferred_element_type=preferred)
     chex.assert_trees_all_equal(y, signal([256, 512, 256], expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    "precision", ["HIGHEST", "High", ["highest", "DEFAULT"], lax.Precision.HIGH]
+)
+def test_precision_in_any_spelling(precision):
+    y = conv_transpose(signal([1, 2]), jnp.ones((2, 1, 1)), 1, 0, precision=precision)
+    assert_signal(y, [1, 3, 2])

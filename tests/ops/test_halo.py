@@ -3,6 +3,7 @@ import subprocess
 import sys
 from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -118,3 +119,34 @@ def test_across_two_processes():
     finally:
         for worker in workers:
             worker.kill()
+
+
+@pytest.mark.parametrize("mode", ["pole_symmetric", "pole_reflect"])
+@pytest.mark.parametrize(
+    ("axes", "names"),
+    [
+        ({"rows": 2, "columns": 4}, ("rows", "columns")),
+        ({"rows": 2, "columns": 3}, ("rows", "columns")),
+        ({"columns": 2}, (None, "columns")),
+        (ROWS, ("rows", None)),
+    ],
+)
+def test_poles(mode, axes, names):
+    x, window = normal((2, 8, 12, 3)), {"window_shape": (5, 3)}
+    halo = jaxpad.linen.HaloPad((2, 1), names, mode)
+    local = sharded(lambda x: jaxpad.max_pool(halo(x), **window), axes, names)
+    expected = value_and_pullback(
+        lambda x: jaxpad.max_pool(jaxpad.pad(x, (2, 1), mode=mode), **window), x, x
+    )
+    assert_close(value_and_pullback(local, x, x), expected)
+
+
+def test_a_model_is_initialised_outside_shard_map():
+    halo = jaxpad.linen.HaloPad((1, 1), ("rows", "columns"), "pole_symmetric")
+    model, x = nn.Sequential([halo, nn.Conv(2, (3, 3), padding="VALID")]), normal((2, 8, 8, 3))
+    expected, variables = model.init_with_output(jax.random.key(0), x)
+    assert_close(
+        jax.jit(sharded(partial(model.apply, variables), GRID, halo.axis_names))(x), expected
+    )
+    with pytest.raises(ValueError, match="not a mapped axis here"):
+        model.apply(variables, x)

@@ -176,3 +176,22 @@ def test_sizes_pad_each_item_at_its_own_end(seed):
 @pytest.mark.parametrize("mode", MODES)
 def test_an_empty_item_is_all_fill(mode):
     assert_signal(jaxpad.pad(signal([1, 2]), [1], mode=mode, value=7, sizes=[0]), [7] * 4)
+
+
+@pytest.mark.parametrize(
+    ("mode", "row"), [("pole_symmetric", [3, 4, 1, 2]), ("pole_reflect", [7, 8, 5, 6])]
+)
+def test_a_row_past_the_pole(mode, row, path):
+    x = jnp.arange(1.0, 9).reshape(2, 4, 1)
+    assert jaxpad.pad(x, [(1, 0), 0], mode=mode)[0, :, 0].tolist() == row
+    with pytest.raises(ValueError, match="even number of longitudes, but there are 3"):
+        jaxpad.pad(x[:, :3], [1, 1], mode=mode)
+
+
+@pytest.mark.parametrize("mode", ["symmetric", "reflect"])
+def test_a_meridian_goes_round_both_poles(mode, path):
+    x = np.arange(24.0, dtype=np.float32).reshape(4, 6, 1)
+    far_side = np.roll(x, 3, 1)[::-1] if mode == "symmetric" else np.roll(x, 3, 1)[-2:0:-1]
+    circle = np.concatenate([x, far_side])
+    expected = np.pad(circle[np.arange(-9, 15) % len(circle)], [(0, 0), (2, 2), (0, 0)], "wrap")
+    assert_close(jaxpad.pad(x, [(9, 11), 2], mode=(f"pole_{mode}", "wrap")), expected)

@@ -155,3 +155,35 @@ def test_one_program_serves_every_length():
     chex.clear_trace_counter()
     for length in range(1, 5):
         assert_signal(mean(signal([2, 4, 6, 8]), length), [length + 1])
+
+
+@pytest.mark.parametrize("zeros", [0, 1, 40])
+@pytest.mark.parametrize(
+    ("values", "cotangent", "expected"),
+    [([1.8e38, 2.4e38], 1, [0.6, 0.8]), ([3e-35, 0], 65536, [65536, 0])],
+)
+def test_the_gradient_of_a_norm_at_the_ends_of_the_range(values, cotangent, expected, zeros, path):
+    x, window = signal(values + [0] * zeros), (2 + zeros // 2,)
+    gradient = jax.grad(lambda x: cotangent * jaxpad.lp_pool(x, window)[0, 0])(x)
+    assert_signal(gradient, expected + [0] * zeros)
+
+
+@pytest.mark.parametrize("extra", [0, 5])
+def test_a_long_mean_does_not_drift(extra, path):
+    x = jnp.full((1_000_003 + extra, 1), 0.1)
+    assert_signal(jaxpad.avg_pool(x, (1_000_003,), 5), [0.1] * (1 + extra // 5))
+    assert_signal(jaxpad.adaptive_avg_pool(x, (5,)), [0.1] * 5)
+
+
+@pytest.mark.parametrize("size", [2, 3, 8])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_circular_pools_wrap_as_flax_convolutions_do(size, stride, path):
+    x = np.random.default_rng(0).standard_normal((6, 7, 2), np.float32)
+    wrapped = np.pad(x, [(0, 0), ((size - 1) // 2, size // 2), (0, 0)], "wrap")
+    for pool in jaxpad.avg_pool, jaxpad.lp_pool, jaxpad.max_pool:
+        expected = pool(wrapped, (3, size), stride, ("SAME", "VALID"))
+        np.testing.assert_allclose(
+            pool(x, (3, size), stride, ("same", "circular")), expected, 1e-6, 1e-6
+        )
+    indices = jaxpad.max_pool_with_indices(x, (3, size), stride, ("SAME", "CIRCULAR"))[1]
+    np.testing.assert_array_equal(x.reshape(-1, 2)[indices, [0, 1]], expected)

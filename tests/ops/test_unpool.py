@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -69,3 +70,14 @@ def test_matches_a_loop(seed):
 
     actual = value_and_pullback(in_layout(unpool, len(full), seed % 2 == 1), cotangent, x)
     assert_close(actual, (expected, (gradient,)))
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("index", [np.uint64(2**32 + 1), np.int64(2**32 + 1), np.int64(1 - 2**32)])
+def test_a_wide_index_does_not_wrap_into_range(index, x64, path):
+    with jax.enable_x64(x64):
+        indices = np.full((1, 1), index)
+        y = jaxpad.max_unpool(
+            np.ones((1, 1), np.float32), jnp.asarray(indices) if x64 else indices, (3,)
+        )
+    assert not y.any()

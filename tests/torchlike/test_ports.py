@@ -96,3 +96,28 @@ def test_forward_and_backward(model, path):
     )
     gradients = jax.tree.map(lambda t: np.asarray(t.grad), tensors)
     assert_close(actual, (y.detach().numpy(), gradients), 1e-4)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_state_dict_loads_into_nnx(rank, bias):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    import jaxpad.nnx
+
+    arguments, x = (4, 6, 3, 2, 1, 1, 2, bias), torch.randn(2, 4, *[3] * rank)
+    theirs = getattr(torch.nn, f"ConvTranspose{rank}d")(*arguments)
+    ours = getattr(jaxpad.nnx, f"ConvTranspose{rank}d")(*arguments, rngs=nnx.Rngs(0))
+    nnx.update(ours, {name: tensor.numpy() for name, tensor in theirs.state_dict().items()})
+    assert_close(nnx.jit(lambda m, x: m(x))(ours, x.numpy()), theirs(x).detach().numpy())
+
+
+def test_a_complex_layer(path):
+    theirs = torch.nn.ConvTranspose2d(2, 3, 3, 2, dtype=torch.complex64)
+    ours, x = (
+        torchlike.ConvTranspose2d(2, 3, 3, 2, dtype="complex64"),
+        torch.randn(1, 2, 4, 4, dtype=torch.complex64),
+    )
+    weight = ours.init(jax.random.key(0), x.numpy())["params"]["weight"]
+    assert weight.dtype == np.complex64 and weight.imag.any()
+    params = {name: tensor.numpy() for name, tensor in theirs.state_dict().items()}
+    assert_close(ours.apply({"params": params}, x.numpy()), theirs(x).detach().numpy())

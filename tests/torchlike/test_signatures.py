@@ -10,7 +10,11 @@ from jaxpad.torchlike import functional
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
 
-FAMILIES = re.compile(r"(pad|pool|conv_?transpose)(\dd|$)", re.IGNORECASE)
+FAMILIES = re.compile(
+    r"(pad|pool|conv_?transpose)(\dd|$)|^(upsampl(e$|ing)|pixel|(un)?fold$|interpolate)",
+    re.IGNORECASE,
+)
+OLD = ["upsample", "upsampling", "pixelshuffle"]  # A deprecated function, and two modules.
 CLASSES = [name for name in torchlike.__all__ if name != "functional"]
 
 
@@ -34,10 +38,14 @@ def torch_parameters(name):
 
 def test_the_families_are_complete():
     def members(module):
-        return {n for n in dir(module) if FAMILIES.search(n) and not n.startswith(("_", "Lazy"))}
+        return {
+            n
+            for n in dir(module)
+            if FAMILIES.search(n) and n not in OLD and not n.startswith(("_", "Lazy"))
+        }
 
-    assert set(CLASSES) == members(torch.nn) and len(CLASSES) == 38
-    assert set(functional.__all__) == members(torch.nn.functional) and len(functional.__all__) == 32
+    assert set(CLASSES) == members(torch.nn) and len(CLASSES) == 45
+    assert set(functional.__all__) == members(torch.nn.functional) and len(functional.__all__) == 37
 
 
 @pytest.mark.parametrize("name", CLASSES)

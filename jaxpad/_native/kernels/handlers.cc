@@ -164,10 +164,23 @@ void Turn(const Threads& threads, Call& call) {
   turn(threads, x, call.result());
 }
 
+void ItemStencil(const Threads& threads, Call& call) {
+  const Array ranges = call.array(), x = call.array(), y = call.result();
+  const AllSteps steps = call.next<AllSteps>();
+  item_stencil(threads, ranges, x, steps, call.next() != 0, y);
+}
+
+void ItemMax(const Threads& threads, Call& call) {
+  const Array ranges = call.array(), x = call.array(), y = call.result();
+  const Array numbers = call.has_array() ? call.result() : Array{};
+  const AllSteps steps = call.next<AllSteps>();
+  item_max(threads, ranges, x, steps, call.next(), y, numbers.data ? &numbers : nullptr);
+}
+
 // In the order of `KERNELS` in library.py.
 constexpr std::array kKernels = {
     Stencil,   WindowMax,      LongMax,         AtTaps<pick>,         AtTaps<place>, LastWriters,
-    Correlate, KernelGradient, NarrowCorrelate, NarrowKernelGradient, Turn};
+    Correlate, KernelGradient, NarrowCorrelate, NarrowKernelGradient, Turn, ItemStencil, ItemMax};
 
 ffi::Error Run(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
                Numbers shapes, Numbers plan) {

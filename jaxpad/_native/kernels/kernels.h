@@ -53,9 +53,10 @@ struct Geometry {
 
 void stencil(const Threads&, const Array& x, const Tables&, const Array& y);
 
-// The weights of the tables hold each tap's share of its number. `numbers` may be null.
+// The weights of the tables hold each tap's share of its number. `numbers` may be null. A region
+// without taps gives 0, and the number `no_tap`.
 void window_max(const Threads&, const Array& x, const Tables&, const Array& y,
-                const Array* numbers);
+                const Array* numbers, Int no_tap = 0);
 
 // One axis. With a denominator, the regions are bins, which end where the next has begun.
 void long_max(const Threads&, const Array& x, const Regions&, const Array& y, const Array& numbers);
@@ -76,6 +77,16 @@ void narrow_correlate(const Threads&, const Array& x, const Weights&, const Geom
                       const Array& y);
 void narrow_kernel_gradient(const Threads&, const Array& fine, const Array& coarse, const Geometry&,
                             const Weights& result);
+
+// From one tap of a range to the next.
+struct Steps {
+  Int position, number;
+};
+using AllSteps = std::array<Steps, kRank>;
+
+// `ranges` has three numbers for each item, axis and output, as _native/items.py lays them out.
+void item_stencil(const Threads&, const Array& ranges, const Array& x, const AllSteps&, bool transposed, const Array& y);
+void item_max(const Threads&, const Array& ranges, const Array& x, const AllSteps&, Int no_tap, const Array& y, const Array* numbers);
 
 // Swaps the spatial axes, taken as one, with the inner axis.
 void turn(const Threads&, const Array& x, const Array& y);

@@ -60,7 +60,7 @@ void plan_runs(const Table& table, Int begin, Int end, Int inner, Block& block) 
 void plan_shuffles(const Table& table, Int begin, Int inner, Block& block) {
   for (Int start = 0; start < block.length; start += kLanes) {
     Int next[kLanes] = {}, end[kLanes] = {}, channel[kLanes] = {};
-    Shuffle shuffle{splat(1), Vec{}, {}};
+    Shuffle shuffle{splat(1), splat(-1), {}};
     for (Int lane = 0; lane < std::min(kLanes, block.length - start); ++lane) {
       const Int row = begin + (start + lane) / inner;
       next[lane] = table.ends[row], end[lane] = table.ends[row + 1];

@@ -48,7 +48,7 @@ struct Read {
 
 // A vector of outputs that spans several positions.
 struct Shuffle {
-  Vec divisor, first_weight;
+  Vec divisor, first_weight;  // -1 in a lane without taps.
   List<Read> reads;
 };
 

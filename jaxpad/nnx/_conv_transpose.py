@@ -1,4 +1,4 @@
-"""The module with parameters, for Flax NNX. For the others, use `jaxpad.linen` as it is."""
+"""Flax's transposed convolution for NNX."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -17,8 +17,6 @@ from jaxpad._flax import conv_transpose as shared
 from jaxpad._flax.module import hashable
 from jaxpad._plan.arguments import Ints, Padding, flag
 from jaxpad._plan.errors import named
-
-__all__ = ["ConvTranspose"]
 
 _DEFAULTS = inspect.signature(nnx.ConvTranspose.__init__).parameters
 

@@ -1,19 +1,15 @@
-"""PaddlePaddle's padding layers as linen modules, and its `pad`."""
+"""PaddlePaddle's `pad`."""
 
 from functools import partial
-from typing import ClassVar
 
 import jax
 from jax.typing import ArrayLike
 
 import jaxpad
 from jaxpad._arrays.dtypes import as_array
-from jaxpad._flax.module import Module
-from jaxpad._plan.arguments import Ints, Shape, choice, flag, flat_pairs, is_sequence
+from jaxpad._plan.arguments import Shape, choice, flag, flat_pairs
 from jaxpad._plan.border import TORCH_MODES
 from jaxpad._plan.errors import ArgumentValueError, arg, named
-
-__all__ = ["Pad1D", "Pad2D", "Pad3D", "pad"]
 
 # By the number of axes: channels first, then channels last.
 _FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
@@ -27,6 +23,7 @@ def pad(
     value: ArrayLike = 0.0,
     data_format: str | None = None,
     pad_from_left_axis: bool = True,
+    name: str | None = None,
 ) -> jax.Array:
     """`paddle.nn.functional.pad`. The length of `pad` decides how it is read.
 
@@ -42,6 +39,7 @@ def pad(
         value: What constant mode fills with.
         data_format: NCL, NLC, NCHW, NHWC, NCDHW or NDHWC. None is channels first.
         pad_from_left_axis: Whether a pair per axis starts with the first axis.
+        name: Not used.
     """
     x, amounts = as_array("x", x), flat_pairs("pad", pad)[::-1]
     mode = choice("mode", mode, TORCH_MODES)
@@ -79,43 +77,3 @@ def _pad_spatial(
             "constant",
         )
     return jaxpad.pad(x, amounts, mode=mode, value=value, channels_first=first)
-
-
-class _Pad(Module):
-    padding: Ints
-    mode: str = "constant"
-    value: ArrayLike = 0.0
-    data_format: str | None = None
-
-    _rank: ClassVar[int]
-
-    @partial(named, pad="padding")
-    def __call__(self, x: ArrayLike) -> jax.Array:
-        x = as_array("x", x)
-        if x.ndim != self._rank + 2:
-            raise ArgumentValueError(
-                f"x of shape {x.shape} needs {self._rank + 2} axes, as in {self.data_format}"
-            )
-        amounts = self.padding if is_sequence(self.padding) else (self.padding,) * 2 * self._rank
-        return pad(x, amounts, self.mode, self.value, self.data_format)  # type: ignore[arg-type]
-
-
-class Pad1D(_Pad):
-    """`paddle.nn.Pad1D`: `padding` is an int or (left, right)."""
-
-    data_format: str | None = "NCL"
-    _rank = 1
-
-
-class Pad2D(_Pad):
-    """`paddle.nn.Pad2D`: `padding` is an int or (left, right, top, bottom)."""
-
-    data_format: str | None = "NCHW"
-    _rank = 2
-
-
-class Pad3D(_Pad):
-    """`paddle.nn.Pad3D`: `padding` is an int or (left, right, top, bottom, front, back)."""
-
-    data_format: str | None = "NCDHW"
-    _rank = 3

@@ -18,13 +18,12 @@ from jaxpad._ops.compiled import compiled
 from jaxpad._ops.conv_transpose import conv_transpose as _conv_transpose
 from jaxpad._ops.kernels import read_kernel
 from jaxpad._plan.arguments import Ints, flag, integer, integers, is_sequence
+from jaxpad._plan.convolution import continuation
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import Layout, read_layout
 from jaxpad._plan.limits import check_elements, check_lengths
-from jaxpad._plan.stream import in_phase
+from jaxpad._plan.stream import phase
 from jaxpad._plan.window import Window
-
-__all__ = ["conv_transpose", "initial_carry"]
 
 
 @named
@@ -48,7 +47,7 @@ def initial_carry(
             half precision.
     """
     kernel = read_kernel("kernel", kernel)
-    frames = _history(_read_window(kernel, stride, kernel_dilation))
+    frames = continuation(_read_window(kernel, stride, kernel_dilation))[0]
     channels = kernel.shape[1] * integer("feature_group_count", feature_group_count, minimum=1)
     entries: Any = batch_shape if is_sequence(batch_shape) else [batch_shape]
     batch: list[Any] = [
@@ -95,7 +94,7 @@ def conv_transpose(
     carry, x, kernel = as_array("carry", carry), as_array("x", x), read_kernel("kernel", kernel)
     window = _read_window(kernel, stride, kernel_dilation)
     layout = read_layout(x.shape, 1, channels_first, f"kernel {kernel.shape}")
-    (axis,), (frames,), history = layout.axes, layout.spatial, _history(window)
+    (axis,), (frames,), (history, crop, extra) = layout.axes, layout.spatial, continuation(window)
     if carry.shape != layout.resized([history]):
         raise layout.error(
             f"carry has shape {carry.shape} but this chunk needs {layout.resized([history])}; "
@@ -105,15 +104,14 @@ def conv_transpose(
     signal = _prepend(x, carry, layout=layout)
     # Cropping to the new outputs spares computing the others. An empty chunk gets a frame, so
     # that the result has a shape and a type to report.
-    excess = window.extent - window.stride
-    with in_phase(None):
+    with phase(None):
         y = _conv_transpose(
             signal if frames else pad_axes(signal, 0, {axis: (0, 1)}),
             kernel,
             window.stride,
-            [(history * window.stride, max(excess, 0))],
+            [crop],
             bias=bias,
-            output_padding=max(-excess, 0),
+            output_padding=extra,
             kernel_dilation=window.dilation,
             feature_group_count=feature_group_count,
             transpose_kernel=transpose_kernel,
@@ -141,8 +139,3 @@ def _read_window(kernel: jax.Array, stride: Ints, kernel_dilation: Ints) -> Wind
     window = Window(-2, 0, kernel.shape[0], step, dilation)
     check_lengths(f"kernel {kernel.shape} with kernel_dilation {dilation}", window.extent)
     return window
-
-
-def _history(window: Window) -> int:
-    """How many earlier frames reach the outputs of the present one."""
-    return (window.extent - 1) // window.stride

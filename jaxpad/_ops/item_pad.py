@@ -1,0 +1,85 @@
+"""Padding each item of a ragged batch at its own end."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxpad._arrays.axes import all_of, varying_like
+from jaxpad._arrays.dtypes import as_positions
+from jaxpad._arrays.items import is_within, item_ranges, sizes_after
+from jaxpad._ops.compiled import compiled
+from jaxpad._plan.border import Border
+from jaxpad._plan.errors import ArgumentValueError
+from jaxpad._plan.items import ItemBorder
+from jaxpad._plan.layout import Layout
+from jaxpad._plan.lengths import is_symbolic
+from jaxpad._plan.stream import refuse_stream
+from jaxpad._primitives.items import item_stencil
+
+
+def read_sizes(sizes: ArrayLike, layout: Layout) -> jax.Array:
+    """Traced sizes cannot be refused, so they are clamped to the array."""
+    refuse_stream("takes the sizes of whole items")
+    array = as_positions("sizes", sizes)
+    expected = (*layout.batch, layout.rank)
+    if array.shape != expected:
+        raise layout.error(
+            f"sizes has shape {array.shape} but needs {expected}: a size per item and spatial axis"
+        )
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(sizes))
+    if is_traced or is_symbolic(*layout.spatial):
+        limits = jnp.stack([jnp.asarray(length, jnp.int32) for length in layout.spatial])
+        return jnp.clip(array, 0, jnp.broadcast_to(limits, expected))
+    known = np.asarray(sizes)
+    if (wrong := (known < 0) | (known > layout.spatial)).any():
+        raise layout.error(
+            f"sizes holds {known[wrong][0]}, but sizes run from 0 to {layout.spatial}"
+        )
+    return array
+
+
+def pad_items(
+    x: jax.Array,
+    sizes: jax.Array,
+    layout: Layout,
+    borders: tuple[Border, ...],
+    fill: ArrayLike,
+    fills_the_rest: bool = False,
+) -> tuple[jax.Array, jax.Array]:
+    """`fill` goes in constant borders, and after the padded item too if it `fills_the_rest`."""
+    if polar := [b.mode for b in borders if b.is_polar]:
+        raise ArgumentValueError(f"mode {polar[0]!r} is for whole globes; it takes no sizes")
+    plans = tuple(map(ItemBorder, borders))
+    is_zero = isinstance(fill, np.ndarray) and not any(fill.tobytes())
+    y = _pad_items(
+        x,
+        sizes,
+        None if is_zero else fill,
+        layout=layout,
+        plans=plans,
+        fills_the_rest=fills_the_rest,
+    )
+    return y, sizes_after(sizes, plans)
+
+
+@partial(compiled, keeps_split=False)
+def _pad_items(
+    x: jax.Array,
+    sizes: jax.Array,
+    fill: ArrayLike | None,
+    *,
+    layout: Layout,
+    plans: tuple[ItemBorder, ...],
+    fills_the_rest: bool,
+) -> jax.Array:
+    y = item_stencil(x, sizes, plans)
+    if fill is None:
+        return y
+    stays = all_of(r.taps > 0 for r in item_ranges(sizes, plans, x.ndim))
+    if not fills_the_rest:
+        stays |= ~is_within(sizes_after(sizes, plans), y.shape, layout.axes)
+    fill = varying_like(fill, x, sizes)
+    return jnp.where(stays, y.astype(fill.dtype), fill).astype(x.dtype)

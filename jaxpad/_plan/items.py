@@ -1,0 +1,116 @@
+"""Plans for a ragged batch, in which each item has a length of its own.
+
+`length` and `count` are those of the stored arrays. For an item's own length, which may be traced,
+`count_for` gives its number of outputs, and `ranges` what each of them reads.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from jaxpad._plan.border import Border
+from jaxpad._plan.lengths import ceil_div, clamp, larger, smaller
+from jaxpad._plan.window import AxisPadding, Window, place_window
+
+
+class Ranges(NamedTuple):
+    """An output reads `taps` positions from `first` on, a dilation apart. Past the item, none."""
+
+    first: Any
+    taps: Any
+    divisor: Any = 1
+
+
+@dataclass(frozen=True)
+class ItemWindows:
+    unplaced: Window
+    padding: AxisPadding
+    ceil_mode: bool
+    divides_by: str = "nothing"  # Or "input", or "padding" to count that too.
+
+    axis = property(lambda self: self.unplaced.axis)
+    length = property(lambda self: self.unplaced.length)
+    size = property(lambda self: self.unplaced.size)
+    dilation = property(lambda self: self.unplaced.dilation)
+    count = property(lambda self: self.placed(self.length).count)
+
+    def placed(self, length: Any) -> Window:
+        return place_window(replace(self.unplaced, length=length), self.padding, self.ceil_mode)
+
+    def count_for(self, length: Any) -> Any:
+        return larger(self.placed(length).count, 0) * smaller(length, 1)
+
+    def ranges(self, length: Any, outputs: Any) -> Ranges:
+        own = self.placed(length)
+        skipped = larger(ceil_div(-own.origins(outputs), own.dilation), 0)
+        exists = clamp(self.count_for(length) - outputs, 0, 1)
+        divisor = own.taps_inside(outputs, self.divides_by == "padding")
+        return Ranges(
+            own.origins(outputs) + skipped * own.dilation,
+            own.taps_inside(outputs, False) * exists,
+            1 if self.divides_by == "nothing" else larger(divisor, 1),
+        )
+
+    @property
+    def befores(self) -> tuple[int, int]:
+        """The least and the most padding before an item. Strided SAME padding varies."""
+        return self.placed(self.unplaced.stride).before, self.placed(1).before
+
+    @property
+    def cover(self) -> Window:
+        """Fixed windows that hold every item's. The taps of a maximum are numbered in these."""
+        (least, most), window = self.befores, self.unplaced
+        if least < most:
+            window = replace(window, size=window.extent + most - least, dilation=1)
+        return replace(window, before=most).with_count(self.count)
+
+
+@dataclass(frozen=True)
+class ItemBins:
+    axis: int
+    length: int
+    count: int
+
+    dilation: ClassVar[int] = 1
+
+    @property
+    def size(self) -> int:
+        return min(ceil_div(self.length, self.count) + 1, self.length)
+
+    def count_for(self, length: Any) -> Any:
+        return smaller(length, 1) * self.count
+
+    def ranges(self, length: Any, outputs: Any) -> Ranges:
+        whole, part = length // self.count, length % self.count  # outputs · length could overflow.
+        first = outputs * whole + outputs * part // self.count
+        taps = (outputs + 1) * whole + ceil_div((outputs + 1) * part, self.count) - first
+        return Ranges(first, taps, larger(taps, 1))
+
+
+@dataclass(frozen=True)
+class ItemBorder:
+    border: Border
+
+    axis = property(lambda self: self.border.axis)
+    length = property(lambda self: self.border.length)
+    count = property(lambda self: self.border.count)
+    size: ClassVar[int] = 1
+    dilation: ClassVar[int] = 1
+
+    def count_for(self, length: Any) -> Any:
+        return larger(replace(self.border, length=length).count, 0)
+
+    def ranges(self, length: Any, outputs: Any) -> Ranges:
+        own = replace(self.border, length=length)
+        sources, readable = own.sources(outputs), own.kept[1] if own.mode == "wrap" else length
+        copies = (sources >= 0) & (sources < readable) & (outputs < own.count)
+        return Ranges(sources, copies.astype(outputs.dtype))
+
+
+ItemPlan: TypeAlias = ItemWindows | ItemBins | ItemBorder
+
+
+def no_tap(plans: Sequence[ItemWindows]) -> int:
+    """The number that stands for no tap: one past the last."""
+    return math.prod(plan.cover.size for plan in plans)

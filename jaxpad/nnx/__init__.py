@@ -1,0 +1,14 @@
+"""The modules with parameters or state, for Flax NNX. For the others, use `jaxpad.linen`'s."""
+
+from jaxpad.nnx._conv_transpose import ConvTranspose
+from jaxpad.nnx._stream import Stream, StreamState
+from jaxpad.nnx._torchlike import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+
+__all__ = [
+    "ConvTranspose",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "Stream",
+    "StreamState",
+]

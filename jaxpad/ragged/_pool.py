@@ -1,0 +1,175 @@
+"""Pooling for ragged batches."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxpad._arrays.axes import keep
+from jaxpad._arrays.dtypes import accumulator, inexact, lowest
+from jaxpad._arrays.items import sizes_after
+from jaxpad._ops.avg_pool import read_divisor
+from jaxpad._ops.compiled import compiled
+from jaxpad._ops.item_pad import read_sizes
+from jaxpad._ops.pool_arguments import Pool, adaptive_pool, check_ordered, sliding_pool
+from jaxpad._plan.arguments import Ints, Padding, Shape, flag
+from jaxpad._plan.bins import OutputSize
+from jaxpad._plan.border import Border
+from jaxpad._plan.errors import ArgumentValueError, named
+from jaxpad._plan.items import ItemBins, ItemBorder, ItemWindows, no_tap
+from jaxpad._plan.layout import Layout
+from jaxpad._plan.limits import MAX_INDEX, check_indexable
+from jaxpad._plan.window import Window, read_padding
+from jaxpad._primitives.items import item_max, item_stencil
+from jaxpad._primitives.picking import pick
+
+
+class _Plans(NamedTuple):
+    regions: tuple[Any, ...]
+    wrapping: tuple[ItemBorder, ...] = ()  # It writes CIRCULAR padding out first.
+
+    def wrap(self, x: jax.Array, sizes: jax.Array) -> jax.Array:
+        return item_stencil(x, sizes, self.wrapping) if self.wrapping else x
+
+    def wrapped(self, sizes: jax.Array) -> jax.Array:
+        return keep(sizes > 0, sizes_after(sizes, self.wrapping)) if self.wrapping else sizes
+
+
+@named
+def max_pool(
+    x: ArrayLike,
+    sizes: ArrayLike,
+    window_shape: Shape,
+    strides: Ints | None = None,
+    padding: Padding = "VALID",
+    *,
+    window_dilation: Ints = 1,
+    ceil_mode: bool = False,
+    mask: ArrayLike | None = None,
+    channels_first: bool = False,
+) -> tuple[jax.Array, jax.Array]:
+    """`jaxpad.max_pool` of each item. One that is too short for the window gets size 0."""
+    pool = sliding_pool(
+        x, window_shape, strides, padding, window_dilation, ceil_mode, mask, channels_first
+    )
+    check_ordered(pool.x)
+    sizes, plans = read_sizes(sizes, pool.layout), _plan(pool, padding, ceil_mode, "nothing")
+    check_indexable("window_shape", [no_tap(plans.regions) + 1])
+    y = _maxima(pool.x, sizes, pool.mask, layout=pool.layout, plans=plans)
+    return y, sizes_after(plans.wrapped(sizes), plans.regions)
+
+
+@named
+def avg_pool(
+    x: ArrayLike,
+    sizes: ArrayLike,
+    window_shape: Shape,
+    strides: Ints | None = None,
+    padding: Padding = "VALID",
+    count_include_pad: bool = True,
+    *,
+    window_dilation: Ints = 1,
+    ceil_mode: bool = False,
+    mask: ArrayLike | None = None,
+    divisor: float | None = None,
+    channels_first: bool = False,
+) -> tuple[jax.Array, jax.Array]:
+    """`jaxpad.avg_pool` of each item. One that is too short for the window gets size 0."""
+    pool = sliding_pool(
+        x, window_shape, strides, padding, window_dilation, ceil_mode, mask, channels_first
+    )
+    counted = "padding" if flag("count_include_pad", count_include_pad) else "input"
+    divisor = read_divisor(divisor)
+    plans = _plan(pool, padding, ceil_mode, counted if divisor is None else "nothing")
+    return _average(pool, sizes, plans, divisor)
+
+
+@named
+def adaptive_avg_pool(
+    x: ArrayLike,
+    sizes: ArrayLike,
+    output_size: OutputSize,
+    *,
+    mask: ArrayLike | None = None,
+    channels_first: bool = False,
+) -> tuple[jax.Array, jax.Array]:
+    """`jaxpad.adaptive_avg_pool` of each item, with bins that follow the item's own size."""
+    pool = adaptive_pool(x, output_size, mask, channels_first)
+    pool.layout.require_known("a ragged batch")
+    plans = tuple(
+        ItemWindows(Window(r.axis, r.length, 1), "VALID", False)
+        if given is None
+        else ItemBins(r.axis, r.length, r.count)
+        for r, given in zip(pool.pooling.regions, output_size)
+    )
+    if any(isinstance(plan, ItemBins) and plan.count**2 > MAX_INDEX for plan in plans):
+        raise ArgumentValueError(
+            f"output_size {output_size!r} is past the limit of {math.isqrt(MAX_INDEX)} ragged bins"
+        )
+    return _average(pool, sizes, _Plans(plans), None)
+
+
+def _plan(pool: Pool, padding: Padding, ceil_mode: bool, divides_by: str) -> _Plans:
+    pool.layout.require_known("a ragged batch")
+    regions, wrapping = [], []
+    windows: Any = zip(pool.pooling.regions, pool.pooling.wrapped)
+    for (w, wrapped), amount in zip(windows, read_padding(padding, pool.layout.rank)):
+        wraps, unplaced = amount == "CIRCULAR", replace(wrapped, before=0, after=0, overhang=0)
+        ceil = flag("ceil_mode", ceil_mode) and not wraps
+        regions.append(ItemWindows(unplaced, "VALID" if wraps else amount, ceil, divides_by))
+        wrapping.append(
+            ItemBorder(Border(w.axis, w.length, w.before * wraps, w.after * wraps, "wrap"))
+        )
+    return _Plans(tuple(regions), tuple(wrapping) if pool.pooling.circular else ())
+
+
+def _average(
+    pool: Pool, sizes: ArrayLike, plans: _Plans, divisor: float | None
+) -> tuple[jax.Array, jax.Array]:
+    sizes = read_sizes(sizes, pool.layout)
+    y = _means(pool.x, sizes, pool.mask, layout=pool.layout, plans=plans, divisor=divisor)
+    return y, sizes_after(plans.wrapped(sizes), plans.regions)
+
+
+@partial(compiled, keeps_split=False)
+def _maxima(
+    x: jax.Array, sizes: jax.Array, mask: jax.Array | None, *, layout: Layout, plans: _Plans
+) -> jax.Array:
+    search = partial(item_max, sizes=plans.wrapped(sizes), plans=plans.regions)
+    x = plans.wrap(x, sizes)
+    if mask is None:
+        return search(x, with_taps=False)[0]
+    mask = plans.wrap(mask, sizes)
+    y, numbers = search(keep(mask, lax.stop_gradient(x), lowest(x.dtype)), with_taps=True)
+    any_valid, first_valid = search(mask, with_taps=True)
+    numbers = jnp.where(y == lowest(x.dtype), first_valid, numbers)
+    return keep(any_valid, pick(x, numbers, [plan.cover for plan in plans.regions]))
+
+
+@partial(compiled, keeps_split=False)
+def _means(
+    x: jax.Array,
+    sizes: jax.Array,
+    mask: jax.Array | None,
+    *,
+    layout: Layout,
+    plans: _Plans,
+    divisor: float | None,
+) -> jax.Array:
+    def pooled(x: jax.Array) -> jax.Array:
+        return item_stencil(plans.wrap(x, sizes), plans.wrapped(sizes), plans.regions)
+
+    dtype = inexact(x.dtype)
+    if mask is None and divisor is None:
+        return pooled(x.astype(dtype))
+    x = x.astype(accumulator(dtype))
+    y = pooled(x if mask is None else keep(mask, x))
+    if mask is None or divisor is not None:
+        return (y / (divisor or 1)).astype(dtype)
+    share = pooled(mask.astype(x.dtype))
+    return (y / keep(share != 0, share, 1)).astype(dtype)

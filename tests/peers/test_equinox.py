@@ -1,0 +1,44 @@
+import jax
+import pytest
+
+from jaxpad import linen, paddlelike, torchlike
+from tests import manual
+from tests.peers.libraries import load
+from tests.support import assert_close, normal
+
+pytestmark = pytest.mark.peers
+
+
+@pytest.fixture
+def eqx():
+    return load("equinox", "0.13.8")
+
+
+@pytest.mark.parametrize("key", [None, 0])
+def test_layers_without_parameters_in_sequential(eqx, key):
+    layers = [
+        torchlike.ReflectionPad2d(1),
+        torchlike.MaxPool2d(2),
+        torchlike.PixelUnshuffle(2),
+        paddlelike.ZeroPad2D(1),
+        linen.AvgPool((2, 2), channels_first=True),
+        linen.Resize(scale=(2, 2), channels_first=True),
+    ]
+    x = expected = normal((3, 6, 10))
+    for layer in layers:
+        expected = layer(expected)
+    key = key if key is None else jax.random.key(key)
+    run = eqx.filter_jit(lambda model, x: jax.vmap(lambda item: model(item, key=key))(x))
+    assert_close(run(eqx.nn.Sequential(layers), x[None])[0], expected)
+
+
+@pytest.mark.parametrize(("theirs", "ours"), manual.rows("flax.md", "Equinox"))
+def test_recipe(eqx, theirs, ours):
+    x, options = (
+        normal((4, 5, 6)),
+        {"k": [2, 3], "s": [1, 2], "p": [0, 1], "op": [0, 1], "d": [1, 2]},
+    )
+    for case in manual.grid(theirs, **options, g=[1, 2], m=[4], n=[6], key=[jax.random.key(0)]):
+        if case["op"] < case["s"]:
+            layer = eval(theirs, {"eqx": eqx} | case)
+            assert_close(eval(ours, manual.names("flax.md", x=x, layer=layer, **case)), layer(x))
