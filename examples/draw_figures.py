@@ -60,12 +60,35 @@ def checkerboard() -> Figure:
     return gallery(pictures)
 
 
+def coordinates() -> Figure:
+    """Resizing a ramp shows where the samples lie."""
+    figure = Figure(figsize=(9, 3), layout="constrained")
+    names = ["half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"]
+    for panel, scale in zip(figure.subplots(1, 2, sharey=True), (1.7, 0.7)):
+        for pixel in range(5):
+            panel.axvspan(pixel - 0.5, pixel + 0.5, color=("0.88", "0.95")[pixel % 2], linewidth=0)
+            panel.axvline(pixel, color="0.6", linewidth=0.6)
+        for row, name in enumerate(names):
+            ramp = jaxpad.resize(jnp.arange(5.0)[:, None], scale=[scale], coordinates=name)[:, 0]
+            # Samples past the ends read the edge, so the middle ones give the spacing.
+            middle = len(ramp) // 2
+            step = ramp[middle] - ramp[middle - 1]
+            panel.plot(
+                ramp[middle] + step * (np.arange(len(ramp)) - middle), [row] * len(ramp), "o"
+            )
+        panel.set(
+            title=f"5 inputs at scale {scale}", xlabel="input", xlim=(-0.5, 4.5), ylim=(3.5, -0.5)
+        )
+        panel.set_yticks(range(len(names)), names)
+    return figure
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where to write them; the manual has docs/images")
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    for draw in pad_modes, ceil_mode, checkerboard:
+    for draw in pad_modes, ceil_mode, checkerboard, coordinates:
         draw().savefig(folder / f"{draw.__name__}.png", dpi=100)
         print(f"Wrote {folder / draw.__name__}.png")
 

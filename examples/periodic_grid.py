@@ -1,45 +1,82 @@
-"""Diffuses heat on a globe that is split over four CPU devices, and checks it against one."""
+"""A U-Net's training step on a globe: the same code on one CPU device and on four."""
 
 import math
 import re
-from collections.abc import Callable
-from functools import partial
+from typing import Any
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
-import jaxpad
 from compare import require_match
+from jaxpad.linen import AvgPool, ConvTranspose, HaloPad
 
-MODES = ("edge", "wrap")  # Latitude ends at the poles; longitude goes round.
 AXES = ("latitude", "longitude")
+GRID = jax.P(None, *AXES)
+FIELDS, WIDTH = 4, 16
 
 
-def diffuse(pad: Callable[..., jax.Array], heat: jax.Array) -> jax.Array:
-    def step(_: int, heat: jax.Array) -> jax.Array:
-        return jaxpad.avg_pool(pad(heat, (1, 1), mode=MODES), (3, 3))
+class GlobeUNet(nn.Module):
+    """Its pool and its upsampling have windows that do not overlap, so they need no halo."""
 
-    return jax.lax.fori_loop(0, 10, step, heat)
+    @nn.compact
+    def __call__(self, fields: jax.Array) -> jax.Array:
+        def conv(x: jax.Array, features: int) -> jax.Array:
+            padded = HaloPad((1, 1), AXES, ("pole_symmetric", "wrap"))(x)
+            return nn.gelu(nn.Conv(features, (3, 3), padding="VALID")(padded))
+
+        skip = conv(fields, WIDTH)
+        coarse = conv(AvgPool((2, 2), 2)(skip), 2 * WIDTH)
+        x = jnp.concatenate([ConvTranspose(WIDTH, (2, 2), 2)(coarse), skip], -1)
+        return fields + nn.Dense(FIELDS)(conv(x, WIDTH))
 
 
-def bytes_received(program: str) -> int:
-    """What one device receives in a step, read from the compiled program."""
-    shapes = re.findall(r"f32\[([\d,]+)\]\S* collective-permute\(", program)
-    return sum(4 * math.prod(map(int, shape.split(","))) for shape in shapes)
+def train_step(side: int, *arguments: Any) -> tuple[jax.stages.Compiled, Any, Any]:
+    """On side x side devices: the program, the new variables and the gradients."""
+    mesh = jax.make_mesh((side, side), AXES, devices=jax.devices("cpu")[: side**2])
+    forecast = jax.shard_map(GlobeUNet().apply, mesh=mesh, in_specs=(jax.P(), GRID), out_specs=GRID)
+
+    def step(variables: Any, today: jax.Array, tomorrow: jax.Array) -> Any:
+        gradients = jax.grad(lambda v: jnp.mean((forecast(v, today) - tomorrow) ** 2))(variables)
+        return jax.tree.map(lambda v, g: v - 0.1 * g, variables, gradients), gradients
+
+    with jax.set_mesh(mesh):
+        arguments = jax.device_put(arguments, (jax.P(), GRID, GRID))
+        program = jax.jit(step).lower(*arguments).compile()
+    return program, *jax.device_get(program(*arguments))
+
+
+def memory(program: jax.stages.Compiled) -> int:
+    sizes: Any = program.memory_analysis()
+    return sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+
+
+def received(program: jax.stages.Compiled, kind: str) -> int:
+    """The bytes that one device gets from the collectives of one kind."""
+    results = " ".join(re.findall(rf" = (.*?) {kind}\(", str(program.as_text())))
+    shapes = re.findall(r"f32\[([\d,]*)\]", results)
+    return sum(4 * math.prod(map(int, re.findall(r"\d+", shape))) for shape in shapes)
 
 
 def main() -> None:
     jax.config.update("jax_num_cpu_devices", 4)
-    mesh = jax.make_mesh((2, 2), AXES, devices=jax.devices("cpu"))
-    on_shard = partial(diffuse, partial(jaxpad.halo_pad, axis_names=AXES))
-    sharded = jax.jit(
-        jax.shard_map(on_shard, mesh=mesh, in_specs=jax.P(*AXES), out_specs=jax.P(*AXES))
-    )
-    for rows in 90, 360:
-        heat = jax.random.uniform(jax.random.key(0), (rows, 2 * rows, 1))
-        shards = jax.device_put(heat, jax.NamedSharding(mesh, jax.P(*AXES)))
-        require_match(f"{rows}x{2 * rows} grid", sharded(shards), diffuse(jaxpad.pad, heat), 1e-6)
-        received = bytes_received(str(sharded.lower(shards).compile().as_text()))
-        print(f"  a device holds {heat.nbytes // 4} bytes, and receives {received} a step")
+    for rows in 48, 180:
+        today = jax.random.normal(jax.random.key(0), (1, rows, 2 * rows, FIELDS))
+        arguments = (
+            jax.jit(GlobeUNet().init)(jax.random.key(1), today),
+            today,
+            jnp.roll(today, 1, 2),
+        )
+        (alone, _, expected), (split, _, gradients) = (train_step(n, *arguments) for n in (1, 2))
+        subject = f"{rows} x {2 * rows} grid, gradients on 4 devices and on 1"
+        require_match(subject, ravel_pytree(gradients)[0], ravel_pytree(expected)[0], 1e-4)
+        print(
+            f"  bytes on a device: {memory(split):,} ({memory(alone):,} alone); it receives "
+            f"{received(split, 'collective-permute'):,} of halos, "
+            f"{received(split, 'all-reduce'):,} of gradients and "
+            f"{received(split, 'all-gather'):,} gathered"
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Runs the transposed convolutions of a Piper voice, and checks them against ONNX Runtime.
+"""Runs the pads and transposed convolutions of a Piper voice, and checks them in ONNX Runtime.
 
-ONNX Runtime speaks a phrase, and jaxpad recomputes each upsampling layer from its real input.
+ONNX Runtime speaks a phrase, and jaxpad recomputes each of those nodes from its real inputs.
 """
 
 import argparse
@@ -13,29 +13,17 @@ import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
-import jaxpad
 from compare import require_match
+from jaxpad import onnxlike
 
 REPOSITORY = "rhasspy/piper-voices"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PHONEMES = "həlˈoʊ wˈɜːld."  # noqa: RUF001
 
 
-def conv_transpose(
-    node: onnx.NodeProto, x: np.ndarray, weight: np.ndarray, bias: np.ndarray
-) -> jax.Array:
-    options = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-    return jaxpad.conv_transpose(
-        x,
-        jaxpad.kernel_from_torch(weight, groups=options["group"]),
-        options["strides"],
-        np.reshape(options["pads"], (2, -1)).T,  # ONNX lists all starts, then all ends.
-        bias=bias,
-        kernel_dilation=options["dilations"],
-        feature_group_count=options["group"],
-        precision="highest",
-        channels_first=True,
-    )
+def run(node: onnx.NodeProto, *inputs: np.ndarray | None) -> jax.Array:
+    attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+    return getattr(onnxlike, node.op_type)(*inputs, **attributes)
 
 
 def speak(model: onnx.ModelProto, tensors: list[str]) -> dict[str, np.ndarray]:
@@ -55,14 +43,21 @@ def speak(model: onnx.ModelProto, tensors: list[str]) -> dict[str, np.ndarray]:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     model = onnx.load(hf_hub_download(REPOSITORY, VOICE))
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    nodes = [node for node in model.graph.node if node.op_type == "ConvTranspose"]
-    tensors = speak(model, [name for node in nodes for name in (node.input[0], node.output[0])])
-    for node in nodes:
-        x, expected = tensors[node.input[0]], tensors[node.output[0]]
-        weight, bias = (onnx.numpy_helper.to_array(weights[name]) for name in node.input[1:])
-        y = conv_transpose(node, x, weight, bias)
-        require_match(f"{node.name} {x.shape} -> {y.shape}", y, expected, 1e-5)
+    nodes = [node for node in model.graph.node if node.op_type in onnxlike.__all__]
+    weights = {
+        tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer
+    }
+    names = {name for node in nodes for name in (*node.input, *node.output)}
+    tensors = weights | speak(model, sorted(names - {"", *weights}))
+    with jax.default_matmul_precision("highest"):
+        for kind in sorted({node.op_type for node in nodes}):
+            chosen = [node for node in nodes if node.op_type == kind]
+            ours = [run(node, *map(tensors.get, node.input)) for node in chosen]
+            theirs = [tensors[node.output[0]] for node in chosen]
+            if [y.shape for y in ours] != [y.shape for y in theirs]:
+                raise SystemExit(f"{kind}: MISMATCH in a shape")
+            flat = (np.concatenate(arrays, axis=None) for arrays in (ours, theirs))
+            require_match(f"{len(chosen)} {kind} nodes", next(flat), next(flat), 1e-5)
 
 
 if __name__ == "__main__":

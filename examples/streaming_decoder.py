@@ -1,59 +1,75 @@
-"""Runs a causal two-layer decoder on chunks as they arrive, and checks it against one shot."""
+"""Streams a causal audio encoder and decoder, checks them against one shot, and times a chunk."""
+
+import math
+import statistics
+import time
+from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from compare import require_match
-from jaxpad.linen import ConvTranspose, StreamingConvTranspose
+from jaxpad import streaming
+from jaxpad.linen import CausalPad, ConvTranspose
 
-LAYERS = [(16, 8, 4), (1, 10, 5)]  # Features, kernel size and stride.
+RATE, STRIDES, WIDTH = 24_000, (2, 4, 5, 8), 16
+HOP = math.prod(STRIDES)
+
+
+def conv(x: jax.Array, features: int, size: int, stride: int = 1) -> jax.Array:
+    return nn.Conv(features, size, stride, "VALID")(CausalPad(size - stride, stride=stride)(x))
+
+
+def residual(x: jax.Array) -> jax.Array:
+    return x + conv(nn.elu(conv(nn.elu(x), x.shape[-1] // 2, 3)), x.shape[-1], 1)
+
+
+class Encoder(nn.Module):
+    @nn.compact
+    def __call__(self, audio: jax.Array) -> jax.Array:
+        x = conv(audio, WIDTH, 7)
+        for stride in STRIDES:
+            x = conv(nn.elu(residual(x)), 2 * x.shape[-1], 2 * stride, stride)
+        return x
 
 
 class Decoder(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        for i, layer in enumerate(LAYERS):
-            x = ConvTranspose(*layer, padding="CAUSAL", name=f"up{i}")(nn.elu(x))
-        return x
-
-
-class StreamingDecoder(nn.Module):
-    """It has the parameters of `Decoder`, and a carry per layer."""
-
-    @nn.compact
-    def __call__(self, carries: list[jax.Array], x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
-        carries = list(carries)
-        for i, layer in enumerate(LAYERS):
-            carries[i], x = StreamingConvTranspose(*layer, name=f"up{i}")(carries[i], nn.elu(x))
-        return carries, x
-
-
-def silence(batch: int, channels: int) -> list[jax.Array]:
-    inputs = [channels, *(features for features, _, _ in LAYERS)]
-    return [
-        StreamingConvTranspose(*layer).initialize_carry((batch, 1, n))
-        for layer, n in zip(LAYERS, inputs)
-    ]
+        for stride in reversed(STRIDES):
+            x = residual(ConvTranspose(x.shape[-1] // 2, 2 * stride, stride, "CAUSAL")(nn.elu(x)))
+        return conv(nn.elu(x), 1, 7)
 
 
 def main() -> None:
-    codes = jax.random.normal(jax.random.key(0), (2, 24, 32))
-    expected, variables = Decoder().init_with_output(jax.random.key(1), codes)
+    codec = nn.Sequential([Encoder(), Decoder()])
+    audio = jax.random.normal(jax.random.key(0), (1, 150 * HOP, 1))
+    expected, variables = jax.jit(codec.init_with_output)(jax.random.key(1), audio)
 
-    @jax.jit
-    def step(carries: list[jax.Array], chunk: jax.Array) -> tuple[list[jax.Array], jax.Array]:
-        return StreamingDecoder().apply(variables, carries, chunk)  # type: ignore[return-value]
-
-    carries, pieces = silence(2, 32), []
-    for chunk in jnp.split(codes, [1, 8, 9], axis=1):
-        carries, samples = step(carries, chunk)
+    chunks = jnp.split(audio, 75, axis=1)
+    fresh = state = streaming.initial_state(codec, variables, chunks[0])
+    step = jax.jit(partial(streaming.apply, codec))
+    pieces, seconds = [], []
+    for chunk in chunks:
+        start = time.perf_counter()
+        state, samples = jax.block_until_ready(step(variables, state, chunk))
+        seconds.append(time.perf_counter() - start)
         pieces.append(samples)
-        print(f"{chunk.shape[1]:2} frames in, {samples.shape[1]:3} samples out")
-    require_match("uneven chunks", jnp.concatenate(pieces, 1), expected, 1e-5)
+    require_match("a loop over chunks", jnp.concatenate(pieces, 1), expected, 1e-5)
 
-    _, frames = jax.lax.scan(step, silence(2, 32), jnp.moveaxis(codes, 1, 0)[:, :, None])
-    require_match("one frame at a time in lax.scan", jnp.concatenate(frames, 1), expected, 1e-5)
+    hops: Any = jnp.stack(jnp.split(audio, 150, axis=1))
+    _, outputs = jax.lax.scan(partial(step, variables), fresh, hops)
+    require_match("one hop at a time in lax.scan", outputs.reshape(audio.shape), expected, 1e-5)
+
+    duration = chunks[0].shape[1] / RATE
+    for name, part in ("early", seconds[1:21]), ("late", seconds[-20:]):
+        each = statistics.median(part)
+        print(
+            f"{name} chunks: {1000 * each:.2f} ms for {1000 * duration:.1f} ms of audio, "
+            f"{duration / each:.0f} times real time"
+        )
 
 
 if __name__ == "__main__":

@@ -22,13 +22,17 @@ def _valid(x):
     return jax.lax.stop_gradient(x)[..., 0] > -2
 
 
+def _sizes(x):
+    return jnp.where((x[..., :2] > 3).any((-3, -2)), 4, 3)
+
+
 def _ragged_pad(x, _):
-    sizes = jnp.where(_valid(x)[..., 0, :2], 4, 3)
+    sizes = _sizes(x)
     return jaxpad.pad(x, (2, 1), mode="reflect", sizes=sizes)
 
 
 def _ragged_pools(x, _):
-    sizes = jnp.where(_valid(x)[..., 0, :2], 5, 3)
+    sizes = _sizes(x)
     x, sizes = ragged.max_pool(x, sizes, (3, 2), (2, 1), "SAME")
     return ragged.adaptive_avg_pool(*ragged.avg_pool(x, sizes, (2, 2), 1, 1), (2, 1))[0]
 

@@ -61,7 +61,8 @@ def test_a_mismatch_ends_the_program(ours):
         ("streaming_decoder", 2),
         ("periodic_grid", 2),
         pytest.param("resnet18", 2, marks=[pytest.mark.download, pytest.mark.torch]),
-        pytest.param("piper", 3, marks=pytest.mark.download),
+        pytest.param("piper", 2, marks=pytest.mark.download),
+        pytest.param("dinov2", 1, marks=[pytest.mark.download, pytest.mark.torch]),
     ],
 )
 def test_self_checking_example(name, matches):

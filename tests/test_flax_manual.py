@@ -23,7 +23,10 @@ def default_promotion():
 @pytest.mark.parametrize(
     "share", [slice(1, None, 7), pytest.param(slice(None), marks=pytest.mark.slow)]
 )
-@pytest.mark.parametrize(("theirs", "ours"), manual.rows("flax.md", "instead of"))
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [row[:2] for header in ("instead of", "spelling") for row in manual.rows("flax.md", header)],
+)
 def test_swap(theirs, ours, share):
     cases = manual.grid(theirs, **OPTIONS, t=[False, True], mode=["edge", "reflect", "wrap"])
     for case in cases[share]:
@@ -39,9 +42,9 @@ def test_the_listed_differences():
     ones, bytes_ = jnp.ones((32, 32, 1), jnp.bfloat16), signal([200, 200], jnp.uint8)
     assert (nn.avg_pool(ones, (32, 32)).item(), jaxpad.avg_pool(ones, (32, 32)).item()) == (0.25, 1)
     assert (nn.avg_pool(bytes_, (2,)).item(), jaxpad.avg_pool(bytes_, (2,)).item()) == (72, 200)
-    for counts, flax_type in (True, jnp.float32), (False, jnp.float32):
+    for counts in False, True:
         arguments = ones, (2, 2), (2, 2), "SAME", counts
-        assert nn.avg_pool(*arguments).dtype == flax_type
+        assert nn.avg_pool(*arguments).dtype == jnp.float32
         assert jaxpad.avg_pool(*arguments).dtype == jnp.bfloat16
 
     x = signal([1, 2])

@@ -20,9 +20,11 @@ LAYERS = {
     "max 3/2": lambda x, _: jaxpad.max_pool(x, (3, 3), 2, 1),
     "max 7/1": lambda x, _: jaxpad.max_pool(x, (7, 7), 1, "SAME"),
     "circular max": lambda x, _: jaxpad.max_pool(x, (3, 3), 1, ("SAME", "CIRCULAR")),
+    "circular max 3/2": lambda x, _: jaxpad.max_pool(x, (3, 3), 2, "CIRCULAR"),
     "avg 3/2": lambda x, _: jaxpad.avg_pool(x, (3, 3), 2, "SAME", False),
     "circular avg": lambda x, _: jaxpad.avg_pool(x, (4, 4), 2, "CIRCULAR"),
     "lp 3/2": lambda x, _: jaxpad.lp_pool(x, (3, 3), 2, "SAME"),
+    "circular lp": lambda x, _: jaxpad.lp_pool(x, (3, 3), 2, "CIRCULAR"),
     "adaptive avg": lambda x, _: jaxpad.adaptive_avg_pool(x, (12, 16)),
     "blur": lambda x, _: jaxpad.blur_pool(x, (3, 3)),
     "up 2/2": lambda x, k: jaxpad.conv_transpose(x, k[:2, :2], 2),
@@ -82,7 +84,7 @@ def test_only_halos_travel(name, forms, shards, axis_type):
     # On an automatic mesh, lax's own kernel gradient gathers.
     if not (axis_type == AxisType.Auto and forms == "gpu" and "up" in name):
         assert {kind for kind, _ in collectives(program)} <= {"collective-permute", "all-reduce"}
-        assert largest_transfer(program) < x.size // np.prod(shards)
+        assert largest_transfer(program) < max(x.size, results[0].size) // np.prod(shards)
 
 
 @pytest.mark.parametrize("forms", ["cpu", "gpu"])

@@ -49,7 +49,9 @@ def compiled(
         with jax.sharding.use_abstract_mesh(mesh):
             automatic = functools.partial(jax.sharding.auto_axes, run, axes=mesh.explicit_axes)
             results = jax.eval_shape(automatic(out_sharding=jax.P()), x, *arrays)
-            return automatic(out_sharding=jax.tree.map(sharding, results))(x, *arrays)
+            partitioned = automatic(out_sharding=jax.tree.map(sharding, results))
+            # `shard_map` cannot carry a residual from inside `auto_axes` to the backward pass.
+            return (jax.checkpoint(partitioned) if mesh.manual_axes else partitioned)(x, *arrays)
 
     parameters = inspect.signature(operation).parameters.values()
     static = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]

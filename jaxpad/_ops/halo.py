@@ -134,7 +134,7 @@ def _exchange(
         reach = min(width + 1, length)
         start = 0 if side < 0 else length - reach
         strips = [lax.slice_in_dim(x, start, start + reach, axis=axis)]
-        if border.mode == "reflect" and width == length:  # The mirror skips the end itself.
+        if border.mode.endswith("reflect") and width == length:  # The mirror skips the end itself.
             strips.append(receive(1, -side))
         strip = jnp.concatenate(strips[::-side], axis)
         amounts = (width, -strip.shape[axis]) if side < 0 else (-strip.shape[axis], width)

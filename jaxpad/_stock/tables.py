@@ -9,11 +9,12 @@ import numpy as np
 from jax import lax
 
 from jaxpad._arrays.axes import along, arange, keep, merge_axes, take
+from jaxpad._plan.fir import Fir
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._plan.stencil import Stencil, is_identity, only_copies
 from jaxpad._plan.table import Table, tabulate
 from jaxpad._plan.window import Window
-from jaxpad._stock.taps import combine_all, read_tap
+from jaxpad._stock.taps import combine_all, interleave, read_tap
 from jaxpad._stock.target import Target
 
 
@@ -32,9 +33,9 @@ def _apply(
     # Shrinking first keeps the arrays in between small.
     for stencil, table in sorted(tables, key=lambda pair: pair[1].count / pair[1].length):
         copies = only_copies(stencil) and not transposed
-        band = _band(table, stencil.axis, target) if target.is_partitioned else None
+        band = _band(table, stencil, transposed, target) if target.is_partitioned else None
         x = (
-            _from_slices(x, table, band, copies)
+            _from_slices(x, table, *band, copies)
             if band
             else _gather(x, table, stencil.axis, copies)
         )
@@ -81,25 +82,31 @@ def _dense(
     return jnp.asarray(result)
 
 
-def _band(table: Table, axis: int, target: Target) -> Window | None:
-    """If the taps keep close to a regular grid: a window over those of each block of outputs."""
+def _band(
+    table: Table, stencil: Stencil, transposed: bool, target: Target
+) -> tuple[Window, int] | None:
+    """If the taps keep close to a regular grid: a window over those of each block of outputs,
+    and the number of outputs in a block."""
     common = math.gcd(table.count, table.length)
     phases, stride = table.count // common, table.length // common
+    if isinstance(stencil, Fir):
+        phases, stride = stencil.period[:: -1 if transposed else 1]
     if not len(table.positions) or table.advance * phases != table.block * stride:
         return None
     offsets = table.positions - table.outputs // phases * stride
     size = int(np.ptp(offsets)) + 1
     if size > min(target.unrolled, 2 * np.diff(table.ends).max() + 4):
         return None
-    return Window(axis, table.length, size, stride, before=-int(offsets.min())).with_count(common)
+    band = Window(stencil.axis, table.length, size, stride, before=-int(offsets.min()))
+    return band.with_count(ceil_div(table.count, phases)), phases
 
 
-def _from_slices(x: jax.Array, table: Table, band: Window, copies: bool) -> jax.Array:
-    axis, phases = band.axis, table.count // band.count
+def _from_slices(x: jax.Array, table: Table, band: Window, phases: int, copies: bool) -> jax.Array:
+    axis = band.axis
     columns = table.positions - band.origins(table.outputs // phases)
     dtype = bool if copies else x.dtype
     weights = _dense(table, columns, band.size, table.weights, dtype)
-    rows = table.locate(arange(table.count))[0].reshape(band.count, phases)
+    rows = table.locate(arange(band.count * phases))[0].reshape(band.count, phases)
     rows = lax.expand_dims(rows, [*range(x.ndim + axis), *range(x.ndim + axis + 2, x.ndim + 1)])
 
     total = None
@@ -111,4 +118,6 @@ def _from_slices(x: jax.Array, table: Table, band: Window, copies: bool) -> jax.
         else:
             total = _weigh(values, weight) + (0 if total is None else total)
     assert total is not None
-    return merge_axes(total, [axis - 1, axis])
+    if (band.count * phases, band.count * band.stride) == (table.count, table.length):
+        return merge_axes(total, [axis - 1, axis])
+    return interleave(total, axis, table.count)

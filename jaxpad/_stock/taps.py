@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -17,9 +17,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.axes import along, arange, keep, pad_axes, take
+from jaxpad._arrays.axes import along, arange, keep, merge_axes, pad_axes, take
 from jaxpad._plan.bins import Bins
-from jaxpad._plan.lengths import ceil_div, is_symbolic
+from jaxpad._plan.lengths import ceil_div, certainly, is_symbolic
 from jaxpad._plan.regions import Regions
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.window import Window
@@ -212,18 +212,57 @@ def spread(
         return values * weights(fetch, chosen) if weights else values
 
     total = combine_all(jnp.add, term, [len(reader.shifts) for reader in readers], limit)
+    if _is_uneven(y, readers):
+        for i, r in enumerate(regions):
+            total = interleave(total, r.axis - len(regions) + i + 1, r.length)
+        return total
     return join_phases(total, readers, result_shape(y.shape, regions, transposed=True))
+
+
+def _is_uneven(x: jax.Array, readers: Iterable[Readers]) -> bool:
+    """Whether a mesh that divides the outputs evenly may not divide the blocks so."""
+    mesh = jax.typeof(x).sharding.mesh
+    may_be_split = any(mesh.shape[axis] > 1 for axis in mesh.auto_axes)
+    return may_be_split and any(r.blocks != r.regions.count for r in readers)
+
+
+def interleave(x: jax.Array, axis: int, length: int) -> jax.Array:
+    """Merges an axis of phases into the axis of blocks before it, and keeps `length` positions.
+
+    A reshape would gather the blocks, unless they divide evenly among the devices.
+    """
+    phases = x.shape[axis]
+    if not certainly(lambda: phases <= 8):
+        return lax.slice_in_dim(merge_axes(x, [axis - 1, axis]), 0, length, axis=axis)
+    parts = []
+    for phase, part in enumerate(jnp.unstack(x, axis=axis)):
+        gaps = [
+            (phase, phases - 1 - phase, phases - 1) if a == axis else (0, 0, 0)
+            for a in range(1 - x.ndim, 0)
+        ]
+        parts.append(lax.pad(part, jnp.zeros((), x.dtype), gaps))
+    return lax.slice_in_dim(functools.reduce(jnp.add, parts), 0, length, axis=axis)
 
 
 def split_phases(x: jax.Array, regions: Sequence[Regions]) -> jax.Array:
     """Each axis becomes two, of blocks and of phases."""
     readers = {r.axis: Readers(r) for r in regions}
     ends = {axis: (0, r.blocks * r.phases - x.shape[axis]) for axis, r in readers.items()}
+    x = pad_axes(x, 0, ends)
+    if _is_uneven(x, readers.values()) and certainly(
+        lambda: max(r.phases for r in readers.values()) <= 8
+    ):
+        for i, (axis, r) in enumerate(reversed(readers.items())):
+            parts = [
+                lax.slice_in_dim(x, phase, None, r.phases, axis - i) for phase in range(r.phases)
+            ]
+            x = jnp.stack(parts, axis - i)
+        return x
     shape = [
         (readers[axis].blocks, readers[axis].phases) if axis in readers else (x.shape[axis],)
         for axis in range(-x.ndim, 0)
     ]
-    return pad_axes(x, 0, ends).reshape([n for lengths in shape for n in lengths])
+    return x.reshape([n for lengths in shape for n in lengths])
 
 
 def join_phases(x: jax.Array, readers: Sequence[Readers], shape: Sequence[int]) -> jax.Array:

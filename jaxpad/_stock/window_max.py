@@ -31,8 +31,9 @@ def window_max(
     larger = _larger if target.max_drops_nan else lax.max
     if is_even and all(w.is_global for w in windows):
         axes = [w.axis % x.ndim for w in windows]
-        if with_taps:
-            return _global(x, windows)
+        # XLA cannot reduce one array across CPU devices by `_larger`.
+        if with_taps or (target.is_partitioned and target.max_drops_nan):
+            return _global(x, windows)[: 1 + with_taps]
         return [jnp.expand_dims(lax.reduce(x, lowest(x.dtype), larger, axes), axes)]
     if is_even and not with_taps and target.platform != "cpu":  # It does not vectorise on a CPU.
         return [taps.reduce_window(x, lowest(x.dtype), larger, windows)]
