@@ -9,9 +9,9 @@ import jax
 import torch
 
 import jaxpad
-from benchmarks import layers, models, report, timing
+from benchmarks import layers, models, ragged, report, timing
 
-SUITES = ("layers", "resampling", "more", "shapes", "growth", "scaling")
+SUITES = ("layers", "resampling", "more", "shapes", "growth", "ragged", "scaling")
 # Without these glibc returns each large buffer to the system, and page faults swamp the work.
 MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -91,6 +91,9 @@ def main() -> None:
         print(f"\n## {suite}\n")
         if suite == "scaling":
             run_scaling(specs, arguments.batch_factor)
+            continue
+        if suite == "ragged":
+            print(ragged.HEADER, *map(ragged.line, specs), sep="\n")
             continue
         results = run(specs, arguments.batch_factor)
         if suite == "layers" and arguments.chart:

@@ -43,10 +43,10 @@ def embed(weights: Any, picture: jax.Array, resize: Callable[..., jax.Array] = R
 
 def embed_in_torch(weights: Any, picture: torch.Tensor) -> torch.Tensor:
     picture = F.interpolate(picture, SIZE, mode="bicubic", antialias=True)
-    projection = (
+    weight, bias = (
         weights[f"embeddings.patch_embeddings.projection.{n}"] for n in ("weight", "bias")
     )
-    tokens = F.conv2d(picture, *projection, stride=PATCH)
+    tokens = F.conv2d(picture, weight, bias, stride=PATCH)
 
     first, stored = weights["embeddings.position_embeddings"][0].split([1, STORED**2])
     grid = F.interpolate(

@@ -35,7 +35,9 @@ class GlobeUNet(nn.Module):
 def train_step(side: int, *arguments: Any) -> tuple[jax.stages.Compiled, Any, Any]:
     """On side x side devices: the program, the new variables and the gradients."""
     mesh = jax.make_mesh((side, side), AXES, devices=jax.devices("cpu")[: side**2])
-    forecast = jax.shard_map(GlobeUNet().apply, mesh=mesh, in_specs=(jax.P(), GRID), out_specs=GRID)
+    forecast: Any = jax.shard_map(
+        GlobeUNet().apply, mesh=mesh, in_specs=(jax.P(), GRID), out_specs=GRID
+    )
 
     def step(variables: Any, today: jax.Array, tomorrow: jax.Array) -> Any:
         gradients = jax.grad(lambda v: jnp.mean((forecast(v, today) - tomorrow) ** 2))(variables)
@@ -44,7 +46,8 @@ def train_step(side: int, *arguments: Any) -> tuple[jax.stages.Compiled, Any, An
     with jax.set_mesh(mesh):
         arguments = jax.device_put(arguments, (jax.P(), GRID, GRID))
         program = jax.jit(step).lower(*arguments).compile()
-    return program, *jax.device_get(program(*arguments))
+    variables, gradients = jax.device_get(program(*arguments))
+    return program, variables, gradients
 
 
 def memory(program: jax.stages.Compiled) -> int:

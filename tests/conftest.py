@@ -1,3 +1,6 @@
+import collections
+import re
+
 import jax
 import pytest
 
@@ -7,16 +10,31 @@ jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
-# Compiling is most of the tests' time. The `optimized` fixture is for faults of the optimizer.
-jax.config.update("jax_disable_most_optimizations", True)
 
 
-@pytest.fixture
-def optimized():
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
+@pytest.fixture(autouse=True)
+def optimize_only_where_it_matters(request):
+    """Compiling is most of the tests' time. Some of XLA's faults need its optimizer."""
+    is_wanted = re.search(
+        "large|long|drift|range|half|temporar|memory|accelerators",
+        request.node.nodeid.split("[")[0],
+    )
+    jax.config.update("jax_disable_most_optimizations", not is_wanted)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In the quick run, the back ends take turns at the cases of a test that has many."""
+    cases = collections.defaultdict(dict)
+    for item in items:
+        parameters = dict(getattr(getattr(item, "callspec", None), "params", {}))
+        if path := parameters.pop("path", None):
+            cases[item.path, item.originalname].setdefault(repr(parameters), {})[path] = item
+    for of_test in cases.values():
+        for turn, by_path in enumerate(of_test.values() if len(of_test) >= 3 else ()):
+            del by_path[BACK_ENDS[(turn + turn // 3) % 3]]
+            for item in by_path.values():
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(params=BACK_ENDS)

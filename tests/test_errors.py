@@ -135,8 +135,8 @@ VALUE_ERRORS = {
 }
 
 TYPE_ERRORS = {
-    "conv_transpose: preferred_element_type must be a number type such as jnp.float32, got True": lambda: (
-        J.conv_transpose(X, KERNEL, preferred_element_type=True)
+    "conv_transpose: preferred_element_type must be a number type": lambda: J.conv_transpose(
+        X, KERNEL, preferred_element_type=True
     ),
     "ConvTranspose: use_bias must be True or False, got '2'": lambda: linen.ConvTranspose(
         2, 3, use_bias="2"

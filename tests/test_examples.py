@@ -69,14 +69,18 @@ def test_self_checking_example(name, matches):
     assert run(name).count(": match") == matches
 
 
+@pytest.mark.slow
 def test_the_manuals_pictures_are_drawn(tmp_path):
     run("draw_figures", tmp_path)
     kept = {path.name for path in ROOT.glob("docs/images/*")} - {"speed.png"}
     assert {path.name for path in tmp_path.iterdir()} == kept
 
 
+@pytest.mark.slow
 @pytest.mark.torch
 def test_the_benchmark_reports_a_row_and_a_chart(tmp_path):
-    output = run("benchmark", "--suite", "layers", "--only", "RGB", "--chart", tmp_path / "a.png")
+    output = run(
+        "benchmark", "--suite", "layers", "--only", "To RGB", "--chart", tmp_path / "a.png"
+    )
     assert "| to rgb 4/2 |" in output
     assert (tmp_path / "a.png").exists()

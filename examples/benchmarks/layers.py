@@ -129,7 +129,7 @@ def _unpool(spec: Spec, rank: int) -> Versions:
     size, geometry = spec["shape"][1:-1], (spec["window"], spec["stride"], spec["padding"])
     pool, unpool = getattr(F, f"max_pool{rank}d"), getattr(F, f"max_unpool{rank}d")
 
-    def ours(x: jax.Array, **layout: bool) -> jax.Array:
+    def ours(x: jax.Array, **layout: Any) -> jax.Array:
         pooled = jaxpad.max_pool_with_indices(x, **_window(spec, rank), **layout)
         return jaxpad.max_unpool(*pooled, size, **layout)
 

@@ -66,8 +66,8 @@ def measure(row: Row, without_kernels: bool = False) -> Result:
         if not (name == "plain" and row.plain_differs):
             _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, x.dtype)
 
-    forward = _median_seconds([version.forward for version in versions.values()])
-    *both, floor = _median_seconds([*(v.both for v in versions.values()), _copy(x, cotangent)])
+    forward = median_seconds([version.forward for version in versions.values()])
+    *both, floor = median_seconds([*(v.both for v in versions.values()), _copy(x, cotangent)])
     if row.products:
         floor = max(floor, 3 * row.products * _seconds_per_product(x.dtype.name))
     timings = {
@@ -101,8 +101,11 @@ def _seconds_per_product(dtype: str) -> float:
         random((side, side), dtype),
         torch.ones(side, side, dtype=getattr(torch, dtype)),
     )
-    calls = [partial(_wait_for, jnp.matmul, matrix, matrix), partial(torch.mm, tensor, tensor)]
-    return min(_median_seconds(calls)) / side**3
+    in_jax, in_torch = (
+        partial(wait_for, jnp.matmul, matrix, matrix),
+        partial(torch.mm, tensor, tensor),
+    )
+    return min(median_seconds([in_jax, in_torch])) / side**3
 
 
 def growth(*rows: Row) -> np.ndarray:
@@ -115,7 +118,7 @@ def growth(*rows: Row) -> np.ndarray:
         calls += [version.both, _copy(*operands)]
         temporaries.append(version.temporary_bytes or np.nan)
     costs = np.column_stack(
-        [np.array(_median_seconds(calls)).reshape(-1, 2), np.array(temporaries)]
+        [np.array(median_seconds(calls)).reshape(-1, 2), np.array(temporaries)]
     )
     return costs[1:] / costs[0]
 
@@ -127,7 +130,7 @@ def _operands(row: Row) -> tuple[jax.Array, jax.Array]:
     return x, random(output.shape, output.dtype)
 
 
-def _wait_for(function: Function, *arguments: Any) -> Any:
+def wait_for(function: Function, *arguments: Any) -> Any:
     return jax.block_until_ready(function(*arguments))
 
 
@@ -154,8 +157,8 @@ def _in_jax(row: Row, function: Function, x: jax.Array, cotangent: jax.Array) ->
     results = [np.moveaxis(_host(a), 1 if row.channels_first else -1, -1) for a in (y, dx)]
     memory: Any = both.memory_analysis()
     return Version(
-        partial(_wait_for, forward, *arrays),
-        partial(_wait_for, both, *arguments),
+        partial(wait_for, forward, *arrays),
+        partial(wait_for, both, *arguments),
         [*results, _sorted_entries(jax.tree.leaves(others))],
         compile_seconds,
         memory.temp_size_in_bytes,
@@ -220,7 +223,7 @@ def _check(subject: str, ours: Version, theirs: Version, dtype: np.dtype) -> Non
             raise SystemExit(f"{subject} disagree on the {part}")
 
 
-def _median_seconds(calls: list[Callable[[], Any]]) -> list[float]:
+def median_seconds(calls: list[Callable[[], Any]]) -> list[float]:
     """The calls take turns, so that a slow spell of the machine falls on all of them."""
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(ROUNDS):

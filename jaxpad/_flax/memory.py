@@ -44,7 +44,7 @@ class _InCollection:
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
-        self.entries = list(module.get_variable(COLLECTION, "past", ()))
+        self.entries: list[Past] = list(module.get_variable(COLLECTION, "past", ()))
 
     def take(self) -> Past | None:
         if phase.value == "starting":

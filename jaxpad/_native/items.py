@@ -76,6 +76,7 @@ def _call(
         jnp.array([0, 1, name == "item_stencil"], "int32"), (items, missing, 3)
     )
     words = jnp.concatenate([whole, *(jnp.stack(parts, -1) for parts in ranges)], 1)
-    grids = [library.five_axes(a.shape, [plan.axis for plan in plans]) for a in (x, *results)]
+    axes = [plan.axis for plan in plans]
+    grids = [library.five_axes(shape, axes) for shape in (x.shape, *(r.shape for r in results))]
     shapes = [(items, 1, 1, *words.shape[1:]), *grids]
     return library.call(name, [words, x], results, shapes, ([(1, 0)] * missing + steps, option))

@@ -82,7 +82,8 @@ def conv_transpose(
     bias = None if bias is None else as_array("bias", bias)
     if bias is not None and bias.shape != (features,):
         raise ArgumentValueError(
-            f"{arg('bias')} has shape {bias.shape} but needs ({features},), an entry per output channel"
+            f"{arg('bias')} has shape {bias.shape} but needs ({features},), "
+            "an entry per output channel"
         )
     windows = transposed_windows(
         layout, kernel.shape[:-2], strides, padding, output_padding, output_size, kernel_dilation

@@ -42,7 +42,8 @@ def read_kernel(name: str, kernel: ArrayLike) -> jax.Array:
     kernel = as_array(name, kernel)
     if kernel.ndim < 3 or 0 in kernel.shape:
         raise ArgumentValueError(
-            f"{arg(name)} {kernel.shape} needs two channel axes and at least one window axis, none empty"
+            f"{arg(name)} {kernel.shape} needs two channel axes and at least one window axis, "
+            "none empty"
         )
     return kernel
 

@@ -94,7 +94,7 @@ def _recall(
     fill: ArrayLike,
     mask: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """`x` with `history` frames before it, which of all those are valid, and how many came before."""
+    """`x` with `history` frames before it, which of all are valid, and how many came before."""
     past = memory.take()
     shape = layout.resized([history, *layout.spatial[1:]])
     if past is not None:

@@ -30,8 +30,8 @@ def _static(name: str, value: Any) -> Any:
     """Unwraps a concrete 0-d array."""
     if isinstance(value, jax.core.Tracer):
         raise ArgumentTypeError(
-            f"{arg(name)} is traced ({value}) but must be known when compiling; pass Python values, "
-            "or list the argument in jit's static_argnums or static_argnames"
+            f"{arg(name)} is traced ({value}) but must be known when compiling; pass Python "
+            "values, or list the argument in jit's static_argnums or static_argnames"
         )
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
@@ -77,8 +77,8 @@ def rank_of(name: str, value: Any) -> int:
         value = _static(name, value)
         example = value if isinstance(value, int) else 2
         raise ArgumentTypeError(
-            f"{arg(name)} {value!r} does not say how many spatial axes there are; give one entry per "
-            f"axis, as in ({example},) for 1-D or ({example}, {example}) for 2-D"
+            f"{arg(name)} {value!r} does not say how many spatial axes there are; give one entry "
+            f"per axis, as in ({example},) for 1-D or ({example}, {example}) for 2-D"
         )
     if len(value) == 0:
         raise ArgumentValueError(f"{arg(name)} {value!r} is empty; give one entry per spatial axis")

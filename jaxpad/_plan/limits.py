@@ -29,8 +29,8 @@ def check_elements(cause: str, shape: Sequence[int]) -> None:
 def check_indexable(argument: str, spatial_shape: Sequence[int]) -> None:
     if math.prod(_known(spatial_shape)) > MAX_INDEX:
         raise ArgumentValueError(
-            f"{arg(argument)} has spatial shape {tuple(spatial_shape)}, but indices are int32 and the "
-            f"limit is {MAX_INDEX} positions per channel; work on tiles"
+            f"{arg(argument)} has spatial shape {tuple(spatial_shape)}, but indices are int32 and "
+            f"the limit is {MAX_INDEX} positions per channel; work on tiles"
         )
 
 

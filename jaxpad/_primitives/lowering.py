@@ -27,8 +27,9 @@ def register_back_ends(
         may_be_native = is_alone and platform == "cpu" and not forms_of.value
 
         def run(*arrays: jax.Array) -> Any:
-            if any(0 in aval.shape for aval in (*ctx.avals_in, *ctx.avals_out)):  # type: ignore[attr-defined]
-                zeros = [jnp.zeros(aval.shape, aval.dtype) for aval in ctx.avals_out]  # type: ignore[attr-defined]
+            types: Any = ctx.avals_out
+            if any(0 in array.shape for array in (*arrays, *types)):
+                zeros = [jnp.zeros(t.shape, t.dtype) for t in types]
                 return zeros if primitive.multiple_results else zeros[0]
             result = native(*arrays, **plan) if may_be_native and library.is_ready() else None
             return stock(*arrays, **plan, target=target) if result is None else result

@@ -56,7 +56,7 @@ def _gather(x: jax.Array, table: Table, axis: int, copies: bool) -> jax.Array:
         return take(x, take(positions[0], rows, 0) + moved, axis)
     weights = _dense(table, columns, width, table.weights, x.dtype)
 
-    def one_tap(tap: int) -> jax.Array:
+    def one_tap(tap: int | jax.Array) -> jax.Array:
         values = take(x, take(positions[tap], rows, 0) + moved, axis)
         return _weigh(values, along(take(weights[tap], rows, 0), axis, x.ndim))
 

@@ -40,7 +40,7 @@ class Pad(Module):
 
 
 class HaloPad(Module):
-    """`jaxpad.halo_pad` as a module, for use inside `jax.shard_map`. `init` works outside it too."""
+    """`jaxpad.halo_pad` as a module, for use inside `jax.shard_map`. `init` works outside too."""
 
     padding: Amounts
     axis_names: Sequence[Hashable | None]

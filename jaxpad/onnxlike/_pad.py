@@ -37,7 +37,7 @@ def Pad(
     amounts = np.array([given.get(axis, (0, 0)) for axis in range(x.ndim)])
     if not amounts.any():
         return x
-    fill = constant_value if is_given(constant_value) else value
+    fill: Any = constant_value if is_given(constant_value) else value
     fill = fill[0] if np.shape(fill) == (1,) else fill
     amounts = amounts[changed_span(amounts.any(1).tolist()).start :]
     first = bool(amounts[-1].any())

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.dtypes import as_positions
 from jaxpad._plan.arguments import Shape, flag, integers
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout
@@ -147,7 +147,7 @@ def MaxUnpool(
     strides: Shape | None = None,
 ) -> jax.Array:
     """`I` counts through the whole output, as the indices of `MaxPool` do through its input."""
-    (x, layout), indices = read_grid(X), I if hasattr(I, "shape") else as_array("indices", I)
+    (x, layout), indices = read_grid(X), as_positions("indices", I)
     if indices.shape != x.shape:
         raise layout.error(f"I has shape {indices.shape} but needs the shape of X")
     if is_given(output_shape):

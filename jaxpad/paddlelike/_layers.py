@@ -59,126 +59,126 @@ class _CircularPad(_Pad):
 
 
 class Pad1D(_AnyPad):
-    """`paddle.nn.Pad1D`: `padding` is an int or (left, right)."""
+    """`paddle.nn.Pad1D`: an int or (left, right)."""
 
     data_format: str | None = "NCL"
     _rank = 1
 
 
 class Pad2D(_AnyPad):
-    """`paddle.nn.Pad2D`: `padding` is an int or (left, right, top, bottom)."""
+    """`paddle.nn.Pad2D`: an int or (left, right, top, bottom)."""
 
     data_format: str | None = "NCHW"
     _rank = 2
 
 
 class Pad3D(_AnyPad):
-    """`paddle.nn.Pad3D`: `padding` is an int or (left, right, top, bottom, front, back)."""
+    """`paddle.nn.Pad3D`: an int or (left, right, top, bottom, front, back)."""
 
     data_format: str | None = "NCDHW"
     _rank = 3
 
 
 class ZeroPad1D(_ZeroPad):
-    """`paddle.nn.ZeroPad1D`: `padding` is an int or (left, right)."""
+    """`paddle.nn.ZeroPad1D`: an int or (left, right)."""
 
     data_format: str | None = "NCL"
     _rank = 1
 
 
 class ZeroPad2D(_ZeroPad):
-    """`paddle.nn.ZeroPad2D`: `padding` is an int or (left, right, top, bottom)."""
+    """`paddle.nn.ZeroPad2D`: an int or (left, right, top, bottom)."""
 
     data_format: str | None = "NCHW"
     _rank = 2
 
 
 class ZeroPad3D(_ZeroPad):
-    """`paddle.nn.ZeroPad3D`: `padding` is an int or (left, right, top, bottom, front, back)."""
+    """`paddle.nn.ZeroPad3D`: an int or (left, right, top, bottom, front, back)."""
 
     data_format: str | None = "NCDHW"
     _rank = 3
 
 
 class ConstantPad1D(_ConstantPad):
-    """`paddle.nn.ConstantPad1D`: `padding` is an int or (left, right)."""
+    """`paddle.nn.ConstantPad1D`: an int or (left, right)."""
 
     data_format: str | None = "NCL"
     _rank = 1
 
 
 class ConstantPad2D(_ConstantPad):
-    """`paddle.nn.ConstantPad2D`: `padding` is an int or (left, right, top, bottom)."""
+    """`paddle.nn.ConstantPad2D`: an int or (left, right, top, bottom)."""
 
     data_format: str | None = "NCHW"
     _rank = 2
 
 
 class ConstantPad3D(_ConstantPad):
-    """`paddle.nn.ConstantPad3D`: `padding` is an int or (left, right, top, bottom, front, back)."""
+    """`paddle.nn.ConstantPad3D`: an int or (left, right, top, bottom, front, back)."""
 
     data_format: str | None = "NCDHW"
     _rank = 3
 
 
 class ReflectionPad1D(_ReflectionPad):
-    """`paddle.nn.ReflectionPad1D`: `padding` is an int or (left, right)."""
+    """`paddle.nn.ReflectionPad1D`: an int or (left, right)."""
 
     data_format: str | None = "NCL"
     _rank = 1
 
 
 class ReflectionPad2D(_ReflectionPad):
-    """`paddle.nn.ReflectionPad2D`: `padding` is an int or (left, right, top, bottom)."""
+    """`paddle.nn.ReflectionPad2D`: an int or (left, right, top, bottom)."""
 
     data_format: str | None = "NCHW"
     _rank = 2
 
 
 class ReflectionPad3D(_ReflectionPad):
-    """`paddle.nn.ReflectionPad3D`: `padding` is an int or (left, right, top, bottom, front, back)."""
+    """`paddle.nn.ReflectionPad3D`: an int or (left, right, top, bottom, front, back)."""
 
     data_format: str | None = "NCDHW"
     _rank = 3
 
 
 class ReplicationPad1D(_ReplicationPad):
-    """`paddle.nn.ReplicationPad1D`: `padding` is an int or (left, right)."""
+    """`paddle.nn.ReplicationPad1D`: an int or (left, right)."""
 
     data_format: str | None = "NCL"
     _rank = 1
 
 
 class ReplicationPad2D(_ReplicationPad):
-    """`paddle.nn.ReplicationPad2D`: `padding` is an int or (left, right, top, bottom)."""
+    """`paddle.nn.ReplicationPad2D`: an int or (left, right, top, bottom)."""
 
     data_format: str | None = "NCHW"
     _rank = 2
 
 
 class ReplicationPad3D(_ReplicationPad):
-    """`paddle.nn.ReplicationPad3D`: `padding` is an int or (left, right, top, bottom, front, back)."""
+    """`paddle.nn.ReplicationPad3D`: an int or (left, right, top, bottom, front, back)."""
 
     data_format: str | None = "NCDHW"
     _rank = 3
 
 
 class CircularPad1D(_CircularPad):
-    """`paddle.nn.CircularPad1D`: `padding` is an int or (left, right)."""
+    """`paddle.nn.CircularPad1D`: an int or (left, right)."""
 
     data_format: str | None = "NCL"
     _rank = 1
 
 
 class CircularPad2D(_CircularPad):
-    """`paddle.nn.CircularPad2D`: `padding` is an int or (left, right, top, bottom)."""
+    """`paddle.nn.CircularPad2D`: an int or (left, right, top, bottom)."""
 
     data_format: str | None = "NCHW"
     _rank = 2
 
 
 class CircularPad3D(_CircularPad):
-    """`paddle.nn.CircularPad3D`: `padding` is an int or (left, right, top, bottom, front, back)."""
+    """`paddle.nn.CircularPad3D`: an int or (left, right, top, bottom, front, back)."""
 
     data_format: str | None = "NCDHW"
     _rank = 3

@@ -25,7 +25,7 @@ def run(call, x, size):
     if call.startswith("cv2."):
         return eval(call, {"cv2": load("cv2", "5.1"), "x": x, "size": size[::-1]})
     if call.startswith("image."):
-        pillow = load("PIL.Image", "12")
+        pillow = load("PIL.Image", "13")
         return np.asarray(
             eval(call, {"Image": pillow, "image": pillow.fromarray(x), "size": size[::-1]})
         )

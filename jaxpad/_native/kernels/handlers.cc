@@ -179,8 +179,9 @@ void ItemMax(const Threads& threads, Call& call) {
 
 // In the order of `KERNELS` in library.py.
 constexpr std::array kKernels = {
-    Stencil,   WindowMax,      LongMax,         AtTaps<pick>,         AtTaps<place>, LastWriters,
-    Correlate, KernelGradient, NarrowCorrelate, NarrowKernelGradient, Turn, ItemStencil, ItemMax};
+    Stencil,     WindowMax,   LongMax,        AtTaps<pick>,    AtTaps<place>,
+    LastWriters, Correlate,   KernelGradient, NarrowCorrelate, NarrowKernelGradient,
+    Turn,        ItemStencil, ItemMax};
 
 ffi::Error Run(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
                Numbers shapes, Numbers plan) {

@@ -55,8 +55,8 @@ void stencil(const Threads&, const Array& x, const Tables&, const Array& y);
 
 // The weights of the tables hold each tap's share of its number. `numbers` may be null. A region
 // without taps gives 0, and the number `no_tap`.
-void window_max(const Threads&, const Array& x, const Tables&, const Array& y,
-                const Array* numbers, Int no_tap = 0);
+void window_max(const Threads&, const Array& x, const Tables&, const Array& y, const Array* numbers,
+                Int no_tap = 0);
 
 // One axis. With a denominator, the regions are bins, which end where the next has begun.
 void long_max(const Threads&, const Array& x, const Regions&, const Array& y, const Array& numbers);
@@ -85,8 +85,10 @@ struct Steps {
 using AllSteps = std::array<Steps, kRank>;
 
 // `ranges` has three numbers for each item, axis and output, as _native/items.py lays them out.
-void item_stencil(const Threads&, const Array& ranges, const Array& x, const AllSteps&, bool transposed, const Array& y);
-void item_max(const Threads&, const Array& ranges, const Array& x, const AllSteps&, Int no_tap, const Array& y, const Array* numbers);
+void item_stencil(const Threads&, const Array& ranges, const Array& x, const AllSteps&,
+                  bool transposed, const Array& y);
+void item_max(const Threads&, const Array& ranges, const Array& x, const AllSteps&, Int no_tap,
+              const Array& y, const Array* numbers);
 
 // Swaps the spatial axes, taken as one, with the inner axis.
 void turn(const Threads&, const Array& x, const Array& y);

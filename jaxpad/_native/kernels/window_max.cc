@@ -31,7 +31,8 @@ struct Search {
   JAXPAD_INLINE Winner before_taps(const Stretch& stretch, Vec first) const {
     if (stretch.rows.size == 0) return {Vec{}, splat(no_tap)};
     const Mask is_empty = equal(first, splat(-1));
-    return {select(is_empty, Vec{}, splat(kLowest)), select(is_empty, splat(no_tap), stretch.rows[0].weight + first)};
+    return {select(is_empty, Vec{}, splat(kLowest)),
+            select(is_empty, splat(no_tap), stretch.rows[0].weight + first)};
   }
 
   template <int kVectors>
@@ -94,11 +95,13 @@ void window_max(const Threads& threads, const Array& x, const Tables& tables, co
   with_float_type(x.type, [&](auto type) {
     using T = decltype(type);
     const T *begin = x.as<T>(), *end = begin + x.size();
-    if (!numbers) return lines.for_each(threads, Search<T, void>{begin, end, y.as<T>(), nullptr, 0});
+    if (!numbers)
+      return lines.for_each(threads, Search<T, void>{begin, end, y.as<T>(), nullptr, 0});
     require(numbers->size() == y.size(), "the numbers do not fit the output");
     with_number_type(numbers->type, [&](auto number) {
       using Number = decltype(number);
-      lines.for_each(threads, Search<T, Number>{begin, end, y.as<T>(), numbers->as<Number>(), float(no_tap)});
+      lines.for_each(
+          threads, Search<T, Number>{begin, end, y.as<T>(), numbers->as<Number>(), float(no_tap)});
     });
   });
 }
