@@ -4,6 +4,7 @@ import re
 import jax
 import pytest
 
+from tests.operations import OPERATIONS
 from tests.support import BACK_ENDS, back_end
 
 jax.config.update("jax_num_cpu_devices", 8)
@@ -16,7 +17,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 def optimize_only_where_it_matters(request):
     """Compiling is most of the tests' time. Some of XLA's faults need its optimizer."""
     is_wanted = re.search(
-        "large|long|drift|range|half|temporar|memory|accelerators",
+        "large|long|drift|range|temporar|memory|accelerators",
         request.node.nodeid.split("[")[0],
     )
     jax.config.update("jax_disable_most_optimizations", not is_wanted)
@@ -34,6 +35,16 @@ def pytest_collection_modifyitems(items):
         for turn, by_path in enumerate(of_test.values() if len(of_test) >= 3 else ()):
             del by_path[BACK_ENDS[(turn + turn // 3) % 3]]
             for item in by_path.values():
+                item.add_marker(pytest.mark.slow)
+
+    # Likewise, the tests that every operation must pass take turns at the operations.
+    tests = {}
+    for item in items:
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        name = parameters.get("operation", parameters.get("name"))
+        if name in OPERATIONS and not item.get_closest_marker("h100"):
+            kind = item.originalname, parameters.get("style"), parameters.get("dtype")
+            if (tests.setdefault(kind, len(tests)) + list(OPERATIONS).index(name)) % 3:
                 item.add_marker(pytest.mark.slow)
 
 

@@ -42,7 +42,7 @@ def test_the_listed_differences():
     ones, bytes_ = jnp.ones((32, 32, 1), jnp.bfloat16), signal([200, 200], jnp.uint8)
     assert (nn.avg_pool(ones, (32, 32)).item(), jaxpad.avg_pool(ones, (32, 32)).item()) == (0.25, 1)
     assert (nn.avg_pool(bytes_, (2,)).item(), jaxpad.avg_pool(bytes_, (2,)).item()) == (72, 200)
-    for counts, flax_type in (False, jnp.bfloat16), (True, jnp.float32):
+    for counts, flax_type in (True, jnp.bfloat16), (False, jnp.float32):
         arguments = ones, (2, 2), (2, 2), "SAME", counts
         assert nn.avg_pool(*arguments).dtype == flax_type
         assert jaxpad.avg_pool(*arguments).dtype == jnp.bfloat16

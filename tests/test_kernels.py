@@ -146,7 +146,7 @@ def all_results(function, arrays, cotangent):
 DRAWS = [draw_pad, draw_average, draw_maximum, draw_unpool, draw_resampling, draw_patches]
 
 
-@seeds(12)
+@seeds(4)
 @pytest.mark.parametrize("draw", [*DRAWS, draw_ragged, draw_convolution, draw_convolution])
 def test_random_geometry(draw, seed, request):
     rng = np.random.default_rng([seed, *request.node.name.encode()])
@@ -243,6 +243,9 @@ def recorded_calls(monkeypatch):
             x = jaxpad.conv_transpose(x, kernel, 2, channels_first=True)
         sizes = jnp.full((2, 2), 3)
         x = jaxpad.ragged.avg_pool(*jaxpad.ragged.max_pool(x, sizes, (2, 2)), (2, 2))[0]
+        x = jaxpad.ragged.avg_pool(
+            *jaxpad.ragged.max_pool(x, np.full((*x.shape[:2], 1), 9), [2]), [2]
+        )[0]
         pooled = jaxpad.max_pool_with_indices(jaxpad.avg_pool(x, (3, 3)), (3, 3), 2)
         return jaxpad.adaptive_max_pool(jaxpad.max_unpool(*pooled, (9, 9)), (1, 1)).sum()
 

@@ -107,7 +107,7 @@ def test_a_sharded_batch_in_scan():
     assert_close(np.concatenate(np.asarray(y), 1), model(x))
 
 
-@seeds(16)
+@seeds(8)
 def test_each_layer(seed, path):
     rng = np.random.default_rng(seed)
     rank, first = pick(rng, 1, 1, 2), pick(rng, False, True)

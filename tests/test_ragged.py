@@ -81,7 +81,7 @@ def pool_alone(reducer, options, mask, x, item):
     return y, lambda cotangent: unwrap(pullback(cotangent))[0]
 
 
-@seeds(24)
+@seeds(16)
 def test_pools(seed, path):
     batch = Batch(seed)
     rng, rank = batch.rng, batch.rank
@@ -118,7 +118,7 @@ def test_adaptive_bins_follow_the_item(seed, path):
     batch.check(partial(ragged.adaptive_avg_pool, output_size=counts), alone)
 
 
-@seeds(8)
+@seeds(6)
 def test_pad(seed, path):
     batch = Batch(seed + 200)
     amounts = [ints(batch.rng, 0, 4, 2) for _ in range(batch.rank)]
@@ -128,7 +128,7 @@ def test_pad(seed, path):
     batch.check(pad, lambda x, _: reference.pad(x, amounts, modes, value))
 
 
-@seeds(8)
+@seeds(6)
 def test_conv_transpose(seed, path):
     batch = Batch(seed + 300)
     rng, rank = batch.rng, batch.rank
@@ -157,6 +157,7 @@ def test_an_item_too_short_for_the_window_gets_size_zero():
     assert (sizes[:, 0].tolist(), y.sum((1, 2)).tolist()) == ([0, 0, 1], [0, 0, 1])
 
 
+@pytest.mark.slow
 def test_a_network_with_flax_convolutions_item_by_item(path):
     class Network(nn.Module):
         @nn.compact

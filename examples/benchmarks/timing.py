@@ -117,9 +117,7 @@ def growth(*rows: Row) -> np.ndarray:
         version = _in_jax(row, row.jaxpad, *operands)
         calls += [version.both, _copy(*operands)]
         temporaries.append(version.temporary_bytes or np.nan)
-    costs = np.column_stack(
-        [np.array(median_seconds(calls)).reshape(-1, 2), np.array(temporaries)]
-    )
+    costs = np.column_stack([np.array(median_seconds(calls)).reshape(-1, 2), np.array(temporaries)])
     return costs[1:] / costs[0]
 
 

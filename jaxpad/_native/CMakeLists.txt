@@ -33,8 +33,8 @@ target_include_directories(handlers SYSTEM PRIVATE "${XLA_HEADERS}")
 function(add_level name)
   add_library(${name} MODULE $<TARGET_OBJECTS:handlers>
     kernels/correlate.cc kernels/items.cc kernels/kernel_gradient.cc kernels/lines.cc
-    kernels/long_max.cc kernels/narrow.cc kernels/picking.cc kernels/stencil.cc kernels/tile.cc
-    kernels/turn.cc kernels/window_max.cc)
+    kernels/long_max.cc kernels/narrow.cc kernels/picking.cc kernels/sequences.cc
+    kernels/stencil.cc kernels/tile.cc kernels/turn.cc kernels/window_max.cc)
   target_compile_options(${name} PRIVATE ${ARGN})
   # The standard library's templates must not be shared between instruction sets.
   target_link_options(${name} PRIVATE $<$<PLATFORM_ID:Linux>:-Wl,-Bsymbolic>)

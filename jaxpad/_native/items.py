@@ -1,4 +1,4 @@
-"""Ragged batches. The kernel makes each item's tables from its ranges, and never reads filler."""
+"""Ragged batches. The kernels are given each item's ranges, and never read filler."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from jaxpad._plan.regions import tap_dtype
 from jaxpad._plan.stencil import result_shape
 
 _MOST_TAPS = 512
-# Each call makes the tables anew, which pays only if a row of them serves this many elements.
+# Each call plans anew, which pays only if the plan for an output serves this many elements.
 _FEWEST_USES = 16
 
 
@@ -24,8 +24,7 @@ def item_stencil(
     if not _suits(x, sizes, plans):
         return None
     result = jax.ShapeDtypeStruct(result_shape(x.shape, plans, transposed), x.dtype)
-    steps = [(plan.dilation, 0) for plan in plans]
-    return _call("item_stencil", x, _ranges(sizes, plans), plans, [result], steps, transposed)[0]
+    return _call("stencil", x, sizes, plans, [result], transposed)[0]
 
 
 def item_max(
@@ -35,48 +34,63 @@ def item_max(
     overlap = math.prod(plan.size / plan.unplaced.stride for plan in plans[:-1])
     if not _suits(x, sizes, plans) or no_tap(plans) > 2**18 or overlap > 5:
         return None
-    covers, ranges, steps = [plan.cover for plan in plans], [], []
-    for i, (cover, (first, taps, _)) in enumerate(zip(covers, _ranges(sizes, plans))):
-        scale = math.prod(later.size for later in covers[i + 1 :])
-        number = (first - cover.origins(arange(cover.count))[None]) // cover.dilation
-        ranges.append((first, taps, number * scale))
-        steps.append((plans[i].dilation, plans[i].dilation // cover.dilation * scale))
-    dtypes = [x.dtype, tap_dtype(covers)][: 1 + with_taps]
+    dtypes = [x.dtype, tap_dtype([plan.cover for plan in plans])][: 1 + with_taps]
     results = [jax.ShapeDtypeStruct(result_shape(x.shape, plans), dtype) for dtype in dtypes]
-    return _call("item_max", x, ranges, plans, results, steps, no_tap(plans))
+    return _call("max", x, sizes, plans, results, no_tap(plans))
 
 
 def _suits(x: jax.Array, sizes: jax.Array, plans: Sequence[ItemPlan]) -> bool:
+    if x.dtype.name not in library.FLOATS or len(plans) > library.RANK:
+        return False
     uses = math.prod(x.shape[sizes.ndim - 1 :]) // max(x.shape[plan.axis] for plan in plans)
     is_short = all(max(plan.size, plan.count // plan.length) <= _MOST_TAPS for plan in plans)
-    is_served = x.dtype.name in library.FLOATS and len(plans) <= library.RANK
-    return is_served and is_short and uses >= _FEWEST_USES
+    return _is_sequence(x, plans) or (is_short and uses >= _FEWEST_USES)
 
 
-def _ranges(sizes: jax.Array, plans: Sequence[ItemPlan]) -> list[Any]:
-    """Each part has the shape (items, outputs)."""
-    lengths = sizes.reshape(-1, len(plans), 1)
-    return [
-        jnp.broadcast_arrays(*plan.ranges(lengths[:, i], arange(plan.count)[None]))
-        for i, plan in enumerate(plans)
-    ]
+def _is_sequence(x: jax.Array, plans: Sequence[ItemPlan]) -> bool:
+    plan, *others = plans
+    has_channels = plan.axis == -2 and x.shape[-1] >= _FEWEST_USES
+    is_short = (
+        plan.size <= 64 * _MOST_TAPS
+        and max(plan.irregular, plan.count // plan.length) <= 2 * _MOST_TAPS
+    )
+    return not others and has_channels and is_short
 
 
 def _call(
-    name: str,
+    kind: str,
     x: jax.Array,
-    ranges: Sequence[Any],
-    plans: Sequence[ItemPlan],
+    sizes: jax.Array,
+    plans: Sequence[Any],
     results: Sequence[jax.ShapeDtypeStruct],
-    steps: list[tuple[int, int]],
     option: int,
 ) -> list[jax.Array]:
-    missing, items = library.RANK - len(plans), len(ranges[0][0])
-    whole = jnp.broadcast_to(
-        jnp.array([0, 1, name == "item_stencil"], "int32"), (items, missing, 3)
-    )
-    words = jnp.concatenate([whole, *(jnp.stack(parts, -1) for parts in ranges)], 1)
-    axes = [plan.axis for plan in plans]
+    lengths, is_sequence = sizes.reshape(-1, len(plans), 1), _is_sequence(x, plans)
+    ranges, steps = [], []
+    for i, plan in enumerate(plans):
+        length, outputs = lengths[:, i], arange(plan.irregular if is_sequence else plan.count)[None]
+        if is_sequence:
+            last = outputs + plan.count_for(length) - plan.irregular
+            outputs = jnp.concatenate(jnp.broadcast_arrays(outputs, last), 1)
+        first, taps, value = plan.ranges(length, outputs)
+        steps.append((plan.dilation, 0))
+        if kind == "max":
+            scale, cover = no_tap(plans[i + 1 :]), plan.cover
+            value = (first - cover.origins(outputs)) // cover.dilation * scale
+            steps[-1] = plan.dilation, plan.dilation // cover.dilation * scale
+        ranges.append(jnp.stack(jnp.broadcast_arrays(first, taps, value), -1))
+
+    items, missing = len(lengths), library.RANK - len(plans)
+    if is_sequence:
+        leading = jnp.broadcast_to(plans[0].count_for(lengths), (items, 1, 3))
+        name, spacing = f"sequence_{kind}", (*steps, plans[0].stride)
+    else:
+        leading = jnp.broadcast_to(
+            jnp.array([0, 1, kind == "stencil"], "int32"), (items, missing, 3)
+        )
+        name, spacing = f"item_{kind}", (*[(1, 0)] * missing, *steps)
+    words, axes = jnp.concatenate([leading, *ranges], 1), [plan.axis for plan in plans]
     grids = [library.five_axes(shape, axes) for shape in (x.shape, *(r.shape for r in results))]
-    shapes = [(items, 1, 1, *words.shape[1:]), *grids]
-    return library.call(name, [words, x], results, shapes, ([(1, 0)] * missing + steps, option))
+    return library.call(
+        name, [words, x], results, [(items, 1, 1, *words.shape[1:]), *grids], (spacing, option)
+    )

@@ -33,6 +33,8 @@ KERNELS = (
     "turn",
     "item_stencil",
     "item_max",
+    "sequence_stencil",
+    "sequence_max",
 )
 
 # Lets tests cap the level within one process. It is part of jit's cache key.

@@ -109,7 +109,7 @@ def _short_norms_jvp(p: float, windows: Sequence[Any], primals: Any, tangents: A
     def slopes(fetch: Callable[[jax.Array], jax.Array], reads: jax.Array) -> jax.Array:
         norm = fetch(y)
         reads = (norm != 0) & reads
-        return _slope(p, keep(reads, split_phases(x, windows)) / keep(reads, norm, 1))
+        return _slope(p, _ratio(keep(reads, split_phases(x, windows)), keep(reads, norm, 1)))
 
     # Written as the transpose of the gradient, so that the gradient is one pass over the inputs.
     gradient = functools.partial(spread, regions=windows, limit=math.inf, weights=slopes)
@@ -122,6 +122,12 @@ def _scale(axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
     return keep((largest > 0) & (largest < jnp.inf), largest, 1)
 
 
+def _ratio(a: jax.Array, b: jax.Array) -> jax.Array:
+    """XLA may multiply by 1 / b, which must not underflow."""
+    shrink = jnp.where(b > 2.0**64, 2.0**-8, 1).astype(b.dtype)
+    return (a * shrink) / (b * shrink)
+
+
 def _total(axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
     return functools.reduce(jnp.add, terms).sum(axes, keepdims=True)
 
@@ -130,13 +136,13 @@ def _total(axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
 def _norm(p: float, axes: tuple[int, ...], terms: list[jax.Array]) -> jax.Array:
     """The norm over the terms, and over `axes` of each."""
     scale = _scale(axes, terms)
-    return scale * power(_total(axes, [power(term / scale, p) for term in terms]), 1 / p)
+    return scale * power(_total(axes, [power(_ratio(term, scale), p) for term in terms]), 1 / p)
 
 
 @_norm.defjvp
 def _norm_jvp(p: float, axes: tuple[int, ...], primals: Any, tangents: Any) -> Any:
     scale = _scale(axes, primals[0])
-    scaled = [term / scale for term in primals[0]]
+    scaled = [_ratio(term, scale) for term in primals[0]]
     norm = _norm(p, axes, scaled)
     inverse = 1 / keep(norm != 0, norm, jnp.inf)
     slopes = [_slope(p, term * inverse) for term in scaled]

@@ -14,7 +14,6 @@ from jaxpad._ops.avg_pool import avg_pool
 from jaxpad._ops.conv_transpose import conv_transpose
 from jaxpad._ops.pool_arguments import read_mask
 from jaxpad._plan.arguments import flag, integers
-from jaxpad._plan.border import Border
 from jaxpad._plan.convolution import continuation, transposed_windows
 from jaxpad._plan.errors import ArgumentValueError, arg
 from jaxpad._plan.layout import Layout, layout_for, read_layout
@@ -35,12 +34,18 @@ class Memory(Protocol):
 
 
 def continue_pad(
-    memory: Memory, x: jax.Array, layout: Layout, time: Border, stride: int, value: ArrayLike
+    memory: Memory,
+    x: jax.Array,
+    layout: Layout,
+    amount: int,
+    stride: int,
+    mode: str,
+    value: ArrayLike,
 ) -> jax.Array:
-    check_chunk(time.length, stride)
-    first = lax.slice_in_dim(x, 0, 1, axis=time.axis)
-    fill = first if time.mode == "edge" else fill_value(value, x.dtype)
-    return _recall(memory, layout, time.before, x, fill)[0]
+    check_chunk(layout.spatial[0], stride)
+    first = lax.slice_in_dim(x, 0, 1, axis=layout.axes[0])
+    fill = fill_value(value, x.dtype) if mode == "constant" else first
+    return _recall(memory, layout, amount, x, fill)[0]
 
 
 def continue_pool(

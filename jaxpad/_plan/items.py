@@ -1,7 +1,8 @@
 """Plans for a ragged batch, in which each item has a length of its own.
 
 `length` and `count` are those of the stored arrays. For an item's own length, which may be traced,
-`count_for` gives its number of outputs, and `ranges` what each of them reads.
+`count_for` gives its number of outputs, and `ranges` what each of them reads. Further than
+`irregular` outputs from its ends, each reads what the one before does, a `stride` further on.
 """
 
 import math
@@ -34,6 +35,12 @@ class ItemWindows:
     size = property(lambda self: self.unplaced.size)
     dilation = property(lambda self: self.unplaced.dilation)
     count = property(lambda self: self.placed(self.length).count)
+
+    stride = property(lambda self: self.unplaced.stride)
+
+    @property
+    def irregular(self) -> int:
+        return ceil_div(self.placed(1).margin, self.stride) + 2
 
     def placed(self, length: Any) -> Window:
         return place_window(replace(self.unplaced, length=length), self.padding, self.ceil_mode)
@@ -73,6 +80,8 @@ class ItemBins:
     count: int
 
     dilation: ClassVar[int] = 1
+    stride: ClassVar[int] = 1
+    irregular = property(lambda self: self.count)
 
     @property
     def size(self) -> int:
@@ -95,7 +104,9 @@ class ItemBorder:
     axis = property(lambda self: self.border.axis)
     length = property(lambda self: self.border.length)
     count = property(lambda self: self.border.count)
+    irregular = property(lambda self: self.border.margin)
     size: ClassVar[int] = 1
+    stride: ClassVar[int] = 1
     dilation: ClassVar[int] = 1
 
     def count_for(self, length: Any) -> Any:

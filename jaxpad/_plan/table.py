@@ -53,6 +53,12 @@ class Table:
         rows = outputs - repeat * self.block
         return rows, repeat * self.advance * (rows < self.head + self.block).astype(rows.dtype)
 
+    def part(self, start: int, stop: int) -> "Table":
+        """Some rows, once each."""
+        taps = slice(self.ends[start], self.ends[stop])
+        ends, divisors = self.ends[start : stop + 1] - taps.start, self.divisors[start:stop]
+        return Table(self.length, ends, self.positions[taps], self.weights[taps], divisors)
+
     def transposed(self) -> "Table":
         """Only for a table that does not repeat."""
         rows, order = self.rows, np.argsort(self.positions, kind="stable")

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,7 @@ from jax import lax
 
 from jaxpad._arrays.axes import along, arange, keep, merge_axes, take
 from jaxpad._plan.fir import Fir
-from jaxpad._plan.lengths import ceil_div
+from jaxpad._plan.lengths import ceil_div, is_symbolic
 from jaxpad._plan.stencil import Stencil, is_identity, only_copies
 from jaxpad._plan.table import Table, tabulate
 from jaxpad._plan.window import Window
@@ -34,12 +36,26 @@ def _apply(
     for stencil, table in sorted(tables, key=lambda pair: pair[1].count / pair[1].length):
         copies = only_copies(stencil) and not transposed
         band = _band(table, stencil, transposed, target) if target.is_partitioned else None
-        x = (
-            _from_slices(x, table, *band, copies)
-            if band
-            else _gather(x, table, stencil.axis, copies)
-        )
+        if band:
+            x = _from_slices(x, table, *band, copies)
+        elif table.repeats > 1 and not is_symbolic(x.size) and x.size < 16 * table.length:
+            x = _gather_frames(x, table, stencil.axis, copies)
+        else:
+            x = _gather(x, table, stencil.axis, copies)
     return x
+
+
+def _gather_frames(x: jax.Array, table: Table, axis: int, copies: bool) -> jax.Array:
+    """Cuts the repeating middle into frames. An index for each output would outweigh `x`."""
+    tail = table.head + table.block
+    block = table.part(table.head, tail)
+    low, high = int(block.positions.min()), int(block.positions.max())
+    cut = partial(lax.dynamic_slice_in_dim, x, slice_size=high - low + 1, axis=axis)
+    frames = jax.vmap(cut, out_axes=x.ndim + axis)(low + table.advance * arange(table.repeats))
+    middle = _gather(frames, replace(block, positions=block.positions - low), axis, copies)
+    ends = table.part(0, table.head), table.part(tail, len(table.divisors))
+    first, last = (_gather(x, end, axis, copies) for end in ends)
+    return jnp.concatenate([first, merge_axes(middle, [axis - 1, axis]), last], axis)
 
 
 def _weigh(values: jax.Array, weights: jax.Array) -> jax.Array:

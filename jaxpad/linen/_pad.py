@@ -15,7 +15,6 @@ from jaxpad._flax.module import Module
 from jaxpad._ops.halo import is_mapped
 from jaxpad._ops.stream import continue_pad
 from jaxpad._plan.arguments import Amounts, choice, integer, integers, is_sequence, rank_of
-from jaxpad._plan.border import read_borders
 from jaxpad._plan.errors import named
 from jaxpad._plan.layout import read_layout
 
@@ -88,9 +87,7 @@ class CausalPad(Module):
         mode = choice("mode", self.mode, ("constant", "edge", "replicate"))
         (stride,) = integers("stride", self.stride, 1)
         if memory := memory_of(self):
-            x = continue_pad(
-                memory, x, layout, read_borders(layout, amounts, mode)[0], stride, self.value
-            )
+            x = continue_pad(memory, x, layout, amounts[0][0], stride, mode, self.value)
             amounts[0] = (0, 0)
         return jaxpad.pad(
             x, amounts, mode=mode, value=self.value, channels_first=self.channels_first

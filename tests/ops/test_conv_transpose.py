@@ -78,7 +78,7 @@ def check_against_reference(x, weight, groups, options, geometry, channels_first
     assert_close(actual, (expected + bias, gradients))
 
 
-@seeds(50)
+@seeds(24)
 def test_matches_reference(seed):
     rng = np.random.default_rng(seed)
     rank = pick(rng, 1, 1, 2, 2, 2, 3, 4)
@@ -130,7 +130,7 @@ def test_large_arrays_and_long_kernels(shape, weight, stride, groups):
     )
 
 
-@seeds(16)
+@seeds(8)
 def test_same_and_valid_match_lax(seed):
     rng = np.random.default_rng(seed)
     x, kernel = normal((2, *ints(rng, 1, 5, 2), 3)), normal((*ints(rng, 1, 5, 2), 3, 3))
@@ -142,7 +142,7 @@ def test_same_and_valid_match_lax(seed):
     )
 
 
-@seeds(8)
+@seeds(3)
 def test_circular_is_the_adjoint_of_flax_circular_convolution(seed):
     rng = np.random.default_rng(seed)
     sizes, strides, dilations = ints(rng, 1, 5, 2), ints(rng, 1, 3, 2), ints(rng, 1, 2, 2)

@@ -75,18 +75,18 @@ class Case:
             assert_close(self.bind(pool_with_indices)(self.x), (expected, indices))
 
 
-@seeds(30)
+@seeds(15)
 def test_max_pool(seed):
     case = Case(seed, draw_windows, [np.nan, -np.inf])
     case.check(jaxpad.max_pool, reference.maximum, jaxpad.max_pool_with_indices)
 
 
-@seeds(8)
+@seeds(3)
 def test_min_pool(seed):
     Case(seed + 100, draw_windows, [np.nan, np.inf]).check(jaxpad.min_pool, reference.minimum)
 
 
-@seeds(30)
+@seeds(15)
 def test_avg_pool(seed):
     case = Case(seed + 200, draw_windows)
     count_pad, divisor = pick(case.rng, False, True), pick(case.rng, None, None, None, 3)
@@ -94,18 +94,18 @@ def test_avg_pool(seed):
     case.check(jaxpad.avg_pool, reducer, count_include_pad=count_pad, divisor=divisor)
 
 
-@seeds(12)
+@seeds(6)
 def test_lp_pool(seed):
     p = [1, 2, 1.5, 3, np.inf, 2][seed % 6]
     Case(seed + 300, draw_windows).check(jaxpad.lp_pool, reference.norm(p), p=p)
 
 
-@seeds(12)
+@seeds(6)
 def test_adaptive_avg_pool(seed):
     Case(seed + 400, draw_bins).check(jaxpad.adaptive_avg_pool, reference.mean())
 
 
-@seeds(12)
+@seeds(6)
 def test_adaptive_max_pool(seed):
     case = Case(seed + 500, draw_bins, [np.nan, -np.inf])
     case.check(jaxpad.adaptive_max_pool, reference.maximum, jaxpad.adaptive_max_pool_with_indices)

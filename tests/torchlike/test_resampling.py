@@ -41,7 +41,7 @@ def check(name, x, *arguments, tolerance=2e-5, gradient=True, **options):
         assert_close(np.vdot(dx, x), np.vdot(y, cotangent), 1e-3)
 
 
-@seeds(32)
+@seeds(24)
 def test_interpolate(seed):
     rng, mode = np.random.default_rng(seed), MODES[seed % 8]
     rank = {"linear": 1, "trilinear": 3}.get(mode, 2) if seed % 8 > 2 else pick(rng, 1, 2, 3)

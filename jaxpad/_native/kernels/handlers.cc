@@ -164,24 +164,39 @@ void Turn(const Threads& threads, Call& call) {
   turn(threads, x, call.result());
 }
 
-void ItemStencil(const Threads& threads, Call& call) {
+template <auto kKernel, class Plan>
+void RaggedStencil(const Threads& threads, Call& call) {
   const Array ranges = call.array(), x = call.array(), y = call.result();
-  const AllSteps steps = call.next<AllSteps>();
-  item_stencil(threads, ranges, x, steps, call.next() != 0, y);
+  const Plan plan = call.next<Plan>();
+  kKernel(threads, ranges, x, plan, call.next() != 0, y);
 }
 
-void ItemMax(const Threads& threads, Call& call) {
+template <auto kKernel, class Plan>
+void RaggedMax(const Threads& threads, Call& call) {
   const Array ranges = call.array(), x = call.array(), y = call.result();
   const Array numbers = call.has_array() ? call.result() : Array{};
-  const AllSteps steps = call.next<AllSteps>();
-  item_max(threads, ranges, x, steps, call.next(), y, numbers.data ? &numbers : nullptr);
+  const Plan plan = call.next<Plan>();
+  kKernel(threads, ranges, x, plan, call.next(), y, numbers.data ? &numbers : nullptr);
 }
 
 // In the order of `KERNELS` in library.py.
 constexpr std::array kKernels = {
-    Stencil,     WindowMax,   LongMax,        AtTaps<pick>,    AtTaps<place>,
-    LastWriters, Correlate,   KernelGradient, NarrowCorrelate, NarrowKernelGradient,
-    Turn,        ItemStencil, ItemMax};
+    Stencil,
+    WindowMax,
+    LongMax,
+    AtTaps<pick>,
+    AtTaps<place>,
+    LastWriters,
+    Correlate,
+    KernelGradient,
+    NarrowCorrelate,
+    NarrowKernelGradient,
+    Turn,
+    RaggedStencil<item_stencil, AllSteps>,
+    RaggedMax<item_max, AllSteps>,
+    RaggedStencil<sequence_stencil, Spacing>,
+    RaggedMax<sequence_max, Spacing>,
+};
 
 ffi::Error Run(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
                Numbers shapes, Numbers plan) {

@@ -8,12 +8,6 @@
 namespace jaxpad {
 namespace {
 
-// An output reads `taps` positions from `first` on.
-struct Range {
-  std::int32_t first, taps;
-  std::int32_t value;  // A sum's divisor, or the number of a maximum's first tap.
-};
-
 enum class Use { kSum, kTransposedSum, kMaximum };
 
 class OwnTable {

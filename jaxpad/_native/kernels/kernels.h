@@ -78,17 +78,35 @@ void narrow_correlate(const Threads&, const Array& x, const Weights&, const Geom
 void narrow_kernel_gradient(const Threads&, const Array& fine, const Array& coarse, const Geometry&,
                             const Weights& result);
 
+// An output reads `taps` positions from `first` on.
+struct Range {
+  std::int32_t first, taps;
+  std::int32_t value;  // A sum's divisor, or the number of a maximum's first tap.
+};
+
 // From one tap of a range to the next.
 struct Steps {
   Int position, number;
 };
 using AllSteps = std::array<Steps, kRank>;
 
-// `ranges` has three numbers for each item, axis and output, as _native/items.py lays them out.
+// `ranges` has a range for each item, axis and output, as _native/items.py lays them out.
 void item_stencil(const Threads&, const Array& ranges, const Array& x, const AllSteps&,
                   bool transposed, const Array& y);
 void item_max(const Threads&, const Array& ranges, const Array& x, const AllSteps&, Int no_tap,
               const Array& y, const Array* numbers);
+
+struct Spacing {
+  Steps steps;
+  Int stride;
+};
+
+// For one axis. An item has a range whose `taps` is its number of outputs, then the ranges of its
+// first few outputs, and then those of as many last ones.
+void sequence_stencil(const Threads&, const Array& ranges, const Array& x, const Spacing&,
+                      bool transposed, const Array& y);
+void sequence_max(const Threads&, const Array& ranges, const Array& x, const Spacing&, Int no_tap,
+                  const Array& y, const Array* numbers);
 
 // Swaps the spatial axes, taken as one, with the inner axis.
 void turn(const Threads&, const Array& x, const Array& y);

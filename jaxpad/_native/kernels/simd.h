@@ -132,6 +132,16 @@ JAXPAD_INLINE float sum_lanes(Vec v) {
   return v[0];
 }
 
+// Taps come in row-major order, so this keeps the last NaN, or else the first maximum.
+struct Winner {
+  Vec value, number;
+
+  JAXPAD_INLINE void meet(Vec challenger, Vec its_number) {
+    const Mask wins = greater_or_nan(challenger, value);
+    value = select(wins, challenger, value), number = select(wins, its_number, number);
+  }
+};
+
 // Whatever memory holds, a vector holds floats. Numbers of taps are exact up to 2^24.
 template <class T>
 JAXPAD_INLINE Vec load(const T* from, Int n = kLanes) {

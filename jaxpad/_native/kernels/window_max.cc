@@ -4,16 +4,6 @@
 namespace jaxpad {
 namespace {
 
-// Taps come in row-major order, so this keeps the last NaN, or else the first maximum.
-struct Winner {
-  Vec value, number;
-
-  JAXPAD_INLINE void meet(Vec challenger, Vec its_number) {
-    const Mask wins = greater_or_nan(challenger, value);
-    value = select(wins, challenger, value), number = select(wins, its_number, number);
-  }
-};
-
 // `Number` is void if the taps are not wanted.
 template <class T, class Number>
 struct Search {
