@@ -264,7 +264,7 @@ def test_a_kernel_refuses_or_survives_damaged_arguments(seed, monkeypatch):
     def damaged(value):
         if value.dtype.kind == "f" or value.size == 0:
             return value[..., 1:]
-        wild = np.array(pick(rng, -1, 0, 1, 2, 7, 255, 2**31 - 1, -(2**31), 2**62))
+        wild = np.array(pick(rng, -1, 0, 1, 2, 7, 255, 5000, 2**31 + 1, -(2**31) - 1, 2**62))
         value = value.copy()
         value.flat[rng.integers(value.size)] = wild.astype(value.dtype)
         return value

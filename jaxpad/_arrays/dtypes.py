@@ -142,6 +142,10 @@ def fill_value(value: Any, dtype: np.dtype) -> jax.Array | np.ndarray:
     return np.array(number, dtype).astype(accumulator(dtype))
 
 
+def is_zero(fill: Any) -> bool:
+    return isinstance(fill, np.ndarray) and not any(fill.tobytes())
+
+
 def _fits(number: float, dtype: np.dtype) -> bool:
     if jnp.issubdtype(dtype, jnp.floating):
         with np.errstate(over="ignore"):

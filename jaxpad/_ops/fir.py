@@ -121,4 +121,4 @@ def _filter(
     x: jax.Array, *, layout: Layout, borders: tuple[Border, ...], filters: tuple[Fir, ...]
 ) -> jax.Array:
     x = x.astype(inexact(x.dtype))
-    return stencil(extend(x, borders, 0) if borders else x, filters)
+    return stencil(extend(x, borders, None) if borders else x, filters)

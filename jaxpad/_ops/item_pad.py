@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import all_of, varying_like
-from jaxpad._arrays.dtypes import as_positions
+from jaxpad._arrays.dtypes import as_positions, is_zero
 from jaxpad._arrays.items import is_within, item_ranges, sizes_after
 from jaxpad._ops.compiled import compiled
 from jaxpad._plan.border import Border
@@ -53,11 +53,10 @@ def pad_items(
     if polar := [b.mode for b in borders if b.is_polar]:
         raise ArgumentValueError(f"mode {polar[0]!r} is for whole globes; it takes no sizes")
     plans = tuple(map(ItemBorder, borders))
-    is_zero = isinstance(fill, np.ndarray) and not any(fill.tobytes())
     y = _pad_items(
         x,
         sizes,
-        None if is_zero else fill,
+        None if is_zero(fill) else fill,
         layout=layout,
         plans=plans,
         fills_the_rest=fills_the_rest,

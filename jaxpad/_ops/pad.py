@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.axes import along, arange, overlay, pad_axes, varying_like
-from jaxpad._arrays.dtypes import as_array, fill_value
+from jaxpad._arrays.axes import along, arange, overlay, varying_like
+from jaxpad._arrays.dtypes import as_array, fill_value, is_zero
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.item_pad import pad_items, read_sizes
 from jaxpad._plan.arguments import Amounts, Shape, flag, integers, lengths, one_of
@@ -21,6 +21,7 @@ from jaxpad._plan.lengths import larger
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.stream import check_stateless
 from jaxpad._primitives.stencil import stencil
+from jaxpad._stock.borders import fill_borders
 
 
 @named
@@ -106,30 +107,38 @@ def apply_borders(
     check_poles(layout, borders)
     fill = fill_value(value, x.dtype)
     traced = isinstance(fill, jax.core.Tracer)
-    return _pad(x, fill, layout=layout, borders=borders, traced_fill=traced)
+    return _pad(
+        x, None if is_zero(fill) else fill, layout=layout, borders=borders, traced_fill=traced
+    )
 
 
 @partial(compiled, keeps_split=False)
 def _pad(
-    x: jax.Array, fill: ArrayLike, *, layout: Layout, borders: tuple[Border, ...], traced_fill: bool
+    x: jax.Array,
+    fill: ArrayLike | None,
+    *,
+    layout: Layout,
+    borders: tuple[Border, ...],
+    traced_fill: bool,
 ) -> jax.Array:
     return extend(x, borders, fill, traced_fill)
 
 
 def extend(
-    x: jax.Array, borders: Sequence[Border], fill: ArrayLike, traced_fill: bool = False
+    x: jax.Array, borders: Sequence[Border], fill: ArrayLike | None, traced_fill: bool = False
 ) -> jax.Array:
+    """A `fill` of None is zero, which is a stencil without taps."""
     if 0 in (shape := result_shape(x.shape, borders)):
         return jnp.zeros_like(x, shape=shape)
     for border in borders:
         if border.is_polar:
             x = cross_poles(x, border, partial(half_turn, axis=border.axis + 1))
-    copying = [b for b in borders if b.mode != "constant" and not b.is_polar]
+    copying = [b for b in borders if (b.mode != "constant" or fill is None) and not b.is_polar]
     if copying:
         unchanged = {b.axis: Border(b.axis, x.shape[b.axis], 0, 0, "edge") for b in borders}
         x = stencil(x, (unchanged | {b.axis: b for b in copying}).values())
     constant = [b for b in borders if b.mode == "constant"]
-    return _fill_borders(x, fill, constant, traced_fill) if constant else x
+    return _fill_borders(x, fill, constant, traced_fill) if constant and fill is not None else x
 
 
 def half_turn(x: jax.Array, axis: int) -> jax.Array:
@@ -152,13 +161,10 @@ def cross_poles(x: jax.Array, border: Border, turn: Callable[[jax.Array], jax.Ar
 def _fill_borders(
     x: jax.Array, fill: ArrayLike, borders: Sequence[Border], traced_fill: bool
 ) -> jax.Array:
-    for b in borders:
-        x = lax.slice_in_dim(x, *b.kept, axis=b.axis)
-    amounts = {b.axis: b.added for b in borders}
     if not traced_fill:
-        return pad_axes(x, fill, amounts)
+        return fill_borders(x, borders, fill)
     # lax.pad would find the gradient of `fill` as the difference of two large sums.
-    padded = pad_axes(x, 0, amounts)
-    inside = pad_axes(jnp.ones_like(x, bool), False, amounts)
+    padded = fill_borders(x, borders, 0)
+    inside = fill_borders(jnp.ones_like(x, bool), borders, False)
     fill = jnp.broadcast_to(varying_like(fill, x), padded.shape)
     return jnp.where(inside, padded, fill.astype(x.dtype))

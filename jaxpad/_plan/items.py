@@ -60,6 +60,11 @@ class ItemWindows:
         )
 
     @property
+    def reads_filler(self) -> bool:
+        """Whether an item's windows can reach past its end."""
+        return self.ceil_mode or self.placed(1).after > 0 or self.befores[0] < self.befores[1]
+
+    @property
     def befores(self) -> tuple[int, int]:
         """The least and the most padding before an item. Strided SAME padding varies."""
         return self.placed(self.unplaced.stride).before, self.placed(1).before

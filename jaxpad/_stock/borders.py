@@ -1,10 +1,11 @@
-"""Borders that copy, built as `jnp.pad` builds them: from slices of the input."""
+"""Borders, built as `jnp.pad` builds them: from slices of the input, or with zeros."""
 
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import arange, overlay, pad_axes, take
 from jaxpad._plan.border import Border
@@ -17,7 +18,7 @@ from jaxpad._stock.target import Target
 
 def apply(x: jax.Array, borders: Sequence[Border], target: Target) -> jax.Array:
     for border in borders:
-        if border.before == 0 and border.after == 0:
+        if border.mode == "constant" or (border.before == 0 and border.after == 0):
             continue
         axis, (leading, trailing) = border.axis, border.added
         first, last = (
@@ -29,7 +30,13 @@ def apply(x: jax.Array, borders: Sequence[Border], target: Target) -> jax.Array:
             x = overlay(pad_axes(kept, 0, {axis: border.added}), first, last, axis)
         else:
             x = jnp.concatenate([first, kept, last], axis)
-    return x
+    return fill_borders(x, [border for border in borders if border.mode == "constant"], 0)
+
+
+def fill_borders(x: jax.Array, borders: Sequence[Border], fill: ArrayLike) -> jax.Array:
+    for border in borders:
+        x = lax.slice_in_dim(x, *border.kept, axis=border.axis)
+    return pad_axes(x, fill, {border.axis: border.added for border in borders}) if borders else x
 
 
 def apply_transposed(y: jax.Array, borders: Sequence[Border], target: Target) -> jax.Array:

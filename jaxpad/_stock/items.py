@@ -18,6 +18,7 @@ from jaxpad._plan.regions import tap_dtype
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.window import Window
 from jaxpad._stock import taps
+from jaxpad._stock.borders import fill_borders
 from jaxpad._stock.target import Target
 
 
@@ -51,7 +52,7 @@ def item_max(
     target: Target,
 ) -> list[jax.Array]:
     low, ranges = lowest(x.dtype), item_ranges(sizes, plans, x.ndim)
-    x = keep(is_within(sizes, x.shape, [plan.axis for plan in plans]), x, low)
+    x = _without_filler(x, sizes, plans, low)
     windows, delays = zip(*map(_aligned, plans, item_lengths(sizes, x.ndim)))
     for plan, delay in zip(plans, delays):
         x = _delay(x, plan, delay, low)
@@ -76,11 +77,16 @@ def item_max(
     return [keep(exists, y), numbers.astype(tap_dtype(covers))]
 
 
+def _without_filler(x: jax.Array, sizes: jax.Array, plans: Sequence[Any], fill: Any) -> jax.Array:
+    if all(isinstance(plan, ItemWindows) and not plan.reads_filler for plan in plans):
+        return x
+    return keep(is_within(sizes, x.shape, [plan.axis for plan in plans]), x, fill)
+
+
 def _copy(x: jax.Array, sizes: jax.Array, plans: Sequence[ItemBorder]) -> jax.Array:
     ranges = item_ranges(sizes, plans, x.ndim)
     if all(plan.border.mode == "constant" for plan in plans):
-        for b in (plan.border for plan in plans):
-            x = pad_axes(lax.slice_in_dim(x, *b.kept, axis=b.axis), 0, {b.axis: b.added})
+        x = fill_borders(x, [plan.border for plan in plans], 0)
     else:
         x = _gather(x, [r.first for r in ranges], plans)
     return keep(all_of(r.taps > 0 for r in ranges), x)
@@ -96,7 +102,7 @@ def _gather(x: jax.Array, positions: Sequence[jax.Array], plans: Sequence[ItemPl
 
 def _sum(dense: Callable[..., Any], x: jax.Array, sizes: jax.Array, plans: Sequence[Any]) -> Any:
     ranges, lengths = item_ranges(sizes, plans, x.ndim), item_lengths(sizes, x.ndim)
-    x = keep(is_within(sizes, x.shape, [plan.axis for plan in plans]), x)
+    x = _without_filler(x, sizes, plans, 0)
     windows = []
     for plan, length, own in zip(plans, lengths, ranges):
         if isinstance(plan, ItemWindows):

@@ -35,18 +35,21 @@ def pick(x: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: Ta
 
 
 def place(y: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: Target) -> jax.Array:
-    is_anywhere = isinstance(regions[0], Anywhere)
     wide = y.astype(accumulator(y.dtype))
-    # Long bins have few outputs to scatter, and many inputs to find the bins of.
-    is_sparse = not target.is_partitioned and any(
-        isinstance(r, Bins) and r.size > 64 for r in regions
-    )
-    if not is_anywhere and (
-        target.platform == "tpu" or (not is_sparse and taps.depth(regions) <= target.unrolled)
-    ):
+    if not _suits_scatter(regions, target):
         return taps.spread(wide, regions, target.unrolled, numbers).astype(y.dtype)
     scatter = lax.scatter_max if y.dtype == jnp.bool_ else lax.scatter_add
     return _scatter(scatter, wide, numbers, regions).astype(y.dtype)
+
+
+def _suits_scatter(regions: Sequence[Any], target: Target) -> bool:
+    if isinstance(regions[0], Anywhere) or target.platform == "tpu":
+        return isinstance(regions[0], Anywhere)
+    # Long bins have few outputs to scatter, and many inputs to find the bins of.
+    has_long_bins = any(isinstance(r, Bins) and r.size > 64 for r in regions)
+    # A CPU would search for the winners again in each layer.
+    most_layers = 1 if target.is_one_cpu else target.unrolled
+    return taps.depth(regions) > most_layers or (has_long_bins and not target.is_partitioned)
 
 
 def last_writers(numbers: jax.Array, *, regions: Sequence[Anywhere], target: Target) -> jax.Array:

@@ -16,3 +16,7 @@ class Target:
         Both are slow on a TPU, and on a mesh they would collect a split axis on every device.
         """
         return 1024 if self.is_partitioned or self.platform == "tpu" else 32
+
+    @property
+    def is_one_cpu(self) -> bool:
+        return self.platform == "cpu" and not self.is_partitioned

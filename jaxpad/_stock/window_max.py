@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -46,6 +47,8 @@ def window_max(
         group = regions if is_joint else regions[i : i + 1]
         scale = math.prod(r.size for r in regions[i + len(group) :])
         search = _by_terms if _is_short(group) else _by_reduction
+        if target.is_one_cpu and is_even and _is_short(group):
+            x, numbers, group = _padded_once(x, numbers, group)
         x, numbers = search(x, numbers, group, scale, dtype)
     if not with_taps:
         return [x]
@@ -54,6 +57,14 @@ def window_max(
         numbers = jnp.where(x == lowest(x.dtype), first.astype(dtype), numbers)
     # Fused into the backward pass, the search would be done again for every input.
     return list(lax.optimization_barrier((x, numbers)))
+
+
+def _padded_once(x: jax.Array, numbers: Any, windows: Sequence[Any]) -> tuple[Any, Any, Any]:
+    """On a CPU, a pad that both chains read would be written out for every tap."""
+    for w in windows:
+        x = taps.padded(x, w, lowest(x.dtype))
+        numbers = numbers if numbers is None else taps.padded(numbers, w, 0)
+    return x, numbers, [replace(w, length=w.span, before=0).with_count(w.count) for w in windows]
 
 
 def _first_inside(r: Regions, like: jax.Array) -> Any:
@@ -82,14 +93,22 @@ def _is_short(regions: Sequence[Regions]) -> bool:
 def _by_terms(
     x: jax.Array, earlier: Any, regions: Sequence[Regions], scale: int, dtype: np.dtype
 ) -> Candidate:
-    def candidate(*tap: int) -> Candidate:
-        value = taps.read_tap(x, regions, tap, lowest(x.dtype))
-        number = jnp.full_like(value, taps.tap_number(regions, tap) * scale, dtype)
-        if earlier is not None:
-            number += taps.read_tap(earlier, regions, tap, 0)
-        return value, number
+    """The rule of `_better`, as two chains that each fuse into a loop: the value, then the tap."""
+    sizes, last = [r.size for r in regions], np.iinfo(np.int32).max
 
-    return taps.combine_all(_better, candidate, [r.size for r in regions], _SHORT)
+    def value(*tap: int) -> jax.Array:
+        return taps.read_tap(x, regions, tap, lowest(x.dtype))
+
+    def rank(*tap: int) -> jax.Array:
+        number = jnp.int32(taps.tap_number(regions, tap) * scale)
+        if earlier is not None:
+            number += taps.read_tap(earlier, regions, tap, 0).astype(jnp.int32)
+        own = value(*tap)
+        return jnp.where(own != own, -1 - number, jnp.where(own == best, number, last))
+
+    best = taps.combine_all(jnp.maximum, value, sizes, _SHORT)
+    first = taps.combine_all(jnp.minimum, rank, sizes, _SHORT)
+    return best, jnp.where(first < 0, -1 - first, first).astype(dtype)
 
 
 def _by_reduction(

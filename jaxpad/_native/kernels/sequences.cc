@@ -74,29 +74,30 @@ template <class Body>
 void for_outputs(const Threads& threads, const Array& ranges, const Spacing& spacing,
                  const Array& x, const Array& y, Body body) {
   const Int count = y.positions(), length = x.positions(), inner = x.inner;
-  parallel_ranges<NoState>(threads, y.outer * count, x.size() + y.size(),
-                           [&](NoState, Int a, Int b) {
-                             for (Int item = a / count; item * count < b; ++item) {
-                               const Sequence sequence(ranges, spacing, item, length);
-                               for (Int unit = std::max(a, item * count);
-                                    unit < std::min(b, (item + 1) * count); ++unit) {
-                                 const Range r = sequence[unit - item * count];
-                                 body(r, (item * length + r.first) * inner, unit * inner);
-                               }
-                             }
-                           });
+  parallel_ranges<NoState>(
+      threads, y.outer * count, x.size() + y.size(), [&](NoState, Int a, Int b) {
+        for (Int item = a / count; item * count < b; ++item) {
+          const Sequence sequence(ranges, spacing, item, length);
+          const Int end = std::min(b, (item + 1) * count);
+          for (Int unit = std::max(a, item * count), run; unit < end; unit += run) {
+            const Range r = sequence[unit - item * count];
+            run = std::min(sequence.run(unit - item * count), end - unit);
+            body(r, (item * length + r.first) * inner, unit * inner, run * inner);
+          }
+        }
+      });
 }
 
 template <class T>
 void sum(const Threads& threads, const Array& ranges, const Spacing& spacing, const Array& x,
          const Array& y) {
-  const Int inner = x.inner, pitch = spacing.steps.position * inner;
+  const Int pitch = spacing.steps.position * x.inner;
   const T* in = x.as<T>();
   T* out = y.as<T>();
-  for_outputs(threads, ranges, spacing, x, y, [=](Range r, Int from, Int to) JAXPAD_ALWAYS {
-    if (r.taps == 1 && r.value == 1) return copy(out + to, in + from, inner);
+  for_outputs(threads, ranges, spacing, x, y, [=](Range r, Int from, Int to, Int n) JAXPAD_ALWAYS {
+    if (r.taps == 1 && r.value == 1) return copy(out + to, in + from, n);
     const float scale = 1.f / r.value;
-    for_vector_groups(inner, [&](auto count, Int c, Int lanes) JAXPAD_ALWAYS {
+    for_vector_groups(n, [&](auto count, Int c, Int lanes) JAXPAD_ALWAYS {
       Vec totals[count] = {};
       for (Int begin = 0; begin < r.taps; begin += kSerialTerms) {
         Vec sums[count] = {};
@@ -151,13 +152,13 @@ void spread(const Threads& threads, const Array& ranges, const Spacing& spacing,
 template <class T, class Number>
 void maximum(const Threads& threads, const Array& ranges, const Spacing& spacing, float no_tap,
              const Array& x, const Array& y, Number* numbers) {
-  const Int inner = x.inner, pitch = spacing.steps.position * inner, step = spacing.steps.number;
+  const Int pitch = spacing.steps.position * x.inner, step = spacing.steps.number;
   const T* in = x.as<T>();
   T* out = y.as<T>();
-  for_outputs(threads, ranges, spacing, x, y, [=](Range r, Int from, Int to) JAXPAD_ALWAYS {
+  for_outputs(threads, ranges, spacing, x, y, [=](Range r, Int from, Int to, Int n) JAXPAD_ALWAYS {
     const Winner start =
         r.taps > 0 ? Winner{splat(kLowest), splat(r.value)} : Winner{Vec{}, splat(no_tap)};
-    for_vector_groups(inner, [&](auto count, Int c, Int lanes) JAXPAD_ALWAYS {
+    for_vector_groups(n, [&](auto count, Int c, Int lanes) JAXPAD_ALWAYS {
       Winner winners[count];
       JAXPAD_UNROLL for (Winner& winner : winners) winner = start;
       for (Int t = 0; t < r.taps; ++t) {
