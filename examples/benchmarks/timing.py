@@ -95,7 +95,7 @@ def _copy(*arrays: jax.Array) -> Callable[[], Any]:
 
 @cache
 def _seconds_per_product(dtype: str) -> float:
-    """That of the faster library, in a large matrix product."""
+    """The best of either library, in a large matrix product."""
     side = 2048
     matrix, tensor = (
         random((side, side), dtype),
@@ -105,7 +105,7 @@ def _seconds_per_product(dtype: str) -> float:
         partial(wait_for, jnp.matmul, matrix, matrix),
         partial(torch.mm, tensor, tensor),
     )
-    return min(median_seconds([in_jax, in_torch])) / side**3
+    return min(min(_repeat(call, 1)) for call in (in_jax, in_torch)) / side**3
 
 
 def growth(*rows: Row) -> np.ndarray:

@@ -12,6 +12,7 @@ from jaxpad._arrays.axes import along, arange, keep
 from jaxpad._arrays.dtypes import as_array, fill_value
 from jaxpad._ops.avg_pool import avg_pool
 from jaxpad._ops.conv_transpose import conv_transpose
+from jaxpad._ops.max_pool import max_pool_with_indices
 from jaxpad._ops.pool_arguments import read_mask
 from jaxpad._plan.arguments import flag, integers
 from jaxpad._plan.convolution import continuation, transposed_windows
@@ -59,6 +60,9 @@ def continue_pool(
     history = looks_back(time)
     if history and paddings[0] == "CIRCULAR":
         raise refusal("wraps around in time")
+
+    if history == 0 and pool is not max_pool_with_indices:
+        return pool(x, mask=mask, **options)
 
     counts_padding = pool is avg_pool and options["count_include_pad"] and mask is None
     x, valid, seen = _recall(memory, layout, history, x, 0, read_mask(mask, layout))

@@ -1,5 +1,6 @@
 """Sums and means of windows and bins."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import along, positions_like
+from jaxpad._arrays.axes import along, arange, keep, positions_like
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.lengths import certainly, is_symbolic
 from jaxpad._plan.regions import Mean, Regions
@@ -33,9 +34,29 @@ def apply_transposed(y: jax.Array, stencils: Sequence[Regions | Mean], target: T
     if _suits_reduce_window(regions, target):
         shape = result_shape(y.shape, regions, transposed=True)
         return taps.transposed(lambda x: _sum(x, regions, target), shape, y)
+    for r in filter(_has_few_long_bins, regions):
+        y = _spread_bins(y, r)
+    if not (regions := [r for r in regions if not _has_few_long_bins(r)]):
+        return y
     for group in [regions] if taps.depth(regions) <= _JOINT_TERMS else [[r] for r in regions]:
         y = taps.spread(y, group, target.unrolled)
     return y
+
+
+def _has_few_long_bins(r: Regions) -> bool:
+    """Then a slice for each bin is cheaper than an index for each input."""
+    return isinstance(r, Bins) and r.count <= _BLOCK and r.size > _SERIAL_TERMS
+
+
+def _spans(r: Regions) -> list[tuple[int, int]]:
+    return [r.reach(i, i) for i in range(r.count)]
+
+
+def _spread_bins(y: jax.Array, r: Regions) -> jax.Array:
+    position = along(arange(r.length), r.axis, y.ndim)
+    values = jnp.split(y, r.count, r.axis)
+    terms = (keep((position >= a) & (position <= b), v) for (a, b), v in zip(_spans(r), values))
+    return functools.reduce(jnp.add, terms)
 
 
 def _regions(stencils: Sequence[Regions | Mean]) -> list[Regions]:
@@ -56,6 +77,11 @@ def _sum(x: jax.Array, regions: Sequence[Regions], target: Target) -> jax.Array:
         return taps.combine_all(jnp.add, lambda *t: taps.read_tap(x, regions, t, 0), sizes, _BLOCK)
     if others:
         return _sum(_sum(x, [first], target), others, target)
+    if _has_few_long_bins(first):
+        parts = (
+            lax.slice_in_dim(x, start, last + 1, axis=first.axis) for start, last in _spans(first)
+        )
+        return jnp.stack([part.sum(first.axis) for part in parts], first.axis)
     if isinstance(first, Bins):
         return taps.read_all_taps(x, first, 0).sum(first.axis)
     blocks, windows, rest = first.in_blocks(_BLOCK)

@@ -136,3 +136,13 @@ def test_large_arrays_and_long_windows(spatial, size, stride, padding):
         actual = value_and_pullback(partial(pool, **geometry), cotangent, x)
         assert_close(actual, (expected, (pullback(cotangent),)))
     assert_close(jaxpad.max_pool_with_indices(x, **geometry), (expected, indices))
+
+
+def test_a_few_long_bins():
+    x, cells = (
+        normal((5003, 7, 2)),
+        [reference.adaptive_cells(5003, 3), reference.adaptive_cells(7, 2)],
+    )
+    expected, _, pullback = reference.pool(reference.mean(), x, cells)
+    actual = value_and_pullback(partial(jaxpad.adaptive_avg_pool, output_size=(3, 2)), x[:3, :2], x)
+    assert_close((actual[0], 1000 * actual[1][0]), (expected, 1000 * pullback(x[:3, :2])))

@@ -89,8 +89,9 @@ class Pointers {
       for (Int h = begin[1]; h < end[1]; ++h) {
         const Int y = (d * y_.spatial[1] + h) * y_.spatial[2] * inner;
         const Int x = origin(regions_[0], d) * plane + origin(regions_[1], h) * line;
-        if (inner == 1) {
-          for (Int w = begin[2]; w < end[2]; ++w) body(y + w, x + origin(width, w));
+        if (inner == 1 && width.denominator == 1) {
+          Int corner = x + origin(width, begin[2]);
+          for (Int w = begin[2]; w < end[2]; ++w, corner += width.numerator) body(y + w, corner);
           continue;
         }
         for (Int w = begin[2]; w < end[2]; ++w) {

@@ -103,7 +103,7 @@ void sum(const Threads& threads, const Array& ranges, const Spacing& spacing, co
         Vec sums[count] = {};
         for (Int t = begin; t < std::min<Int>(begin + kSerialTerms, r.taps); ++t) {
           JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) sums[v] +=
-              load(in + from + t * pitch + c + v * kLanes, lanes);
+              stream(in + from + t * pitch + c + v * kLanes, lanes);
         }
         JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) totals[v] += sums[v];
       }
@@ -164,7 +164,7 @@ void maximum(const Threads& threads, const Array& ranges, const Spacing& spacing
       for (Int t = 0; t < r.taps; ++t) {
         const Vec number = splat(r.value + t * step);
         JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) winners[v].meet(
-            load(in + from + t * pitch + c + v * kLanes, lanes), number);
+            stream(in + from + t * pitch + c + v * kLanes, lanes), number);
       }
       JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) {
         store(out + to + c + v * kLanes, winners[v].value, lanes);

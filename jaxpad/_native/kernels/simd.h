@@ -156,6 +156,16 @@ JAXPAD_INLINE Vec load(const T* from, Int n = kLanes) {
   }
 }
 
+// For reads that move on through memory: it asks the cache for what comes later.
+JAXPAD_INLINE void look_ahead(const void* from) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + 2048));
+}
+
+template <class T>
+JAXPAD_INLINE Vec stream(const T* from, Int n = kLanes) {
+  return look_ahead(from), load(from, n);
+}
+
 template <class T>
 JAXPAD_INLINE void store(T* to, Vec v, Int n = kLanes) {
   if constexpr (std::is_same_v<T, float>) {

@@ -29,7 +29,7 @@ JAXPAD_INLINE void sum_taps(Bundle<To> to, Bundle<From> from, List<Tap> taps, fl
                        for (const Tap& tap : taps) {
                          JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) {
                            sums[v] += tap.weight *
-                                      load(from.data + tap.offset + i + v * from_pitch, lanes);
+                                      stream(from.data + tap.offset + i + v * from_pitch, lanes);
                          }
                        }
                        JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v)

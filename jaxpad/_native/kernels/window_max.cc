@@ -35,7 +35,7 @@ struct Search {
       for (const Tap& tap : run.taps) {
         const Vec number = splat(row.weight + tap.weight);
         JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) {
-          winners[v].meet(load(x + row.offset + tap.offset + i + v * from_pitch, lanes), number);
+          winners[v].meet(stream(x + row.offset + tap.offset + i + v * from_pitch, lanes), number);
         }
       }
     }
@@ -54,6 +54,8 @@ struct Search {
         Vec values[kItems];
         read.from(x + row.offset, stretch.input_pitch, end, values);
         JAXPAD_UNROLL for (int i = 0; i < kItems; ++i) {
+          const T* at = x + row.offset + read.offset + i * stretch.input_pitch;
+          look_ahead(at), look_ahead(at + std::min(kLanes, end - at));
           winners[i].meet(select(read.lanes, values[i], splat(kLowest)), row.weight + read.weight);
         }
       }
