@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxpad as J
-from jaxpad import linen, paddlelike, streaming, torchlike
+from jaxpad import linen, onnxlike, paddlelike, streaming, torchlike
 from jaxpad.torchlike import functional as F
 from tests import reference
 
@@ -244,3 +244,26 @@ def test_a_pool_is_refused_exactly_when_a_window_is_empty(
     else:
         with pytest.raises(ValueError, match=r"exceeds the padded input|no input in it"):
             pool(np.ones((length, 1)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, n: J.pad(x, n, mode="edge"),
+        lambda x, n: J.pad(x, [n]),
+        lambda x, n: J.pad_to(x, n),
+        lambda x, n: J.max_pool(x, n, n),
+        lambda x, n: J.adaptive_avg_pool(x, n),
+        lambda x, n: J.resize(x, scale=n),
+        lambda x, n: J.upfirdn(x, [n]),
+        lambda x, n: F.pad(x, n),
+        lambda x, n: F.interpolate(x, n),
+        lambda x, n: onnxlike.Resize(x, None, n, axes=n),
+        lambda x, n: onnxlike.Pad(x, n, None, [2]),
+    ],
+)
+def test_a_concrete_jax_array_is_static_inside_jit(call):
+    numbers = jnp.array([2, 3])
+    assert jax.eval_shape(lambda x: call(x, numbers), X) == jax.eval_shape(
+        lambda x: call(x, [2, 3]), X
+    )

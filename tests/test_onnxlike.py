@@ -237,3 +237,9 @@ def test_col2im(seed):
 def test_errors(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(np.ones((1, 2, 8), np.float32))
+
+
+def test_resize_exports_with_a_symbolic_batch():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 3, 8"), "float32")
+    exported = jax.export.export(jax.jit(lambda x: onnxlike.Resize(x, None, [1, 1, 2])))(x)
+    assert_close(exported.call(normal((2, 3, 8))), normal((2, 3, 8)).repeat(2, -1))

@@ -33,7 +33,7 @@ def line(spec: layers.Spec) -> str:
 
     arguments = sizes, x, *row.parameters
     cotangent = whole(*arguments)
-    calls = [(jax.jit(f), *arguments) for f in (ragged, whole)]
+    calls: list[Any] = [(jax.jit(f), *arguments) for f in (ragged, whole)]
     calls += [(jax.jit(partial(both, f)), cotangent, *arguments) for f in (ragged, whole)]
     a, b, c, d = timing.median_seconds([partial(timing.wait_for, *call) for call in calls])
     return f"| {spec['name']} | {a / b:.2f} | {c / d:.2f} |"

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.dtypes import as_array, inexact
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.pad import extend
-from jaxpad._plan.arguments import Ints, Shape, integers, is_sequence, pairs, real, steps
+from jaxpad._plan.arguments import Ints, Shape, integers, is_sequence, on_host, pairs, real, steps
 from jaxpad._plan.border import Border, check_poles, plan_borders
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.fir import Fir
@@ -45,13 +45,13 @@ def upfirdn(
             pair. Negative amounts crop.
         channels_first: Whether `x` is (*batch, channels, *spatial).
     """
-    x = as_array("x", x)
+    x, taps = as_array("x", x), on_host(taps)
     if not is_sequence(taps) or not all(is_sequence(row) and len(row) for row in taps):
         raise ArgumentTypeError(
             f"taps must hold one filter per spatial axis, as in [[1, 2, 1]] for 1-D; got {taps!r}"
         )
     layout = layout_for(x.shape, "taps", taps, channels_first)
-    weights = [tuple(real("taps", tap) for tap in _on_host(row)) for row in taps]
+    weights = [tuple(real("taps", tap) for tap in on_host(row)) for row in taps]
     if not all(math.isfinite(tap) for row in weights for tap in row):
         raise ArgumentValueError(f"taps must be finite, got {taps!r}")
     rates = integers("up", up, layout.rank), integers("down", down, layout.rank)
@@ -98,11 +98,6 @@ def blur_pool(
     check_stateless(filters[0])
     check_poles(layout, borders)
     return _filter(x, layout=layout, borders=borders, filters=filters)
-
-
-def _on_host(row: Any) -> Any:
-    is_concrete = hasattr(row, "tolist") and not isinstance(row, jax.core.Tracer)
-    return row.tolist() if is_concrete else row
 
 
 def _check(layout: Layout, filters: Sequence[Fir], cause: str) -> None:

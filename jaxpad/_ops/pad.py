@@ -13,7 +13,7 @@ from jaxpad._arrays.axes import along, arange, overlay, varying_like
 from jaxpad._arrays.dtypes import as_array, fill_value, is_zero
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.item_pad import pad_items, read_sizes
-from jaxpad._plan.arguments import Amounts, Shape, flag, integers, lengths, one_of
+from jaxpad._plan.arguments import Amounts, Shape, flag, integers, lengths, on_host, one_of
 from jaxpad._plan.border import Border, check_poles, plan_borders, read_borders
 from jaxpad._plan.errors import named
 from jaxpad._plan.layout import Layout, layout_for
@@ -91,7 +91,7 @@ def pad_to(
         steps = integers(name, given, layout.rank)
         changes = [-length % step for length, step in zip(layout.spatial, steps)]
     else:
-        wanted = [n if entry is None else entry for entry, n in zip(given, layout.spatial)]
+        wanted = [n if entry is None else entry for entry, n in zip(on_host(given), layout.spatial)]
         changes = [a - b for a, b in zip(lengths(name, wanted, layout.rank, 0), layout.spatial)]
     # Halving towards zero makes a centred crop undo a centred pad.
     is_centred = flag("center", center)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array
-from jaxpad._plan.arguments import Ints, Padding, Shape, flag
+from jaxpad._plan.arguments import Ints, Padding, Shape, flag, on_host
 from jaxpad._plan.bins import OutputSize, adaptive_regions
 from jaxpad._plan.border import Border
 from jaxpad._plan.errors import ArgumentTypeError, arg
@@ -93,7 +93,7 @@ def sliding(
 def adaptive_pool(
     x: ArrayLike, output_size: OutputSize, mask: ArrayLike | None, channels_first: bool
 ) -> Pool:
-    x = as_array("x", x)
+    x, output_size = as_array("x", x), on_host(output_size)
     layout = layout_for(x.shape, "output_size", output_size, channels_first)
     if output_size[0] is not None:
         refuse_stream("divides the whole of time into bins")

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array, inexact
 from jaxpad._ops.compiled import compiled
-from jaxpad._plan.arguments import choice, flag, one_of, real
+from jaxpad._plan.arguments import choice, flag, on_host, one_of, real
 from jaxpad._plan.bins import OutputSize
 from jaxpad._plan.errors import ArgumentValueError, arg, named
 from jaxpad._plan.layout import Layout, layout_for
@@ -70,7 +70,7 @@ def resize(
     x, (name, given) = as_array("x", x), one_of(size=size, scale=scale)
     layout = layout_for(x.shape, name, given, channels_first)
     layout.require_known("resizing")
-    counts, steps = (counts_for_scale if size is None else counts_for_size)(layout, given)
+    counts, steps = (counts_for_scale if size is None else counts_for_size)(layout, on_host(given))
     options = method, coordinates, rounding, antialias, cubic_coefficient, exclude_outside
     return resample(x, layout, plan_axes(layout, counts, steps, *options))
 

@@ -26,6 +26,12 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
 
 
+def on_host(value: Any) -> Any:
+    """Inside `jit`, indexing even a concrete JAX array would give tracers."""
+    is_concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return np.asarray(value) if is_concrete else value
+
+
 def _static(name: str, value: Any) -> Any:
     """Unwraps a concrete 0-d array."""
     if isinstance(value, jax.core.Tracer):
@@ -94,7 +100,7 @@ def per_axis(name: str, value: Any, rank: int, advice: str = "") -> tuple[Any, .
             f"{arg(name)} {value!r} has length {len(value)} but the operation is {rank}-D; "
             f"give one entry per spatial axis{advice}"
         )
-    return tuple(value)
+    return tuple(on_host(value))
 
 
 def integers(name: str, value: Any, rank: int, minimum: int = 1) -> tuple[int, ...]:
@@ -113,7 +119,7 @@ def lengths(name: str, value: Any, rank: int, minimum: int = 1) -> tuple[int, ..
 
 
 def pair(name: str, entry: Any, whole: Any, minimum: int) -> tuple[int, int]:
-    sides = tuple(entry) if is_sequence(entry) else (entry, entry)
+    sides = tuple(on_host(entry)) if is_sequence(entry) else (entry, entry)
     if len(sides) != 2:
         raise ArgumentValueError(
             f"{arg(name)} {whole!r} holds {entry!r}; each entry is an int or a (before, after) pair"
@@ -133,7 +139,7 @@ def flat_pairs(name: str, value: Any) -> tuple[tuple[int, int], ...]:
         raise ArgumentTypeError(
             f"{arg(name)} must be a flat list such as (left, right), got {_static(name, value)!r}"
         )
-    amounts = [integer(name, entry) for entry in value]
+    amounts = [integer(name, entry) for entry in on_host(value)]
     if len(amounts) % 2:
         raise ArgumentValueError(
             f"{arg(name)} {value!r} has an odd length; give two entries per axis"

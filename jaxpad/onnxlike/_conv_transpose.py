@@ -10,7 +10,7 @@ import jaxpad
 from jaxpad._arrays.axes import along
 from jaxpad._arrays.dtypes import as_array
 from jaxpad._ops.kernels import forward_kernel, read_kernel
-from jaxpad._plan.arguments import Shape, integers, is_sequence
+from jaxpad._plan.arguments import Shape, integers, is_sequence, on_host
 from jaxpad.onnxlike._conventions import (
     Text,
     is_given,
@@ -57,7 +57,7 @@ def ConvTranspose(
     if is_given(output_shape):
         is_whole = is_sequence(output_shape) and len(output_shape) == x.ndim
         wanted = list(
-            integers("output_shape", output_shape[2:] if is_whole else output_shape, rank)
+            integers("output_shape", on_host(output_shape)[2:] if is_whole else output_shape, rank)
         )
     crops = read_pads(pads, rank)
     if wanted:

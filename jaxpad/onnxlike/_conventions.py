@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array
-from jaxpad._plan.arguments import choice, integer, integers, is_sequence
+from jaxpad._plan.arguments import choice, integer, integers, is_sequence, on_host
 from jaxpad._plan.errors import ArgumentValueError, arg, named
 from jaxpad._plan.layout import Layout
 
@@ -87,7 +87,7 @@ def read_auto_pad(auto_pad: Text, pads: Any) -> str:
 def read_axes(axes: Any, ndim: int) -> list[int]:
     if not is_given(axes):
         return list(range(ndim))
-    numbers = [integer("axes", axis) for axis in (axes if is_sequence(axes) else [axes])]
+    numbers = [integer("axes", axis) for axis in (on_host(axes) if is_sequence(axes) else [axes])]
     positions = [axis % ndim for axis in numbers if -ndim <= axis < ndim]
     if len(set(positions)) < len(numbers):
         raise ArgumentValueError(f"axes {numbers} must be distinct, and from {-ndim} to {ndim - 1}")

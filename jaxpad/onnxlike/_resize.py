@@ -72,6 +72,7 @@ def Resize(
     span = changed_span([plan != (n, 1) for plan, n in zip(plans, x.shape)])
     grid = x.reshape(*x.shape[: span.stop], math.prod(x.shape[span.stop :]))
     layout = Layout(grid.shape, len(span), channels_first=False)
+    layout.require_known("resizing")
     counts, steps = zip(*plans[span.start : span.stop])
     names = map(text, (mode, coordinate_transformation_mode, nearest_mode))
     options: Any = *names, antialias, cubic_coeff_a, exclude_outside
@@ -83,11 +84,13 @@ def Resize(
 def _for_scale(length: int, scale: Any) -> tuple[int, Fraction]:
     """A scale is a float32. It stands for the simple fraction that rounds to it, if one does."""
     factor = real("scales", scale)
+    if factor == 1:  # The batch may be symbolic.
+        return length, Fraction(1)
     if not 0 < factor <= MAX_LENGTH or (count := int(np.float32(factor) * np.float32(length))) == 0:
         raise ArgumentValueError(f"scales holds {factor:g}, which cannot resize {length} samples")
     simple = Fraction(factor).limit_denominator(4096)
     step = 1 / simple if np.float32(simple) == np.float32(factor) else step_for(factor)
-    return length if factor == 1 else count, step
+    return count, step
 
 
 def _for_sizes(

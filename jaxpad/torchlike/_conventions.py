@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array
 from jaxpad._flax.module import Module
-from jaxpad._plan.arguments import Ints, integers, is_sequence
+from jaxpad._plan.arguments import Ints, integers, is_sequence, on_host
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import Layout, read_layout
 
@@ -65,7 +65,7 @@ def read_input(input: ArrayLike, rank: int, channels_first: bool) -> tuple[jax.A
 
 def unwrap(value: Any) -> Any:
     """A one-element tuple stands for all axes."""
-    return value[0] if is_sequence(value) and len(value) == 1 else value
+    return on_host(value)[0] if is_sequence(value) and len(value) == 1 else value
 
 
 def sizes(name: str, value: Ints, rank: int, minimum: int = 1) -> tuple[int, ...]:
@@ -86,5 +86,5 @@ def spatial_size(output_size: Any, layout: Layout) -> tuple[int, ...]:
             raise layout.error(
                 f"output_size {output_size!r} needs {layout.rank} entries, or one for every axis"
             )
-        output_size = [output_size[axis] for axis in layout.axes]
+        output_size = [on_host(output_size)[axis] for axis in layout.axes]
     return integers("output_size", output_size, layout.rank)

@@ -70,11 +70,15 @@ def interpolate(
     layout = read_layout(x.shape, x.ndim - 2, channels_first, "input")
     counts, steps = _read_size(layout, size, scale_factor, recompute_scale_factor)
     aligned, antialias = _read_flags(mode, align_corners, antialias)
+    if mode == "nearest" and layout.rank == 2 and sum(counts) <= 128:
+        # For a small picture, PyTorch drops a scale that keeps or doubles a length.
+        axes = zip(layout.spatial, counts, steps)
+        steps = [Fraction(n, count) if count in (n, 2 * n) else step for n, count, step in axes]
     if method == "area":
         y = jaxpad.adaptive_avg_pool(x, counts, channels_first=channels_first)
     else:
-        axes = zip(layout.axes, layout.spatial, counts, steps)
-        y = resample(x, layout, tuple(_plan_axis(*a, mode, aligned, antialias) for a in axes))
+        each = zip(layout.axes, layout.spatial, counts, steps)
+        y = resample(x, layout, tuple(_plan_axis(*a, mode, aligned, antialias) for a in each))
     return saturate(y, x.dtype) if x.dtype == jnp.uint8 else y
 
 

@@ -26,7 +26,7 @@ MODES = [
 ]
 
 
-def check(name, x, *arguments, tolerance=2e-5, gradient=True, **options):
+def check(name, x, *arguments, tolerance=2e-5, **options):
     tensor = torch.tensor(x, requires_grad=True)
     expected = getattr(F, name)(tensor, *arguments, **options)
     cotangent = normal(tuple(expected.shape), 1)
@@ -35,10 +35,7 @@ def check(name, x, *arguments, tolerance=2e-5, gradient=True, **options):
         lambda x: getattr(functional, name)(x, *arguments, **options), cotangent, x
     )
     assert_close(y, expected.detach().numpy(), tolerance)
-    if gradient:
-        assert_close(dx, tensor.grad.numpy(), 2 * tolerance)
-    else:  # The true gradient is the adjoint.
-        assert_close(np.vdot(dx, x), np.vdot(y, cotangent), 1e-3)
+    assert_close(dx, tensor.grad.numpy(), 2 * tolerance)
 
 
 @seeds(24)
@@ -128,3 +125,17 @@ def test_class(name, arguments, shape):
     x = normal(shape)
     expected = getattr(torch.nn, name)(*arguments)(torch.tensor(x)).numpy()
     assert_close(jax.jit(partial(getattr(torchlike, name)(*arguments)))(x), expected)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+@pytest.mark.parametrize(("shape", "scale"), [((15, 15), (1.05, 2.05)), ((15, 70), (1.05, 2.0))])
+def test_a_scale_that_keeps_or_doubles_a_length(mode, shape, scale):
+    x = normal((1, 2, *shape))
+    expected = F.interpolate(torch.tensor(x), scale_factor=scale, mode=mode).numpy()
+    assert_close(functional.interpolate(x, scale_factor=scale, mode=mode), expected, 1e-4)
+
+
+def test_antialiasing_to_a_width_of_one_is_as_to_a_height_of_one():
+    x, options = normal((1, 2, 9, 7)), {"mode": "bilinear", "antialias": True}
+    expected = F.interpolate(torch.tensor(x.mT.copy()), (1, 5), **options).mT.numpy()
+    assert_close(functional.interpolate(x, (5, 1), **options), expected)
