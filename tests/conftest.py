@@ -15,7 +15,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 
 @pytest.fixture(autouse=True)
 def optimize_only_where_it_matters(request):
-    """Compiling is most of the tests' time. Some of XLA's faults need its optimizer."""
+    """LLVM's optimizer is much of the tests' time. It stays on for large arrays and edge values."""
     is_wanted = re.search(
         "large|long|drift|range|temporar|memory|accelerators",
         request.node.nodeid.split("[")[0],
@@ -43,7 +43,7 @@ def pytest_collection_modifyitems(items):
         parameters = getattr(getattr(item, "callspec", None), "params", {})
         name = parameters.get("operation", parameters.get("name"))
         if name in OPERATIONS and not item.get_closest_marker("h100"):
-            kind = item.originalname, parameters.get("style"), parameters.get("dtype")
+            kind = item.originalname, *map(parameters.get, ["style", "forms", "dtype"])
             if (tests.setdefault(kind, len(tests)) + list(OPERATIONS).index(name)) % 3:
                 item.add_marker(pytest.mark.slow)
 

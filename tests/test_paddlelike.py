@@ -4,6 +4,8 @@ import pytest
 from jaxpad import paddlelike
 from tests.support import REFERENCE_CASES, assert_close, normal
 
+pytestmark = pytest.mark.usefixtures("path")
+
 NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 

@@ -7,7 +7,7 @@ from jax.sharding import AxisType, NamedSharding
 
 import jaxpad
 from tests.operations import KERNEL, OPERATIONS, X
-from tests.support import assert_close, collectives, cpu_mesh
+from tests.support import assert_close, back_end, collectives, cpu_mesh
 
 BATCH = jax.P("data")
 
@@ -22,7 +22,8 @@ def with_gradients(operation):
 
 @pytest.mark.parametrize("name", OPERATIONS)
 @pytest.mark.parametrize("style", ["explicit", "automatic", "shard_map"])
-def test_sharded_batch(name, style):
+@pytest.mark.parametrize("forms", ["cpu", "gpu"])
+def test_sharded_batch(name, style, forms):
     operation = OPERATIONS[name]
     mesh = cpu_mesh({"data": 2}, AxisType.Auto if style == "automatic" else AxisType.Explicit)
     if style == "shard_map":
@@ -34,7 +35,7 @@ def test_sharded_batch(name, style):
         expected, sharded = with_gradients(operation), operation
     expected = jax.jit(expected)(X, KERNEL)
 
-    with jax.set_mesh(mesh):
+    with jax.set_mesh(mesh), back_end(forms):
         arguments = jax.device_put((X, KERNEL), (BATCH, jax.P()))
         program = jax.jit(with_gradients(sharded)).lower(*arguments).compile()
         y, dx, dk = program(*arguments)

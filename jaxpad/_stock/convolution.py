@@ -88,6 +88,8 @@ def _suits_lax(x: jax.Array, plan: Convolution, target: Target) -> bool:
         return False  # cuDNN has no others, and lax's kernel gradient would gather the grid.
     if is_symbolic(*(w.length for w in windows)):
         return True
+    if target.is_partitioned and 1 < plan.groups < x.shape[-1]:
+        return False  # Unless it is depthwise, a convolution with groups can gather a split batch.
     if target.platform != "cpu":
         return len(windows) <= 3
     # On a CPU, lax multiplies every stuffed zero, and is slower still with groups. On a mesh, the

@@ -2,6 +2,7 @@ from functools import partial
 
 import jax
 import numpy as np
+import pytest
 
 import jaxpad
 from tests import reference
@@ -15,6 +16,8 @@ from tests.support import (
     value_and_pullback,
     with_ties,
 )
+
+pytestmark = pytest.mark.usefixtures("path")
 
 
 @seeds(12)

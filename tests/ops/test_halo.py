@@ -33,7 +33,7 @@ def sharded(function, axes, names, axis_type=AxisType.Auto):
         ({"rows": 1, "a": 2, "b": 2}, ("rows", ("a", "b")), [(1, 1), (2, 1)]),
     ],
 )
-def test_each_shard_gets_its_window_of_the_padded_whole(mode, axes, names, padding):
+def test_each_shard_gets_its_window_of_the_padded_whole(mode, axes, names, padding, path):
     x = normal((2, 12, 8, 3))
     modes = [mode] * 2 if isinstance(mode, str) else mode
     whole, pullback = reference.pad(x, padding, modes, 7)
@@ -131,7 +131,7 @@ def test_across_two_processes():
         (ROWS, ("rows", None)),
     ],
 )
-def test_poles(mode, axes, names):
+def test_poles(mode, axes, names, path):
     x, window = normal((2, 8, 12, 3)), {"window_shape": (5, 3)}
     halo = jaxpad.linen.HaloPad((2, 1), names, mode)
     local = sharded(lambda x: jaxpad.max_pool(halo(x), **window), axes, names)

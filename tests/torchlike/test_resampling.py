@@ -139,3 +139,16 @@ def test_antialiasing_to_a_width_of_one_is_as_to_a_height_of_one():
     x, options = normal((1, 2, 9, 7)), {"mode": "bilinear", "antialias": True}
     expected = F.interpolate(torch.tensor(x.mT.copy()), (1, 5), **options).mT.numpy()
     assert_close(functional.interpolate(x, (5, 1), **options), expected)
+
+
+def test_the_differences_that_the_manual_lists():
+    def both(x, size, **options):
+        expected = F.interpolate(torch.tensor(x), size, **options).numpy()
+        return np.asarray(functional.interpolate(x, size, **options)), expected
+
+    ours, theirs = both(np.float32([[[1, np.nan]]]), 3, mode="linear", align_corners=True)
+    assert ours[0, 0, 0] == 1 and np.isnan(theirs[0, 0, 0])
+    ours, theirs = both(normal((1, 1, 480_000)), 441_000, mode="linear")
+    assert abs(ours - theirs).max() > 0.01
+    ours, theirs = both(np.uint8(normal((1, 3, 9, 8)) * 20 + 128), (20, 13), mode="bicubic")
+    assert abs(ours - theirs.astype(int)).max() == 1

@@ -29,20 +29,10 @@ class Boxes {
         count(source.outer),
         terms(targets.size() / targets.pitch() / layout.targets) {
     for (int axis = 0; axis < kRank; ++axis) count *= ceil_div(links_[axis].blocks, box_[axis]);
+    const Int taps = kernel.window[0] * kernel.window[1] * kernel.window[2];
     for_each_index(kernel.window, [&](Ints tap) {
-      const auto &a = links_[0].all[tap[0]], &b = links_[1].all[tap[1]], &c = links_[2].all[tap[2]];
-      const Int phase = flatten({a.target_phase, b.target_phase, c.target_phase},
-                                per_axis(&Links::target_stride));
-      const Int first = sources.plane({a.source_phase, b.source_phase, c.source_phase}) +
-                        sources.offset({a.shift, b.shift, c.shift});
-      const Int place = flatten(tap, kernel.window),
-                last = flatten({kernel.window[0], 0, -1}, kernel.window);
-      for (Int i = 0; i < layout.sources; ++i) {
-        terms[phase].push_back(
-            {first + i * sources.pitch(),
-             ((geometry.is_mirrored ? last - place : place) * layout.sources + i) *
-                 layout.targets});
-      }
+      const Int place = flatten(tap, kernel.window);
+      add_terms(tap, geometry.is_mirrored ? taps - 1 - place : place);
     });
   }
 
@@ -85,6 +75,22 @@ class Boxes {
     for (int a = 0; a < kRank; ++a)
       links[a] = {g.windows[a], kernel.window[a], g.upsamples, target.spatial[a]};
     return links;
+  }
+
+  // `place` is that of the tap in the kernel.
+  void add_terms(Ints tap, Int place) {
+    Ints target_phase, source_phase, shift;
+    for (int axis = 0; axis < kRank; ++axis) {
+      const Links::Link& link = links_[axis].all[tap[axis]];
+      target_phase[axis] = link.target_phase;
+      source_phase[axis] = link.source_phase;
+      shift[axis] = link.shift;
+    }
+    const Int first = sources.plane(source_phase) + sources.offset(shift);
+    std::vector<Term>& own = terms[flatten(target_phase, per_axis(&Links::target_stride))];
+    for (Int i = 0; i < layout.sources; ++i) {
+      own.push_back({first + i * sources.pitch(), (place * layout.sources + i) * layout.targets});
+    }
   }
 
   Ints per_axis(Int Links::* field) const {
