@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from compare import require_match
-from jaxpad.linen import AvgPool, ConvTranspose, HaloPad
+from jaxpad.linen import AvgPool, Conv, ConvTranspose
 
 AXES = ("latitude", "longitude")
 GRID = jax.P(None, *AXES)
@@ -18,13 +18,10 @@ FIELDS, WIDTH = 4, 16
 
 
 class GlobeUNet(nn.Module):
-    """Its pool and its upsampling have windows that do not overlap, so they need no halo."""
-
     @nn.compact
     def __call__(self, fields: jax.Array) -> jax.Array:
         def conv(x: jax.Array, features: int) -> jax.Array:
-            padded = HaloPad((1, 1), AXES, ("pole_symmetric", "wrap"))(x)
-            return nn.gelu(nn.Conv(features, (3, 3), padding="VALID")(padded))
+            return nn.gelu(Conv(features, (3, 3), mode="pole_symmetric")(x))
 
         skip = conv(fields, WIDTH)
         coarse = conv(AvgPool((2, 2), 2)(skip), 2 * WIDTH)
@@ -35,9 +32,7 @@ class GlobeUNet(nn.Module):
 def train_step(side: int, *arguments: Any) -> tuple[jax.stages.Compiled, Any, Any]:
     """On side x side devices: the program, the new variables and the gradients."""
     mesh = jax.make_mesh((side, side), AXES, devices=jax.devices("cpu")[: side**2])
-    forecast: Any = jax.shard_map(
-        GlobeUNet().apply, mesh=mesh, in_specs=(jax.P(), GRID), out_specs=GRID
-    )
+    forecast: Any = GlobeUNet().apply
 
     def step(variables: Any, today: jax.Array, tomorrow: jax.Array) -> Any:
         gradients = jax.grad(lambda v: jnp.mean((forecast(v, today) - tomorrow) ** 2))(variables)

@@ -1,4 +1,4 @@
-"""Runs the pads and transposed convolutions of a Piper voice, and checks them in ONNX Runtime.
+"""Runs the pads and convolutions of a Piper voice, and checks them in ONNX Runtime.
 
 ONNX Runtime speaks a phrase, and jaxpad recomputes each of those nodes from its real inputs.
 """

@@ -47,7 +47,8 @@ class ResNet18(nn.Module):
     def conv_norm(
         self, x: jax.Array, conv: str, norm: str, width: int, size: int, stride: int
     ) -> jax.Array:
-        x = nn.Conv(width, (size, size), stride, size // 2, use_bias=False, name=conv)(x)
+        geometry = x.shape[-1], width, size, stride, size // 2
+        x = torchlike.Conv2d(*geometry, bias=False, channels_first=False, name=conv)(x)
         return nn.BatchNorm(use_running_average=True, name=norm)(x)
 
 
@@ -55,8 +56,10 @@ def to_variables(weights: Weights) -> Any:
     variables = {}
     for key, array in weights.items():
         layer, field = key.rsplit(".", 1)
-        if field == "weight" and array.ndim > 1:
-            variables["params", layer, "kernel"] = np.moveaxis(array, (0, 1), (-1, -2))
+        if array.ndim == 4:
+            variables["params", layer, field] = array
+        elif array.ndim == 2:
+            variables["params", layer, "kernel"] = array.T
         elif field in ("weight", "bias"):
             variables["params", layer, field.replace("weight", "scale")] = array
         elif field.startswith("running_"):

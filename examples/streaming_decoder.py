@@ -12,14 +12,14 @@ import jax.numpy as jnp
 
 from compare import require_match
 from jaxpad import streaming
-from jaxpad.linen import CausalPad, ConvTranspose
+from jaxpad.linen import Conv, ConvTranspose
 
 RATE, STRIDES, WIDTH = 24_000, (2, 4, 5, 8), 16
 HOP = math.prod(STRIDES)
 
 
 def conv(x: jax.Array, features: int, size: int, stride: int = 1) -> jax.Array:
-    return nn.Conv(features, size, stride, "VALID")(CausalPad(size - stride, stride=stride)(x))
+    return Conv(features, size, stride, [(size - stride, 0)])(x)
 
 
 def residual(x: jax.Array) -> jax.Array:

@@ -1,4 +1,4 @@
-"""The layers that change a grid's size: padding, pooling, transposed convolution and resampling.
+"""The layers that change a grid's size: padding, pooling, convolution and resampling.
 
 These are the pure functions, which do not import Flax. The modules are in `jaxpad.linen` and
 `jaxpad.nnx`; `jaxpad.torchlike`, `jaxpad.paddlelike` and `jaxpad.onnxlike` follow other libraries'
@@ -6,13 +6,15 @@ conventions.
 """
 
 from jaxpad import initializers, ragged, streaming
-from jaxpad._native.library import cpu_kernels
+from jaxpad._native.library import cpu_kernels, limit_cpu_kernels
+from jaxpad._native.library import register_early as _register_early
 from jaxpad._ops.adaptive_pool import (
     adaptive_avg_pool,
     adaptive_max_pool,
     adaptive_max_pool_with_indices,
 )
 from jaxpad._ops.avg_pool import avg_pool
+from jaxpad._ops.conv import conv
 from jaxpad._ops.conv_transpose import conv_transpose
 from jaxpad._ops.fir import blur_pool, upfirdn
 from jaxpad._ops.fractional_pool import fractional_max_pool, fractional_max_pool_with_indices
@@ -34,6 +36,7 @@ __all__ = [
     "adaptive_max_pool_with_indices",
     "avg_pool",
     "blur_pool",
+    "conv",
     "conv_transpose",
     "cpu_kernels",
     "depth_to_space",
@@ -44,6 +47,7 @@ __all__ = [
     "initializers",
     "kernel_from_torch",
     "kernel_to_torch",
+    "limit_cpu_kernels",
     "lp_pool",
     "max_pool",
     "max_pool_with_indices",
@@ -58,3 +62,5 @@ __all__ = [
     "unfold",
     "upfirdn",
 ]
+
+_register_early()

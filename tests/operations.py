@@ -37,6 +37,11 @@ def _ragged_pools(x, _):
     return ragged.adaptive_avg_pool(*ragged.avg_pool(x, sizes, (2, 2), 1, 1), (2, 1))[0]
 
 
+def _ragged_convolutions(x, kernel):
+    x, sizes = ragged.conv(x, _sizes(x), kernel, (1, 2), bias=kernel[0, 0, 0])
+    return ragged.conv_transpose(x / 4, sizes, kernel[:2, :2], 2)[0]
+
+
 def _unpool(x, _):
     return jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, (3, 2), 2, 1), x.shape[-3:-1])
 
@@ -75,6 +80,11 @@ OPERATIONS = {
     "adaptive avg pool": lambda x, _: jaxpad.adaptive_avg_pool(x, (4, 1)),
     "adaptive max pool": lambda x, _: jaxpad.adaptive_max_pool(x, (4, None)),
     "fractional pool": lambda x, _: jaxpad.fractional_max_pool(jax.random.key(0), x, (2, 2), 3),
+    "conv": lambda x, k: jaxpad.conv(x, k, (2, 1), bias=k[0, 0, 0]),
+    "bordered conv": lambda x, k: jaxpad.conv(
+        x, k[:, :, :2], mode=("reflect", "wrap"), feature_group_count=2, kernel_dilation=(1, 2)
+    ),
+    "ragged conv": _ragged_convolutions,
     "conv transpose": lambda x, k: jaxpad.conv_transpose(x, k, 2, bias=k[0, 0, 0]),
     "grouped conv transpose": lambda x, k: jaxpad.conv_transpose(
         x, k[:, :, :2], 1, "CIRCULAR", feature_group_count=2

@@ -129,6 +129,23 @@ def pool(reducer, x, cells, mask=None):
     return y, indices, pullback
 
 
+def conv(x, kernel, strides, amounts, modes, dilations, groups):
+    """`kernel` is (*window, in / groups, out)."""
+    x, rank = np.asarray(x, float), len(strides)
+    padded = pad(x, amounts, modes)[0]
+    inputs, outputs = kernel.shape[-2], kernel.shape[-1] // groups
+    extents = np.multiply(np.subtract(kernel.shape[:-2], 1), dilations) + 1
+    counts = (np.subtract(padded.shape[-rank - 1 : -1], extents)) // strides + 1
+    y = np.zeros((*x.shape[: -rank - 1], *counts, groups * outputs))
+    for place, tap, group in itertools.product(
+        np.ndindex(*counts), np.ndindex(kernel.shape[:-2]), range(groups)
+    ):
+        source = np.multiply(place, strides) + np.multiply(tap, dilations)
+        ins, outs = (slice(group * n, (group + 1) * n) for n in (inputs, outputs))
+        y[(..., *place, outs)] += padded[(..., *source, ins)] @ kernel[(*tap, slice(None), outs)]
+    return y
+
+
 def conv_transpose(x, weight, strides, crops, lengths, dilations, groups, wrap=False):
     """`weight` is PyTorch's (in, out / groups, *window). `crops` come off each axis's start."""
     rank, (inputs, outputs) = len(strides), weight.shape[:2]

@@ -6,18 +6,21 @@ import json
 import sys
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import numpy as np
 from flax import serialization
 
-from jaxpad import linen, torchlike
+from jaxpad import linen, streaming, torchlike
 
 MODULES = [
     "jaxpad",
     "jaxpad.initializers",
     "jaxpad.linen",
     "jaxpad.nnx",
+    "jaxpad.onnxlike",
     "jaxpad.paddlelike",
+    "jaxpad.ragged",
     "jaxpad.streaming",
     "jaxpad.torchlike",
     "jaxpad.torchlike.functional",
@@ -39,12 +42,26 @@ LINEN = {
 }
 
 
-def nnx_layer(seed):
+def nnx_layer(name, seed):
     from flax import nnx
 
-    from jaxpad.nnx import ConvTranspose
+    from jaxpad.nnx import ConvTranspose, ConvTranspose2d
 
+    if name == "nnx_torchlike":
+        return ConvTranspose2d(3, 6, (4, 3), 2, groups=3, rngs=nnx.Rngs(seed))
     return ConvTranspose(4, 6, (4, 3), 2, **GROUPED, rngs=nnx.Rngs(seed))
+
+
+def stream_model():
+    return nn.Sequential(
+        [
+            linen.CausalPad(2, stride=2, mode="edge"),
+            nn.Conv(4, 4, 2, "VALID"),
+            linen.MaxPool((3,), 1, "CAUSAL"),
+            linen.ConvTranspose(3, 5, 2, "CAUSAL"),
+            linen.ConvTranspose(2, 2, 2),
+        ]
+    )
 
 
 def signature(function):
@@ -91,8 +108,15 @@ def main(folder):
         inputs = [rng.standard_normal(shape, np.float32) for shape in shapes]
         outputs, variables = layer.init_with_output(jax.random.key(0), *inputs)
         save(name, variables, inputs, outputs)
-    layer, x = nnx_layer(0), rng.standard_normal((1, 3, 4, 4), np.float32)
-    save("nnx", nnx.to_pure_dict(nnx.state(layer)), [x], layer(x))
+    for name in "nnx", "nnx_torchlike":
+        layer, x = nnx_layer(name, 0), rng.standard_normal((1, 3, 4, 4), np.float32)
+        save(name, nnx.to_pure_dict(nnx.state(layer)), [x], layer(x))
+    model, (first, second) = stream_model(), rng.standard_normal((2, 2, 4, 3), np.float32)
+    variables = model.init(jax.random.key(0), first)
+    state = streaming.initial_state(model, variables, first)
+    state = streaming.apply(model, variables, state, first)[0]
+    output = streaming.apply(model, variables, state, second)[1]
+    save("stream", serialization.to_state_dict([variables, state]), [second], output)
 
 
 if __name__ == "__main__":

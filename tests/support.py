@@ -4,6 +4,8 @@ import json
 import math
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import chex
@@ -102,3 +104,8 @@ def collectives(program):
         (kind, sum(math.prod(json.loads(shape)) for shape in re.findall(r"\[[\d,]*\]", result)))
         for result, kind in re.findall(rf" = (.*?) ({kinds})(?:-start)?\(", program.as_text())
     ]
+
+
+def python(code, **environment):
+    command, environment = [sys.executable, "-c", code], os.environ | environment
+    return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxpad
+import jaxpad.linen
 from tests import h100
 from tests.operations import KERNEL, OPERATIONS, X
 
@@ -95,6 +96,24 @@ def test_no_dearer_than_the_flax_spelling(name, dtype, build):
         assert h100.temporaries(ours) <= 2**18
     else:
         assert h100.temporaries(ours) <= 1.1 * h100.temporaries(theirs)
+
+
+@pytest.mark.h100
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("build", [h100.compiled, both_passes])
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (1, 8), (2, 8), (1, 64), (2, 64)])
+def test_a_convolution_is_no_dearer_than_that_of_flax(stride, groups, dtype, build):
+    def program(library):
+        layer = library.Conv(64, (3, 3), stride, feature_group_count=groups)
+
+        def apply(x, kernel, bias):
+            return layer.apply({"params": {"kernel": kernel, "bias": bias}}, x)
+
+        return build(apply, dtype, GRID, (3, 3, 64 // groups, 64), (64,))
+
+    ours, theirs = program(jaxpad.linen), program(nn)
+    assert h100.kernels(ours) <= h100.kernels(theirs)
+    assert h100.temporaries(ours) <= h100.temporaries(theirs)
 
 
 def lowered_for(platform, function):

@@ -61,7 +61,7 @@ def test_a_mismatch_ends_the_program(ours):
         pytest.param("streaming_decoder", 2, marks=pytest.mark.slow),
         pytest.param("periodic_grid", 2, marks=pytest.mark.slow),
         pytest.param("resnet18", 2, marks=[pytest.mark.download, pytest.mark.torch]),
-        pytest.param("piper", 2, marks=pytest.mark.download),
+        pytest.param("piper", 3, marks=pytest.mark.download),
         pytest.param("dinov2", 1, marks=[pytest.mark.download, pytest.mark.torch]),
     ],
 )

@@ -5,8 +5,6 @@ CI runs this file under the sanitizers too.
 
 import concurrent.futures
 import os
-import subprocess
-import sys
 from functools import partial
 
 import jax
@@ -16,7 +14,7 @@ import pytest
 
 import jaxpad
 from jaxpad._native import library
-from tests.support import ROOT, back_end, ints, normal, pick, seeds, with_ties
+from tests.support import back_end, ints, normal, pick, python, seeds, with_ties
 
 LEVELS = library.LEVELS[1 : library.LEVELS.index(jaxpad.cpu_kernels()) + 1]
 pytestmark = pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off")
@@ -151,12 +149,12 @@ DRAWS = [draw_pad, draw_average, draw_maximum, draw_unpool, draw_resampling, dra
 def test_random_geometry(draw, seed, request):
     rng = np.random.default_rng([seed, *request.node.name.encode()])
     _, arrays, _ = case = draw_case(rng, draw)
-    with library.ceiling("jax"):
+    with jaxpad.limit_cpu_kernels("jax"):
         expected = all_results(*case)
     rounds = draw in (draw_average, draw_resampling, draw_ragged) or arrays[0].dtype == jnp.bfloat16
     tolerance = rounds * (2**-7 if arrays[0].dtype == jnp.bfloat16 else 2e-5)
     for level in LEVELS:
-        with library.ceiling(level):
+        with jaxpad.limit_cpu_kernels(level):
             for ours, theirs in zip(all_results(*case), expected, strict=True):
                 np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=level)
 
@@ -168,7 +166,7 @@ def calls(function, *arrays):
 @pytest.mark.parametrize("level", LEVELS)
 def test_the_ceiling_picks_the_level(level):
     pool, x = jax.jit(partial(jaxpad.avg_pool, window_shape=(2,))), normal((8, 2))
-    with library.ceiling(level):
+    with jaxpad.limit_cpu_kernels(level):
         assert f"jaxpad_stencil_{level}" in pool.lower(x).as_text()
 
 
@@ -184,11 +182,6 @@ def test_only_one_cpu_device_gets_the_kernels():
         )
     with back_end("gpu"):
         assert calls(pool, x) == 0
-
-
-def python(code, **environment):
-    command, environment = [sys.executable, "-c", code], os.environ | environment
-    return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
 
 
 def test_the_environment_sets_the_ceiling():

@@ -25,6 +25,7 @@ PADS = {
 }
 LAYERS = OPERATIONS | PADS
 LAYERS["stride 1"] = lambda x, kernel: jaxpad.conv_transpose(x, kernel, 1)
+LAYERS["conv, stride 1"] = lambda x, kernel: jaxpad.conv(x, kernel, mode="reflect")
 LAYERS["circular stride 2"] = lambda x, kernel: jaxpad.conv_transpose(x, kernel, 2, "CIRCULAR")
 
 

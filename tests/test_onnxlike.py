@@ -61,6 +61,18 @@ def test_pad(seed):
     check("Pad", x, pads, pick(rng, None, np.float32(3), np.float32([3])), axes, mode=mode)
 
 
+@seeds(8)
+def test_conv(seed):
+    rng, auto_pad = np.random.default_rng(seed), AUTO_PADS[seed % 5]
+    (rank, x), group = draw_grid(rng), pick(rng, 1, 2, 4)
+    sizes = ints(rng, 1, 4, rank)
+    attributes = some(rng, strides=ints(rng, 1, 2, rank), kernel_shape=sizes)
+    if auto_pad == "NOTSET":
+        attributes |= some(rng, pads=ints(rng, 0, 4, 2 * rank), dilations=ints(rng, 1, 2, rank))
+    weight, bias = normal((8, 4 // group, *sizes)), pick(rng, None, normal(8))
+    check("Conv", x, weight, bias, group=group, auto_pad=auto_pad, **attributes)
+
+
 @seeds(24)
 def test_pools(seed):
     rng, operator = np.random.default_rng(seed), ["MaxPool", "AveragePool", "LpPool"][seed % 3]

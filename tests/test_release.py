@@ -7,16 +7,25 @@ import jax
 import pytest
 from flax import serialization
 
+from jaxpad import streaming
 from tests import release
 from tests.support import ROOT, assert_close
 
-FOLDER = ROOT / "tests/data/c760ce2"
-SIGNATURES = json.loads((FOLDER / "signatures.json").read_text())
+RELEASES = ["c760ce2", "6d70356"]
 
 
-def load(name):
-    saved = serialization.msgpack_restore((FOLDER / f"{name}.msgpack").read_bytes())
+def load(name, commit):
+    file = ROOT / "tests/data" / commit / f"{name}.msgpack"
+    saved = serialization.msgpack_restore(file.read_bytes())
     return saved["variables"], saved["inputs"], saved["outputs"]
+
+
+def released_signatures(module):
+    for commit in RELEASES:
+        signatures = json.loads((ROOT / "tests/data" / commit / "signatures.json").read_text())
+        for key, parameters in signatures.items():
+            if key.startswith(f"{module}:"):
+                yield key.split(":")[1], parameters
 
 
 @pytest.mark.parametrize("module", release.MODULES)
@@ -24,9 +33,16 @@ def test_every_released_call_is_still_accepted(module):
     if module == "jaxpad.nnx":
         pytest.importorskip("flax.nnx", exc_type=ImportError)
     current = release.signatures(module)
-    released = {k.split(":")[1]: v for k, v in SIGNATURES.items() if k.startswith(f"{module}:")}
+    released = list(released_signatures(module))
     assert released
-    for name, parameters in released.items():
+    for name, parameters in released:
+        if parameters[1:2] == ["args VAR_POSITIONAL required"]:  # They went to the linen layer.
+            parameters = [
+                p
+                for p in dict(released_signatures("jaxpad.torchlike"))[name]
+                if not p.startswith(("parent", "name"))
+            ]
+            parameters.append("rngs KEYWORD_ONLY required")
         old, new = ([p.split(" ", 2) for p in ps] for ps in (parameters, current[name]))
         positional = [p[0] for p in old if p[1] == "POSITIONAL_OR_KEYWORD"]
         assert [p[0] for p in new if p[1] == "POSITIONAL_OR_KEYWORD"][: len(positional)] == (
@@ -40,16 +56,29 @@ def test_every_released_call_is_still_accepted(module):
 
 
 @pytest.mark.parametrize("name", release.LINEN)
-def test_linen_checkpoint(name, path):
-    (layer, _), (variables, inputs, outputs) = release.LINEN[name], load(name)
+@pytest.mark.parametrize("commit", RELEASES)
+def test_linen_checkpoint(name, commit, path):
+    (layer, _), (variables, inputs, outputs) = release.LINEN[name], load(name, commit)
     fresh = jax.eval_shape(layer.init, jax.random.key(1), *inputs)
     chex.assert_trees_all_equal_shapes_and_dtypes(fresh, variables)
     assert_close(jax.tree.leaves(layer.apply(variables, *inputs)), outputs)
 
 
-def test_nnx_checkpoint(path):
+@pytest.mark.parametrize(
+    ("name", "commit"), [("nnx", "c760ce2"), ("nnx", "6d70356"), ("nnx_torchlike", "6d70356")]
+)
+def test_nnx_checkpoint(name, commit, path):
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
-    layer, (variables, inputs, outputs) = release.nnx_layer(1), load("nnx")
+    layer, (variables, inputs, outputs) = release.nnx_layer(name, 1), load(name, commit)
     chex.assert_trees_all_equal_shapes_and_dtypes(nnx.to_pure_dict(nnx.state(layer)), variables)
     nnx.update(layer, variables)
     assert_close([layer(*inputs)], outputs)
+
+
+def test_a_saved_stream_goes_on(path):
+    model, (saved, (chunk,), outputs) = release.stream_model(), load("stream", "6d70356")
+    variables = jax.eval_shape(model.init, jax.random.key(1), chunk)
+    fresh = [variables, streaming.initial_state(model, saved["0"], chunk)]
+    restored = serialization.from_state_dict(fresh, saved)
+    chex.assert_trees_all_equal_shapes_and_dtypes(fresh, restored)
+    assert_close([streaming.apply(model, *restored, chunk)[1]], outputs)

@@ -13,6 +13,7 @@ from jax.sharding import AxisType, NamedSharding
 import jaxpad
 from tests.operations import KERNEL
 from tests.support import assert_close, back_end, collectives, cpu_mesh, normal, with_ties
+from unet import UNet
 
 SPLIT, SHAPE = jax.P(None, "a", "b"), (1, 48, 64, 4)
 LAYERS = {
@@ -27,6 +28,9 @@ LAYERS = {
     "circular lp": lambda x, _: jaxpad.lp_pool(x, (3, 3), 2, "CIRCULAR"),
     "adaptive avg": lambda x, _: jaxpad.adaptive_avg_pool(x, (12, 16)),
     "blur": lambda x, _: jaxpad.blur_pool(x, (3, 3)),
+    "conv 3/1": lambda x, k: jaxpad.conv(x, k, bias=k[0, 0, 0]),
+    "conv 3/2": lambda x, k: jaxpad.conv(x, k, 2, mode=("reflect", "wrap")),
+    "depthwise conv": lambda x, k: jaxpad.conv(x, k[:, :, :1], feature_group_count=4),
     "up 2/2": lambda x, k: jaxpad.conv_transpose(x, k[:2, :2], 2),
     "up 3/2": lambda x, k: jaxpad.conv_transpose(x, k, 2, 1, output_padding=1, bias=k[0, 0, 0]),
     "up 3/1": lambda x, k: jaxpad.conv_transpose(x, k, 1),
@@ -38,7 +42,7 @@ LAYERS = {
     "aligned x2": lambda x, _: jaxpad.resize(x, scale=(2, 2), coordinates="align_corners"),
     "linear / 2": lambda x, _: jaxpad.resize(x, scale=(0.5, 0.25), antialias=True),
 }
-QUICK = ["max 3/2", "circular avg", "up 3/2", "depth to space", "cubic x3"]
+QUICK = ["max 3/2", "circular avg", "conv 3/2", "up 3/2", "depth to space", "cubic x3"]
 
 
 def with_gradients(layer):
@@ -49,10 +53,10 @@ def with_gradients(layer):
     return run
 
 
-def compile_split(function, axis_type, x, shards=(2, 2)):
+def compile_split(function, axis_type, x, shards=(2, 2), parameters=KERNEL):
     mesh = cpu_mesh(dict(zip("ab", shards)), axis_type)
     with jax.set_mesh(mesh):
-        arguments = jax.device_put((x, KERNEL), (SPLIT, jax.P()))
+        arguments = jax.device_put((x, parameters), (SPLIT, jax.P()))
         program = jax.jit(function).lower(*arguments).compile()
     return program, program(*arguments), NamedSharding(mesh, SPLIT)
 
@@ -76,13 +80,14 @@ def largest_transfer(program):
 )
 def test_only_halos_travel(name, forms, shards, axis_type):
     x, run = normal(SHAPE), with_gradients(LAYERS[name])
+    has_kernel = "up" in name or "conv" in name
     with back_end(forms):
         program, results, sharding = compile_split(run, axis_type, x, shards)
-    assert_close(results, jax.jit(run)(x, KERNEL), 1e-3 if "up" in name else 1e-5)
+    assert_close(results, jax.jit(run)(x, KERNEL), 1e-3 if has_kernel else 1e-5)
     for result in results[:2]:
         assert result.sharding.is_equivalent_to(sharding, 4)
     # On an automatic mesh, lax's own kernel gradient gathers.
-    if not (axis_type == AxisType.Auto and forms == "gpu" and "up" in name):
+    if not (axis_type == AxisType.Auto and forms == "gpu" and has_kernel):
         assert {kind for kind, _ in collectives(program)} <= {"collective-permute", "all-reduce"}
         assert largest_transfer(program) < max(x.size, results[0].size) // np.prod(shards)
 
@@ -133,3 +138,16 @@ def test_an_axis_that_no_longer_divides_comes_back_whole():
     _, y, _ = compile_split(lambda x, _: jaxpad.max_pool(x, (2, 3)), AxisType.Explicit, x)
     assert y.sharding.spec == jax.P(None, None, "b", None)
     assert_close(y, jaxpad.max_pool(x, (2, 3)))
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Explicit, AxisType.Auto])
+def test_a_whole_unet(axis_type):
+    x, model = normal((1, 64, 64, 3)), UNet(widths=(4, 6, 8))
+    shapes = jax.eval_shape(model.init, jax.random.key(0), x)
+    variables = jax.tree.map(lambda a: normal(a.shape, a.size) / 5, shapes)
+    run = with_gradients(lambda x, variables: model.apply(variables, x))
+    program, results, sharding = compile_split(run, axis_type, x, parameters=variables)
+    assert_close(results, jax.jit(run)(x, variables), 2e-3)
+    assert all(result.sharding.is_equivalent_to(sharding, 4) for result in results[:2])
+    assert {kind for kind, _ in collectives(program)} == {"collective-permute", "all-reduce"}
+    assert max(n for kind, n in collectives(program) if kind != "all-reduce") < x.size // 4

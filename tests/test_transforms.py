@@ -6,9 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import export, lax
+from jax.experimental import checkify
+from jax.experimental.jet import jet
 
+import jaxpad
 from tests.operations import KERNEL, OPERATIONS, X
-from tests.support import assert_close, back_end
+from tests.support import assert_close, back_end, normal
 
 
 @pytest.fixture(params=OPERATIONS, scope="module")
@@ -123,3 +126,42 @@ def test_a_second_eager_call_compiles_nothing(operation, expected, caplog):
     with jax.log_compiles():
         operation(X + 1, KERNEL)
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_debug_nans_and_infs(operation, value):
+    watch = jax.debug_nans if np.isnan(value) else jax.debug_infs
+    x = jnp.full(X.shape, value)
+    with watch(True), pytest.raises(FloatingPointError):
+        operation(x, KERNEL)
+
+
+def test_jet(operation, path):
+    direction = normal(X.shape) / 8, normal(KERNEL.shape) / 8
+
+    def slope(*point):
+        return jax.jvp(operation, point, direction)[1]
+
+    @jax.jit
+    def both(*point):
+        series = [(d, jnp.zeros_like(d)) for d in direction]
+        return jet(operation, point, series)[1], list(jax.jvp(slope, point, direction))
+
+    assert_close(*both(X, KERNEL), 1e-3)
+
+
+def test_checkify_raises_no_false_alarm(operation):
+    checks = checkify.index_checks | checkify.nan_checks
+    error, (dx, _) = jax.jit(checkify.checkify(gradient_of(operation), checks))(X, KERNEL)
+    assert error.get() is None and dx.shape == X.shape
+
+
+def test_the_cost_is_known_without_the_kernels(operation):
+    with jaxpad.limit_cpu_kernels("jax"):
+        cost = jax.jit(operation).lower(X, KERNEL).cost_analysis()
+    assert cost.get("flops", 0) >= 0 and cost["bytes accessed"] > 0
+
+
+def test_a_policy_that_saves_products(operation, expected):
+    saving = jax.checkpoint(operation, policy=jax.checkpoint_policies.dots_saveable)
+    assert_close(jax.jit(gradient_of(saving))(X, KERNEL), expected[1], 1e-4)

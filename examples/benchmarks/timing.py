@@ -14,7 +14,7 @@ import optax
 import torch
 
 from benchmarks.layers import Function, Row, random
-from jaxpad._native.library import ceiling
+from jaxpad import limit_cpu_kernels
 
 ROUNDS, SECONDS_PER_ROUND, WARM_UP_SECONDS = 9, 0.04, 0.02
 _DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
@@ -58,7 +58,7 @@ def measure(row: Row, without_kernels: bool = False) -> Result:
     if row.plain:
         versions["plain"] = _in_jax(row, row.plain, x, cotangent)
     if without_kernels:
-        with ceiling("jax"):
+        with limit_cpu_kernels("jax"):
             versions["stock"] = _in_jax(row, row.jaxpad, x, cotangent)
     for layout in _torch_layouts(x.ndim):
         versions[str(layout)] = _in_torch(row, layout, cotangent)

@@ -10,6 +10,8 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxpad._arrays.dtypes import accumulator
+from jaxpad._plan.border import Border
 from jaxpad._plan.layout import with_lengths
 
 
@@ -87,6 +89,19 @@ def pad_axes(x: jax.Array, fill: ArrayLike, amounts: dict[int, tuple[int, int]])
     return lax.pad(x, jnp.asarray(fill, x.dtype), config)
 
 
+def fill_borders(x: jax.Array, borders: Sequence[Border], fill: ArrayLike) -> jax.Array:
+    for border in borders:
+        x = lax.slice_in_dim(x, *border.kept, axis=border.axis)
+    return pad_axes(x, fill, {border.axis: border.added for border in borders}) if borders else x
+
+
 def merge_axes(x: jax.Array, axes: Sequence[int]) -> jax.Array:
     """Flattens neighbouring axes into one, which takes the negative index `axes[-1]`."""
     return lax.collapse(x, axes[0] % x.ndim, axes[-1] % x.ndim + 1)
+
+
+def add_along(y: jax.Array, vector: jax.Array, axis: int) -> jax.Array:
+    """The leading axes of `vector` are those of `y`. Its gradient is a long sum, so a wide one."""
+    wide, stacks = accumulator(y.dtype), vector.shape[:-1]
+    shape = with_lengths((*stacks, *[1] * (y.ndim - len(stacks))), [(axis, vector.shape[-1])])
+    return (y.astype(wide) + vector.astype(wide).reshape(shape)).astype(y.dtype)

@@ -54,7 +54,9 @@ def read_dtype(name: str, value: Any) -> np.dtype:
 
 
 def read_precision(value: Any) -> Any:
-    """What lax takes, with names in either letter case."""
+    """What lax takes, with names in either letter case. As in lax, None is resolved at once."""
+    if value is None:
+        value = jax.config.jax_default_matmul_precision
 
     def read(entry: Any) -> Any:
         if isinstance(entry, str) and entry.upper() in lax.DotAlgorithmPreset.__members__:

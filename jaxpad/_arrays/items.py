@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxpad._arrays.axes import all_of, along, arange
+from jaxpad._arrays.axes import all_of, along, arange, keep
 from jaxpad._plan.items import ItemPlan, Ranges
 
 
@@ -27,6 +27,11 @@ def item_ranges(sizes: jax.Array, plans: Sequence[ItemPlan], ndim: int) -> list[
         for plan, length in zip(plans, item_lengths(sizes, ndim))
     ]
     return [Ranges(*jnp.broadcast_arrays(*parts)) for parts in ranges]
+
+
+def trimmed(x: jax.Array, sizes: jax.Array | None, axes: Sequence[int]) -> jax.Array:
+    """With zeros after each item."""
+    return x if sizes is None else keep(is_within(sizes, x.shape, axes), x)
 
 
 def sizes_after(sizes: jax.Array, plans: Sequence[ItemPlan]) -> jax.Array:

@@ -6,10 +6,20 @@ from typing import Any
 import jax
 from jax import lax
 
+from jaxpad._arrays.axes import add_along
 from jaxpad._native import library, passes
 from jaxpad._plan.convolution import Convolution
 
 
+def _plain(run: Any) -> Any:
+    def call(a: jax.Array, b: jax.Array, sizes: Any, bias: Any, plan: Convolution) -> Any:
+        y = None if plan.stacks or plan.is_ragged or plan.inner != plan else run(a, b, plan=plan)
+        return y if y is None or bias is None else add_along(y, bias, plan.layout(()).channel_axis)
+
+    return call
+
+
+@_plain
 def upsample(x: jax.Array, kernel: jax.Array, *, plan: Convolution) -> jax.Array | None:
     if not _suits(x, plan):
         return None
@@ -21,6 +31,7 @@ def upsample(x: jax.Array, kernel: jax.Array, *, plan: Convolution) -> jax.Array
     return work and _call("correlate", x, kernel, shape, plan, weights, work)
 
 
+@_plain
 def downsample(y: jax.Array, kernel: jax.Array, *, plan: Convolution) -> jax.Array | None:
     if not _suits(y, plan):
         return None
@@ -31,6 +42,7 @@ def downsample(y: jax.Array, kernel: jax.Array, *, plan: Convolution) -> jax.Arr
     return _call("correlate", y, kernel, shape, plan, weights, False, passes.down(plan))
 
 
+@_plain
 def kernel_gradient(x: jax.Array, y: jax.Array, *, plan: Convolution) -> jax.Array | None:
     if not _suits(x, plan):
         return None

@@ -1,5 +1,6 @@
 """Finds the library that suits this CPU and this jaxlib, and calls into it."""
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -18,6 +19,7 @@ from jaxpad._plan.errors import named
 
 LEVELS = ("jax", "baseline", "avx2", "avx512")
 RANK = 3
+_NEWEST_API = (0, 6)  # Of XLA's interfaces, the newest that is known to take these kernels.
 FLOATS = ("float32", "bfloat16")
 KERNELS = (
     "stencil",
@@ -37,8 +39,8 @@ KERNELS = (
     "sequence_max",
 )
 
-# Lets tests cap the level within one process. It is part of jit's cache key.
-ceiling = jax.make_user_context(default_value=None)
+_ceiling = jax.make_user_context(default_value=None)  # It is part of jit's cache key.
+_registered: set[str] = set()
 _refused: set[str] = set()
 
 
@@ -51,8 +53,32 @@ def cpu_kernels() -> str:
     >>> jaxpad.cpu_kernels() in ("avx512", "avx2", "baseline", "jax")
     True
     """
-    level = _best_level(ceiling.value or _ceiling_in_environment())
+    level = _best_level(_ceiling.value or _ceiling_in_environment())
     return "jax" if level in _refused else level
+
+
+@named
+def limit_cpu_kernels(level: str) -> contextlib.AbstractContextManager[Any]:
+    """Programs that are compiled within this context use no kernels above `level`.
+
+    XLA cannot count the work of a kernel, so use "jax" around `cost_analysis` or `nn.tabulate`.
+
+    >>> with jaxpad.limit_cpu_kernels("jax"):
+    ...     jaxpad.cpu_kernels()
+    'jax'
+    """
+    return _ceiling(choice("level", level, LEVELS))
+
+
+def register_early() -> None:
+    """Lets a serialized program run as soon as jaxpad is imported.
+
+    Until a back end starts, XLA only notes a target, and one that it refuses then stops JAX. So
+    with a jaxlib that is too new to be known, this is left to the first lowering.
+    """
+    if os.environ.get("JAXPAD_CPU_KERNELS", "").lower() != "jax" and _api_version() <= _NEWEST_API:
+        for level in LEVELS[1 : LEVELS.index(_best_level(LEVELS[-1])) + 1]:
+            _register(level, starts_back_end=False)
 
 
 def is_ready() -> bool:
@@ -112,14 +138,15 @@ def _api_version() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", text))) or (-1,)
 
 
-@functools.cache
-def _register(level: str) -> bool:
-    try:
-        # Once the back end runs, XLA refuses a target at once. Before, it would fail to start.
-        jax.devices("cpu")
-        handler = jax.ffi.pycapsule(_load(level).jaxpad_run)  # type: ignore[union-attr]
-        for name in KERNELS:  # Each has a name of its own, for profiles.
-            jax.ffi.register_ffi_target(f"jaxpad_{name}_{level}", handler, platform="cpu")
-    except (RuntimeError, AttributeError):
-        _refused.add(level)
-    return level not in _refused
+def _register(level: str, starts_back_end: bool = True) -> bool:
+    if level not in _registered | _refused:
+        try:
+            if starts_back_end:  # From then on, XLA refuses a target at once.
+                jax.devices("cpu")
+            handler = jax.ffi.pycapsule(_load(level).jaxpad_run)  # type: ignore[union-attr]
+            for name in KERNELS:  # Each has a name of its own, for profiles.
+                jax.ffi.register_ffi_target(f"jaxpad_{name}_{level}", handler, platform="cpu")
+            _registered.add(level)
+        except (RuntimeError, AttributeError):
+            _refused.add(level)
+    return level in _registered

@@ -8,8 +8,9 @@ from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import keep
 from jaxpad._arrays.dtypes import accumulator, inexact
+from jaxpad._ops.borders import inner, surround
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.pool_arguments import Pool, Pooling, sliding_pool
+from jaxpad._ops.pool_arguments import Pool, sliding_pool
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag, real
 from jaxpad._plan.errors import ArgumentValueError, also_called, arg, named
 from jaxpad._plan.layout import Layout
@@ -62,32 +63,33 @@ def read_divisor(divisor: float | None) -> float | None:
 
 
 def means(pool: Pool, count_pad: bool = False, divisor: float | None = None) -> jax.Array:
-    x, mask, layout, pooling = pool
-    return _means(x, mask, layout=layout, pooling=pooling, count_pad=count_pad, divisor=divisor)
+    x, mask, layout, regions = pool
+    return _means(x, mask, layout=layout, regions=regions, count_pad=count_pad, divisor=divisor)
 
 
-@compiled
+@compiled(time="regions")
 def _means(
     x: jax.Array,
     mask: jax.Array | None,
     *,
     layout: Layout,
-    pooling: Pooling,
+    regions: tuple[Regions, ...],
     count_pad: bool,
     divisor: float | None,
 ) -> jax.Array:
-    dtype, regions = inexact(x.dtype), pooling.wrapped
-    if mask is None and divisor is None and not global_axes(regions):
-        return stencil(pooling.wrap(x.astype(dtype)), [Mean(r, count_pad) for r in regions])
+    dtype, inside = inexact(x.dtype), inner(regions)
+    if mask is None and divisor is None and not global_axes(inside):
+        return stencil(surround(x.astype(dtype), regions), [Mean(r, count_pad) for r in inside])
 
     x = x.astype(accumulator(dtype))
-    total = sums(pooling.wrap(x if mask is None else keep(mask, x)), regions)
+    total = sums(surround(x if mask is None else keep(mask, x), regions), inside)
     if divisor is not None:
         return (total / divisor).astype(dtype)
     if mask is None:
-        count = jnp.asarray(math.prod(r.size for r in regions), x.dtype)
+        count = jnp.asarray(math.prod(r.size for r in inside), x.dtype)
     else:
-        count = jnp.maximum(sums(pooling.wrap(mask).astype(jnp.finfo(x.dtype).dtype), regions), 1)
+        valid = surround(mask, regions).astype(jnp.finfo(x.dtype).dtype)
+        count = jnp.maximum(sums(valid, inside), 1)
     return (total / count.astype(x.dtype)).astype(dtype)
 
 

@@ -8,8 +8,8 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array, inexact
+from jaxpad._ops.borders import extend
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.pad import extend
 from jaxpad._plan.arguments import Ints, Shape, integers, is_sequence, on_host, pairs, real, steps
 from jaxpad._plan.border import Border, check_poles, plan_borders
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
@@ -58,7 +58,6 @@ def upfirdn(
     margins = zip(*pairs("padding", padding, layout.rank))
     filters = tuple(map(Fir, layout.axes, layout.spatial, weights, *rates, *margins))
     _check(layout, filters, f"up {up} with padding {padding!r}")
-    check_stateless(filters[0])
     return _filter(x, layout=layout, borders=(), filters=filters)
 
 
@@ -95,7 +94,6 @@ def blur_pool(
         for b, k, step in zip(borders, sizes, steps("strides", strides, layout.rank))
     )
     _check(layout, filters, f"window_shape {sizes}")
-    check_stateless(filters[0])
     check_poles(layout, borders)
     return _filter(x, layout=layout, borders=borders, filters=filters)
 
@@ -111,7 +109,7 @@ def _check(layout: Layout, filters: Sequence[Fir], cause: str) -> None:
     check_elements(cause, layout.resized(f.count for f in filters))
 
 
-@compiled
+@compiled(time="filters")
 def _filter(
     x: jax.Array, *, layout: Layout, borders: tuple[Border, ...], filters: tuple[Fir, ...]
 ) -> jax.Array:

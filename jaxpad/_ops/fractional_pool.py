@@ -1,7 +1,6 @@
 """Fractional max pooling, after Graham (2014), with PyTorch's placement of the windows."""
 
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import along, arange
 from jaxpad._arrays.dtypes import as_array, promote
+from jaxpad._arrays.regions import flat_indices, tap_number
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.pool_arguments import check_ordered
 from jaxpad._plan.arguments import Ints, Shape, integers
@@ -18,12 +18,9 @@ from jaxpad._plan.errors import ArgumentTypeError, arg, named
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import check_indexable
 from jaxpad._plan.regions import Anywhere
-from jaxpad._plan.stream import refuse_stream
 from jaxpad._plan.window import Window
 from jaxpad._primitives.picking import pick
 from jaxpad._primitives.window_max import window_max_with_taps
-from jaxpad._stock.picking import flat_indices
-from jaxpad._stock.taps import tap_number
 
 # Windows are copied out side by side if that takes at most this many times the input.
 _MOST_OVERLAP = 4
@@ -82,7 +79,6 @@ def pool_at_samples(
     """`samples` lie in [0, 1) and have shape (*batch, channels, rank)."""
     check_ordered(x)
     layout.require_known("fractional pooling")
-    refuse_stream("spreads its windows over the whole of time")
     check_indexable("x", layout.spatial)
     sizes = integers("window_shape", window_shape, layout.rank)
     counts = integers("output_size", output_size, layout.rank)
@@ -95,7 +91,7 @@ def pool_at_samples(
     return _pool(x, samples, layout=layout, sizes=sizes, counts=counts)
 
 
-@partial(compiled, keeps_split=False)
+@compiled(keeps_split=False)
 def _pool(
     x: jax.Array,
     samples: jax.Array,

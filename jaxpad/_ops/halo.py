@@ -11,7 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array, fill_value
-from jaxpad._ops.pad import cross_poles, extend
+from jaxpad._ops.borders import cross_poles, extend
 from jaxpad._plan.arguments import Amounts, per_axis, rank_of
 from jaxpad._plan.border import Border, check_poles, read_borders
 from jaxpad._plan.errors import ArgumentValueError, named

@@ -1,6 +1,7 @@
 """Padding each item of a ragged batch at its own end."""
 
-from functools import partial
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +42,11 @@ def read_sizes(sizes: ArrayLike, layout: Layout) -> jax.Array:
     return array
 
 
+def refuse_poles(plans: Sequence[Any]) -> None:
+    if polar := [plan.mode for plan in plans if plan.mode.startswith("pole")]:
+        raise ArgumentValueError(f"mode {polar[0]!r} is for whole globes; it takes no sizes")
+
+
 def pad_items(
     x: jax.Array,
     sizes: jax.Array,
@@ -50,8 +56,7 @@ def pad_items(
     fills_the_rest: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
     """`fill` goes in constant borders, and after the padded item too if it `fills_the_rest`."""
-    if polar := [b.mode for b in borders if b.is_polar]:
-        raise ArgumentValueError(f"mode {polar[0]!r} is for whole globes; it takes no sizes")
+    refuse_poles(borders)
     plans = tuple(map(ItemBorder, borders))
     y = _pad_items(
         x,
@@ -64,7 +69,7 @@ def pad_items(
     return y, sizes_after(sizes, plans)
 
 
-@partial(compiled, keeps_split=False)
+@compiled(keeps_split=False)
 def _pad_items(
     x: jax.Array,
     sizes: jax.Array,

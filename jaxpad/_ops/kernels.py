@@ -1,13 +1,13 @@
-"""The layouts of a transposed convolution's kernel."""
+"""The layouts of a convolution's kernel."""
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.kernels import from_weights, to_weights
 from jaxpad._plan.arguments import integer
 from jaxpad._plan.errors import ArgumentValueError, arg, named
-from jaxpad._stock.convolution import from_weights, to_weights
 
 
 @named
@@ -58,5 +58,5 @@ def read_groups(name: str, groups: int, channels: int, owner: str) -> int:
 
 
 def forward_kernel(weight: jax.Array) -> jax.Array:
-    """PyTorch's weight as the kernel that `transpose_kernel=True` takes."""
+    """PyTorch's weight as the kernel that `conv` takes, or `transpose_kernel=True`."""
     return jnp.moveaxis(weight, (0, 1), (-1, -2))

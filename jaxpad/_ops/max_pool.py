@@ -1,5 +1,9 @@
 """Max and min pooling."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -7,15 +11,17 @@ from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import keep
 from jaxpad._arrays.dtypes import lowest
+from jaxpad._arrays.regions import flat_indices
+from jaxpad._ops.borders import inner, surround
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.pool_arguments import Pool, Pooling, check_ordered, sliding_pool
+from jaxpad._ops.pool_arguments import Pool, check_ordered, sliding_pool
 from jaxpad._plan.arguments import Ints, Padding, Shape
 from jaxpad._plan.errors import also_called, named
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.limits import check_indexable
+from jaxpad._plan.regions import Regions
 from jaxpad._primitives.picking import pick
 from jaxpad._primitives.window_max import window_max, window_max_with_taps
-from jaxpad._stock.picking import flat_indices
 
 
 @named
@@ -113,53 +119,62 @@ def max_pool_with_indices(
 
 
 def maxima(pool: Pool, *, reverse: bool = False) -> jax.Array:
-    x, mask, layout, pooling = pool
+    x, mask, layout, regions = pool
     check_ordered(x)
-    check_indexable("window_shape", [r.size for r in pooling.regions])
-    return _maxima(x, mask, layout=layout, pooling=pooling, reverse=reverse)
+    check_indexable("window_shape", [r.size for r in regions])
+    return _maxima(x, mask, layout=layout, regions=regions, reverse=reverse)
 
 
 def maxima_with_indices(pool: Pool) -> tuple[jax.Array, jax.Array]:
-    x, mask, layout, pooling = pool
+    x, mask, layout, regions = pool
     check_ordered(x)
     check_indexable("x", layout.spatial)
-    check_indexable("window_shape", [r.size for r in pooling.regions])
-    return _maxima_with_indices(x, mask, layout=layout, pooling=pooling)
+    check_indexable("window_shape", [r.size for r in regions])
+    return _maxima_with_indices(x, mask, layout=layout, regions=regions)
 
 
-@compiled
+@compiled(time="regions")
 def _maxima(
-    x: jax.Array, mask: jax.Array | None, *, layout: Layout, pooling: Pooling, reverse: bool
+    x: jax.Array,
+    mask: jax.Array | None,
+    *,
+    layout: Layout,
+    regions: tuple[Regions, ...],
+    reverse: bool,
 ) -> jax.Array:
     # Negation would overflow on the lowest integer; the complement reverses the order too.
     flip = jnp.negative if jnp.issubdtype(x.dtype, jnp.floating) else jnp.invert
-    ranked = pooling.wrap(flip(x) if reverse else x)
+    ranked = surround(flip(x) if reverse else x, regions)
     if mask is None:
-        y = window_max(ranked, pooling.wrapped)
+        y = window_max(ranked, inner(regions))
         return flip(y) if reverse else y
-    y, _, any_valid = _masked_maxima(ranked, mask, pooling)
+    y, _, any_valid = _masked(ranked, mask, regions)
     return keep(any_valid, flip(y) if reverse else y)
 
 
-@compiled
+@compiled(time="regions")
 def _maxima_with_indices(
-    x: jax.Array, mask: jax.Array | None, *, layout: Layout, pooling: Pooling
+    x: jax.Array, mask: jax.Array | None, *, layout: Layout, regions: tuple[Regions, ...]
 ) -> tuple[jax.Array, jax.Array]:
+    x = surround(x, regions)
     if mask is None:
-        y, numbers = window_max_with_taps(pooling.wrap(x), pooling.wrapped)
-        return y, flat_indices(numbers, pooling.regions, pooling.circular)
-    y, numbers, any_valid = _masked_maxima(pooling.wrap(x), mask, pooling)
-    indices = flat_indices(numbers, pooling.regions, pooling.circular)
-    return keep(any_valid, y), keep(any_valid, indices, -1)
+        y, numbers = window_max_with_taps(x, inner(regions))
+        return y, flat_indices(numbers, regions)
+    y, numbers, any_valid = _masked(x, mask, regions)
+    return keep(any_valid, y), keep(any_valid, flat_indices(numbers, regions), -1)
 
 
-def _masked_maxima(
-    x: jax.Array, mask: jax.Array, pooling: Pooling
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The maxima, their taps, and which regions hold anything valid."""
-    mask, regions = pooling.wrap(mask), pooling.wrapped
-    y, numbers = window_max_with_taps(keep(mask, lax.stop_gradient(x), lowest(x.dtype)), regions)
+def _masked(x: jax.Array, mask: jax.Array, regions: tuple[Regions, ...]) -> tuple[jax.Array, ...]:
+    search = partial(window_max_with_taps, regions=inner(regions))
+    return masked_maxima(search, x, surround(mask, regions), inner(regions))
+
+
+def masked_maxima(
+    search: Callable[[jax.Array], Any], x: jax.Array, mask: jax.Array, regions: Sequence[Regions]
+) -> tuple[jax.Array, ...]:
+    """The maxima, their taps, and which hold anything valid. `search` numbers taps in `regions`."""
+    y, numbers = search(keep(mask, lax.stop_gradient(x), lowest(x.dtype)))
     # A masked entry can tie only with the lowest value. Then the first valid entry wins.
-    any_valid, first_valid = window_max_with_taps(mask, regions)
+    any_valid, first_valid = search(mask)
     numbers = jnp.where(y == lowest(x.dtype), first_valid, numbers)
     return pick(x, numbers, regions), numbers, any_valid

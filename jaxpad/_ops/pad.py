@@ -1,16 +1,12 @@
 """Padding and cropping."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.axes import along, arange, overlay, varying_like
 from jaxpad._arrays.dtypes import as_array, fill_value, is_zero
+from jaxpad._ops.borders import extend
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.item_pad import pad_items, read_sizes
 from jaxpad._plan.arguments import Amounts, Shape, flag, integers, lengths, on_host, one_of
@@ -18,10 +14,6 @@ from jaxpad._plan.border import Border, check_poles, plan_borders, read_borders
 from jaxpad._plan.errors import named
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.lengths import larger
-from jaxpad._plan.stencil import result_shape
-from jaxpad._plan.stream import check_stateless
-from jaxpad._primitives.stencil import stencil
-from jaxpad._stock.borders import fill_borders
 
 
 @named
@@ -103,7 +95,6 @@ def pad_to(
 def apply_borders(
     x: jax.Array, layout: Layout, borders: tuple[Border, ...], value: ArrayLike
 ) -> jax.Array:
-    check_stateless(borders[0])
     check_poles(layout, borders)
     fill = fill_value(value, x.dtype)
     traced = isinstance(fill, jax.core.Tracer)
@@ -112,7 +103,7 @@ def apply_borders(
     )
 
 
-@partial(compiled, keeps_split=False)
+@compiled(time="borders", keeps_split=False)
 def _pad(
     x: jax.Array,
     fill: ArrayLike | None,
@@ -122,49 +113,3 @@ def _pad(
     traced_fill: bool,
 ) -> jax.Array:
     return extend(x, borders, fill, traced_fill)
-
-
-def extend(
-    x: jax.Array, borders: Sequence[Border], fill: ArrayLike | None, traced_fill: bool = False
-) -> jax.Array:
-    """A `fill` of None is zero, which is a stencil without taps."""
-    if 0 in (shape := result_shape(x.shape, borders)):
-        return jnp.zeros_like(x, shape=shape)
-    for border in borders:
-        if border.is_polar:
-            x = cross_poles(x, border, partial(half_turn, axis=border.axis + 1))
-    copying = [b for b in borders if (b.mode != "constant" or fill is None) and not b.is_polar]
-    if copying:
-        unchanged = {b.axis: Border(b.axis, x.shape[b.axis], 0, 0, "edge") for b in borders}
-        x = stencil(x, (unchanged | {b.axis: b for b in copying}).values())
-    constant = [b for b in borders if b.mode == "constant"]
-    return _fill_borders(x, fill, constant, traced_fill) if constant and fill is not None else x
-
-
-def half_turn(x: jax.Array, axis: int) -> jax.Array:
-    return jnp.roll(x, x.shape[axis] // 2, axis)
-
-
-def cross_poles(x: jax.Array, border: Border, turn: Callable[[jax.Array], jax.Array]) -> jax.Array:
-    """A row past a pole is its mirror image, half way round the globe."""
-    axis, (leading, trailing) = border.axis, border.added
-    y = stencil(x, [replace(border, mode=border.mode.removeprefix("pole_"))])
-
-    def turned(start: int, width: int) -> jax.Array:
-        rows = lax.slice_in_dim(y, start, start + width, axis=axis)
-        is_over = along(border.is_over_the_pole(start + arange(width)), axis, x.ndim)
-        return jnp.where(is_over, turn(rows), rows) if width else rows
-
-    return overlay(y, turned(0, leading), turned(border.count - trailing, trailing), axis)
-
-
-def _fill_borders(
-    x: jax.Array, fill: ArrayLike, borders: Sequence[Border], traced_fill: bool
-) -> jax.Array:
-    if not traced_fill:
-        return fill_borders(x, borders, fill)
-    # lax.pad would find the gradient of `fill` as the difference of two large sums.
-    padded = fill_borders(x, borders, 0)
-    inside = fill_borders(jnp.ones_like(x, bool), borders, False)
-    fill = jnp.broadcast_to(varying_like(fill, x), padded.shape)
-    return jnp.where(inside, padded, fill.astype(x.dtype))

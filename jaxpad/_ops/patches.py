@@ -6,13 +6,15 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array
+from jaxpad._ops.borders import inner, surround
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.pool_arguments import Pooling, sliding
+from jaxpad._ops.pool_arguments import sliding
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag, lengths, rank_of
 from jaxpad._plan.errors import ArgumentValueError, arg, named
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import check_elements
 from jaxpad._plan.patches import unfolded_shape
+from jaxpad._plan.window import Window
 from jaxpad._primitives import patches as primitives
 
 
@@ -36,8 +38,8 @@ def unfold(
     """
     x = as_array("x", x)
     layout = layout_for(x.shape, "window_shape", window_shape, channels_first)
-    pooling = plan_patches(layout, window_shape, strides, padding, window_dilation)
-    return copy_out(x, layout=layout, pooling=pooling, taps_first=False)
+    regions = plan_patches(layout, window_shape, strides, padding, window_dilation)
+    return copy_out(x, layout=layout, regions=regions, taps_first=False)
 
 
 @named
@@ -71,28 +73,32 @@ def fold(
     shape = (*batch, item[0], *sizes) if first else (*batch, *sizes, item[-1])
     layout = Layout(shape, rank, first)
     taps = item[-rank:] if first else item[rank:-1]
-    pooling = plan_patches(layout, taps, strides, padding, window_dilation)
-    if patches.shape != (expected := unfolded_shape(shape, pooling.wrapped, False)):  # type: ignore[arg-type]
+    regions = plan_patches(layout, taps, strides, padding, window_dilation)
+    if patches.shape != (expected := unfolded_shape(shape, inner(regions), False)):
         raise ArgumentValueError(
             f"patches has shape {patches.shape}, but unfolding output_size {sizes} with strides "
             f"{strides} and padding {padding!r} gives {expected}; pass the arguments of unfold"
         )
-    return add_back(patches, layout=layout, pooling=pooling, taps_first=False)
+    return add_back(patches, layout=layout, regions=regions, taps_first=False)
 
 
-def plan_patches(layout: Layout, *geometry: Any) -> Pooling:
-    pooling = sliding(layout, *geometry, may_be_empty=True)
-    shape = unfolded_shape(layout.shape, pooling.wrapped, False)  # type: ignore[arg-type]
+def plan_patches(layout: Layout, *geometry: Any) -> tuple[Window, ...]:
+    regions = sliding(layout, *geometry, may_be_empty=True)
+    shape = unfolded_shape(layout.shape, inner(regions), False)
     check_elements(f"{arg('window_shape')} {geometry[0]!r}", shape)
     check_elements(f"{arg('output_size')} {layout.spatial}", layout.shape)
-    return pooling
+    return regions
 
 
-@compiled
-def copy_out(x: jax.Array, *, layout: Layout, pooling: Pooling, taps_first: bool) -> jax.Array:
-    return primitives.unfold(pooling.wrap(x), pooling.wrapped, taps_first)  # type: ignore[arg-type]
+@compiled(time="regions")
+def copy_out(
+    x: jax.Array, *, layout: Layout, regions: tuple[Window, ...], taps_first: bool
+) -> jax.Array:
+    return primitives.unfold(surround(x, regions), inner(regions), taps_first)
 
 
-@compiled
-def add_back(x: jax.Array, *, layout: Layout, pooling: Pooling, taps_first: bool) -> jax.Array:
-    return pooling.wrap(primitives.fold(x, pooling.wrapped, taps_first), transposed=True)  # type: ignore[arg-type]
+@compiled(time="regions")
+def add_back(
+    x: jax.Array, *, layout: Layout, regions: tuple[Window, ...], taps_first: bool
+) -> jax.Array:
+    return surround(primitives.fold(x, inner(regions), taps_first), regions, transposed=True)

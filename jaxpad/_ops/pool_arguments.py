@@ -1,7 +1,6 @@
 """The arguments that the pools have in common, read once."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,49 +9,17 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.dtypes import as_array
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag, on_host
 from jaxpad._plan.bins import OutputSize, adaptive_regions
-from jaxpad._plan.border import Border
 from jaxpad._plan.errors import ArgumentTypeError, arg
 from jaxpad._plan.layout import Layout, layout_for
-from jaxpad._plan.regions import Regions
-from jaxpad._plan.stream import check_stateless, refuse_stream
+from jaxpad._plan.stream import refuse_stream
 from jaxpad._plan.window import Window, check_windows, place_window, read_padding, unplaced_windows
-from jaxpad._primitives.stencil import stencil
-
-
-@dataclass(frozen=True)
-class Pooling:
-    """The regions of each axis, and the axes whose padding wraps around."""
-
-    regions: tuple[Regions, ...]
-    circular: tuple[int, ...] = ()
-
-    def wrap(self, x: jax.Array, transposed: bool = False) -> jax.Array:
-        """Writes out the padding that wraps."""
-        borders = [
-            Border(r.axis, r.length, *((r.before, r.after) if self._wraps(r) else (0, 0)), "wrap")  # type: ignore[union-attr]
-            for r in self.regions
-        ]
-        return stencil(x, borders, transposed) if self.circular else x
-
-    @property
-    def wrapped(self) -> tuple[Regions, ...]:
-        """The regions over the result of `wrap`."""
-        return tuple(
-            replace(r, length=r.padded_length, before=0, after=0)
-            if isinstance(r, Window) and self._wraps(r)
-            else r
-            for r in self.regions
-        )
-
-    def _wraps(self, regions: Regions) -> bool:
-        return regions.axis in self.circular
 
 
 class Pool(NamedTuple):
     x: jax.Array
     mask: jax.Array | None  # It has a channel axis of length 1.
     layout: Layout
-    pooling: Pooling
+    regions: tuple[Any, ...]  # Windows or bins, one for each axis.
 
 
 def sliding_pool(
@@ -67,8 +34,8 @@ def sliding_pool(
 ) -> Pool:
     x = as_array("x", x)
     layout = layout_for(x.shape, "window_shape", window_shape, channels_first)
-    pooling = sliding(layout, window_shape, strides, padding, window_dilation, ceil_mode)
-    return Pool(x, read_mask(mask, layout), layout, pooling)
+    windows = sliding(layout, window_shape, strides, padding, window_dilation, ceil_mode)
+    return Pool(x, read_mask(mask, layout), layout, windows)
 
 
 def sliding(
@@ -80,14 +47,12 @@ def sliding(
     ceil_mode: bool = False,
     *,
     may_be_empty: bool = False,
-) -> Pooling:
+) -> tuple[Window, ...]:
     unplaced = unplaced_windows(layout, window_shape, strides, window_dilation)
     paddings, ceil = read_padding(padding, layout.rank), flag("ceil_mode", ceil_mode)
     windows = tuple(place_window(w, amount, ceil) for w, amount in zip(unplaced, paddings))
-    pooling = Pooling(windows, tuple(w.axis for w, p in zip(windows, paddings) if p == "CIRCULAR"))
-    check_stateless(windows[0])
-    check_windows(layout, pooling.wrapped, padding, may_be_empty=may_be_empty)  # type: ignore[arg-type]
-    return pooling
+    check_windows(layout, windows, padding, may_be_empty=may_be_empty)
+    return windows
 
 
 def adaptive_pool(
@@ -97,7 +62,7 @@ def adaptive_pool(
     layout = layout_for(x.shape, "output_size", output_size, channels_first)
     if output_size[0] is not None:
         refuse_stream("divides the whole of time into bins")
-    return Pool(x, read_mask(mask, layout), layout, Pooling(adaptive_regions(layout, output_size)))
+    return Pool(x, read_mask(mask, layout), layout, adaptive_regions(layout, output_size))
 
 
 def check_ordered(x: jax.Array) -> None:

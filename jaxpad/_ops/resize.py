@@ -25,7 +25,6 @@ from jaxpad._plan.resampling import (
     counts_for_size,
     place_samples,
 )
-from jaxpad._plan.stream import check_stateless
 from jaxpad._primitives.stencil import stencil
 
 
@@ -72,7 +71,7 @@ def resize(
     layout.require_known("resizing")
     counts, steps = (counts_for_scale if size is None else counts_for_size)(layout, on_host(given))
     options = method, coordinates, rounding, antialias, cubic_coefficient, exclude_outside
-    return resample(x, layout, plan_axes(layout, counts, steps, *options))
+    return resample(x, layout=layout, axes=plan_axes(layout, counts, steps, *options))
 
 
 def plan_axes(
@@ -114,11 +113,6 @@ def plan_axes(
     )
 
 
-def resample(x: jax.Array, layout: Layout, axes: tuple[Resampling, ...]) -> jax.Array:
-    check_stateless(axes[0])
-    return _resize(x, layout=layout, axes=axes)
-
-
-@compiled
-def _resize(x: jax.Array, *, layout: Layout, axes: tuple[Resampling, ...]) -> jax.Array:
+@compiled(time="axes")
+def resample(x: jax.Array, *, layout: Layout, axes: tuple[Resampling, ...]) -> jax.Array:
     return stencil(x if axes[0].method == "nearest" else x.astype(inexact(x.dtype)), axes)

@@ -1,7 +1,6 @@
 """Trading channels for pixels. These only move entries, so they are plain JAX."""
 
 import math
-from functools import partial
 
 import jax
 from jax.typing import ArrayLike
@@ -39,7 +38,8 @@ def depth_to_space(
             f"are {layout.channels}"
         )
     check_lengths(f"{arg('block')} {block!r}", *(n * k for n, k in zip(layout.spatial, sizes)))
-    return _shuffle(x, layout=layout, sizes=sizes, order=order, to_space=True)
+    blocks = tuple(map(Window, layout.axes, layout.spatial, [1] * layout.rank))
+    return _shuffle(x, layout=layout, reads=blocks, sizes=sizes, order=order, to_space=True)
 
 
 @named
@@ -52,13 +52,14 @@ def space_to_depth(
     [[1, 3, 2, 4]]
     """
     x, layout, sizes, order = _read(x, block, order, channels_first)
-    check_stateless(Window(layout.axes[0], layout.spatial[0], sizes[0], sizes[0]))
+    blocks = tuple(map(Window, layout.axes, layout.spatial, sizes, sizes))
+    check_stateless(blocks[0])  # In a stream, that is the likelier cause of what follows.
     if any(length % size != 0 for length, size in zip(layout.spatial, sizes)):
         raise layout.error(
             f"{arg('block')} {block!r} does not divide the spatial shape {layout.spatial}; pad "
             f"first, with jaxpad.pad_to(x, multiple={sizes})"
         )
-    return _shuffle(x, layout=layout, sizes=sizes, order=order, to_space=False)
+    return _shuffle(x, layout=layout, reads=blocks, sizes=sizes, order=order, to_space=False)
 
 
 def _read(
@@ -69,9 +70,15 @@ def _read(
     return x, layout, integers("block", block, layout.rank), choice("order", order, ("dcr", "crd"))
 
 
-@partial(compiled, mixes_channels=True)
+@compiled(time="reads", mixes_channels=True)
 def _shuffle(
-    x: jax.Array, *, layout: Layout, sizes: tuple[int, ...], order: str, to_space: bool
+    x: jax.Array,
+    *,
+    layout: Layout,
+    reads: tuple[Window, ...],
+    sizes: tuple[int, ...],
+    order: str,
+    to_space: bool,
 ) -> jax.Array:
     # Either array is a grouping of the same factors: the channels, the blocks and their pixels.
     lengths = {"channel": layout.channels // math.prod(sizes) if to_space else layout.channels}

@@ -11,15 +11,14 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.axes import along, arange, keep
 from jaxpad._arrays.dtypes import as_array, fill_value
 from jaxpad._ops.avg_pool import avg_pool
-from jaxpad._ops.conv_transpose import conv_transpose
+from jaxpad._ops.convolution import Call
 from jaxpad._ops.max_pool import max_pool_with_indices
 from jaxpad._ops.pool_arguments import read_mask
-from jaxpad._plan.arguments import flag, integers
-from jaxpad._plan.convolution import continuation, transposed_windows
+from jaxpad._plan.arguments import flag
 from jaxpad._plan.errors import ArgumentValueError, arg
-from jaxpad._plan.layout import Layout, layout_for, read_layout
+from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import MAX_INDEX
-from jaxpad._plan.stream import check_chunk, looks_back, phase, refusal
+from jaxpad._plan.stream import looks_back, phase, refusal
 from jaxpad._plan.window import place_window, read_padding, unplaced_windows
 
 Past = dict[str, jax.Array]
@@ -35,15 +34,8 @@ class Memory(Protocol):
 
 
 def continue_pad(
-    memory: Memory,
-    x: jax.Array,
-    layout: Layout,
-    amount: int,
-    stride: int,
-    mode: str,
-    value: ArrayLike,
+    memory: Memory, x: jax.Array, layout: Layout, amount: int, mode: str, value: ArrayLike = 0
 ) -> jax.Array:
-    check_chunk(layout.spatial[0], stride)
     first = lax.slice_in_dim(x, 0, 1, axis=layout.axes[0])
     fill = fill_value(value, x.dtype) if mode == "constant" else first
     return _recall(memory, layout, amount, x, fill)[0]
@@ -58,7 +50,7 @@ def continue_pool(
     time = unplaced_windows(layout, window_shape, options["strides"], options["window_dilation"])[0]
     time = place_window(time, paddings[0], flag("ceil_mode", options["ceil_mode"]))
     history = looks_back(time)
-    if history and paddings[0] == "CIRCULAR":
+    if history and time.mode == "wrap":
         raise refusal("wraps around in time")
 
     if history == 0 and pool is not max_pool_with_indices:
@@ -76,23 +68,14 @@ def continue_pool(
     return y[0], keep(y[1] >= 0, y[1] + offset, -1)
 
 
-def continue_upsampling(memory: Memory, x: jax.Array, kernel: jax.Array, **options: Any) -> Any:
-    layout = read_layout(x.shape, kernel.ndim - 2, options["channels_first"], "the kernel")
-    if options["output_size"] is not None:
-        raise refusal("has an output_size")
-    names = "strides", "padding", "output_padding", "output_size", "kernel_dilation"
-    time = transposed_windows(layout, kernel.shape[:-2], *(options[name] for name in names))[0]
-    paddings = read_padding(options["padding"], layout.rank)
-    extras = integers("output_padding", options["output_padding"], layout.rank, minimum=0)
-    history, crop, extra = continuation(time)
-    if time.before or time.length != time.count * time.stride:
-        raise refusal("looks ahead in time, or changes the length of each chunk")
-    if history and paddings[0] == "CIRCULAR":
-        raise refusal("wraps around in time")
-    options |= {"padding": (crop, *paddings[1:]), "output_padding": (extra, *extras[1:])}
-    x = _recall(memory, layout, history, x, 0)[0]
+def continue_convolution(memory: Memory, call: Call) -> jax.Array:
+    history, mode = looks_back(call.reads[0]), call.plan.windows[0].mode
+    if history and mode not in ("constant", "edge"):
+        raise refusal("wraps around in time" if mode == "wrap" else f"pads time in mode {mode!r}")
+    if history or call.upsamples:
+        call = call.after(continue_pad(memory, call.x, call.layout, history, mode))
     with phase(None):
-        return conv_transpose(x, kernel, **options)
+        return call.run()
 
 
 def _recall(

@@ -10,7 +10,6 @@ from jaxpad._plan.errors import arg, named
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import check_elements, check_indexable
 from jaxpad._plan.regions import Anywhere
-from jaxpad._plan.stream import refuse_stream
 from jaxpad._primitives.picking import last_writers, place
 
 
@@ -39,14 +38,13 @@ def max_unpool(
         raise layout.error(
             f"{arg('indices')} has shape {indices.shape} but needs the shape of {arg('x')}"
         )
-    refuse_stream("takes indices into the whole of time")
     check_indexable("x", layout.spatial)
     check_indexable("output_size", sizes)
     check_elements(f"{arg('output_size')} {sizes}", layout.resized(sizes))
     return _unpool(x, indices, layout=layout, sizes=sizes)
 
 
-@compiled
+@compiled()
 def _unpool(
     x: jax.Array, indices: jax.Array, *, layout: Layout, sizes: tuple[int, ...]
 ) -> jax.Array:

@@ -8,6 +8,7 @@ from typing import ClassVar, SupportsIndex, TypeAlias
 import numpy as np
 
 from jaxpad._plan import arguments
+from jaxpad._plan.border import Border
 from jaxpad._plan.errors import arg
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import ceil_div, is_symbolic
@@ -26,6 +27,9 @@ class Bins:
     count: int
 
     dilation: ClassVar[int] = 1
+    mode: ClassVar[str] = "constant"
+    border = property(lambda self: Border(self.axis, self.length, 0, 0, "constant"))
+    inner = property(lambda self: self)
 
     @property
     def size(self) -> int:

@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxpad._plan import arguments
 from jaxpad._plan.arguments import Amounts
-from jaxpad._plan.errors import arg
+from jaxpad._plan.errors import ArgumentValueError, arg
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import ceil_div, certainly, clamp, larger, smaller
 from jaxpad._plan.limits import check_elements, check_lengths
@@ -25,6 +25,7 @@ MODES = {
     "pole_reflect": "pole_reflect",
     "pole_symmetric": "pole_symmetric",
 }
+Modes: TypeAlias = str | Sequence[str]
 TORCH_MODES = ("constant", "reflect", "replicate", "circular")  # PaddlePaddle's are the same.
 
 
@@ -99,19 +100,28 @@ class Border:
         return replace(self, length=self.length - periods)
 
 
-def read_borders(layout: Layout, padding: Amounts, mode: str | Sequence[str]) -> tuple[Border, ...]:
+def read_borders(layout: Layout, padding: Amounts, mode: Modes) -> tuple[Border, ...]:
     return plan_borders(layout, arguments.pairs("padding", padding, layout.rank), mode)
 
 
-def plan_borders(
-    layout: Layout, amounts: Sequence[tuple[int, int]], mode: str | Sequence[str]
-) -> tuple[Border, ...]:
-    modes = [
-        MODES[arguments.choice("mode", name, MODES)]
-        for name in arguments.per_axis("mode", mode, layout.rank)
-    ]
-    if isinstance(mode, str) and modes[0].startswith("pole") and layout.rank == 2:
+def read_modes(mode: Modes, rank: int) -> list[str]:
+    names = arguments.per_axis("mode", mode, rank)
+    modes = [MODES[arguments.choice("mode", name, MODES)] for name in names]
+    if isinstance(mode, str) and modes[0].startswith("pole") and rank == 2:
         modes[1] = "wrap"
+    for name, following in zip(modes, (*modes[1:], "pole")):
+        if name.startswith("pole") and following.startswith("pole"):
+            raise ArgumentValueError(
+                f"mode {mode!r} needs an axis of longitude after that of latitude; give a mode "
+                f"per axis, as in ({name!r}, 'wrap')"
+            )
+    return modes
+
+
+def plan_borders(
+    layout: Layout, amounts: Sequence[tuple[int, int]], mode: Modes
+) -> tuple[Border, ...]:
+    modes = read_modes(mode, layout.rank)
     borders = tuple(
         Border(axis, length, *amount, name)
         for axis, length, amount, name in zip(layout.axes, layout.spatial, amounts, modes)
@@ -122,17 +132,12 @@ def plan_borders(
         raise layout.error(f"{cause} crops {layout.spatial} to the negative size {lengths}")
     check_lengths(cause, *lengths)
     check_elements(cause, layout.resized(lengths))
-    for border, following in zip(borders, (*borders[1:], None)):
+    for border in borders:
         start, stop = border.kept if border.mode == "wrap" else (0, border.length)
         if border.mode != "constant" and border.count != 0 and start == stop:
             raise layout.error(
                 f"{cause} in mode {border.mode!r} has no values to copy on an axis that is empty "
                 "or cropped away; use mode 'constant'"
-            )
-        if border.is_polar and (following is None or following.is_polar):
-            raise layout.error(
-                f"mode {mode!r} needs an axis of longitude after that of latitude; give a mode "
-                f"per axis, as in ({border.mode!r}, 'wrap')"
             )
     return borders
 

@@ -1,15 +1,16 @@
-"""The inverse shape rule: a transposed convolution, described by its forward convolution."""
+"""A convolution's plan. A transposed one is described by its forward convolution."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxpad._plan import arguments
 from jaxpad._plan.arguments import Ints, Padding
+from jaxpad._plan.border import Modes, check_poles, read_modes
 from jaxpad._plan.errors import ArgumentValueError, arg
 from jaxpad._plan.layout import Layout, with_lengths
-from jaxpad._plan.lengths import certainly, is_symbolic, smaller
+from jaxpad._plan.lengths import ceil_div, certainly, is_symbolic, smaller
 from jaxpad._plan.limits import check_lengths
-from jaxpad._plan.window import AxisPadding, Window, read_padding
+from jaxpad._plan.window import AxisPadding, Window, check_windows, read_padding
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Convolution:
     transpose_kernel: bool
     precision: Any
     is_split: bool  # Whether an explicit mesh splits a spatial axis.
+    stacks: int = 0  # How many leading axes the kernel shares with the grids, as `vmap` adds them.
+    is_ragged: bool = False  # Whether items have sizes, past which both grids count as zero.
 
     @property
     def channels_first(self) -> bool:
@@ -33,6 +36,11 @@ class Convolution:
     def channels_last(self) -> "Convolution":
         windows = (replace(w, axis=w.axis - self.channels_first) for w in self.windows)
         return replace(self, windows=tuple(windows))
+
+    @property
+    def inner(self) -> "Convolution":
+        """The same, over a fine grid whose borders have been written out."""
+        return replace(self, windows=tuple(w.inner for w in self.windows))
 
     def layout(self, shape: tuple[int, ...]) -> Layout:
         return Layout(shape, len(self.windows), self.channels_first)
@@ -49,12 +57,42 @@ class Convolution:
         within, across = self.layout(coarse).channels, self.layout(fine).channels
         if self.transpose_kernel:
             within, across = across, within
-        return (*(w.size for w in self.windows), within // self.groups, across)
+        return (
+            *coarse[: self.stacks],
+            *(w.size for w in self.windows),
+            within // self.groups,
+            across,
+        )
 
     def channels(self, kernel_shape: tuple[int, ...]) -> tuple[int, int]:
         """Those of the coarse and of the fine grid."""
         within, across = kernel_shape[-2] * self.groups, kernel_shape[-1]
         return (across, within) if self.transpose_kernel else (within, across)
+
+
+def forward_windows(
+    layout: Layout,
+    sizes: tuple[int, ...],
+    strides: Ints | None,
+    padding: Padding,
+    mode: Modes,
+    kernel_dilation: Ints | None,
+) -> tuple[Window, ...]:
+    steps = arguments.steps("strides", strides, layout.rank)
+    dilations = arguments.steps("kernel_dilation", kernel_dilation, layout.rank)
+    paddings, modes = read_padding(padding, layout.rank), read_modes(mode, layout.rank)
+    if any(p == "CIRCULAR" and m not in ("constant", "wrap") for p, m in zip(paddings, modes)):
+        raise ArgumentValueError(
+            f"{arg('padding')} {padding!r} wraps around, but mode is {mode!r}; use SAME with a mode"
+        )
+    unplaced = map(Window, layout.axes, layout.spatial, sizes, steps, dilations)
+    windows = tuple(
+        replace(w, mode=m).with_padding(p) for w, m, p in zip(unplaced, modes, paddings)
+    )
+    names = "a kernel of size", "kernel_dilation"
+    check_windows(layout, windows, padding, may_be_empty=True, names=names)
+    check_poles(layout, [w.border for w in windows])
+    return windows
 
 
 def transposed_windows(
@@ -123,8 +161,8 @@ def output_range(window: Window, padding: AxisPadding, count: Any) -> tuple[Any,
 def _place(window: Window, padding: AxisPadding, count: int) -> Window:
     # Output padding lengthens the end; it must not move the start.
     seen = replace(window, length=smaller(window.length, count * window.stride))
-    before = 0 if padding == "CAUSAL" else seen.with_padding(padding).before
-    return replace(window, before=before).with_count(count)
+    seen = seen.with_padding((0, 0) if padding == "CAUSAL" else padding)
+    return replace(seen, length=window.length).with_count(count)
 
 
 def context(window: Window) -> tuple[int, int]:
@@ -140,8 +178,17 @@ def with_context(window: Window) -> Window:
     return moved.with_count(earlier + window.count + later)
 
 
-def continuation(window: Window) -> tuple[int, tuple[int, int], int]:
-    """For a causal axis: how many earlier frames reach a chunk's outputs, and with those in front,
-    the padding and the output padding that leave only the chunk's own."""
-    history, excess = context(window)[0], window.extent - window.stride
-    return history, (history * window.stride, max(excess, 0)), max(-excess, 0)
+@dataclass(frozen=True)
+class Upsampling:
+    """Windows read backwards, from their outputs to their inputs, as a stencil is described."""
+
+    window: Window
+
+    axis = property(lambda self: self.window.axis)
+    length = property(lambda self: self.window.count)
+    count = property(lambda self: self.window.length)
+    period = property(lambda self: (self.window.stride, 1))
+
+    def reach(self, first: int, last: int) -> tuple[int, int]:
+        w = self.window
+        return ceil_div(first + w.before - w.extent + 1, w.stride), (last + w.before) // w.stride

@@ -29,6 +29,7 @@ class ItemWindows:
     padding: AxisPadding
     ceil_mode: bool
     divides_by: str = "nothing"  # Or "input", or "padding" to count that too.
+    aligns: bool = False  # Whether `border` also has a constant that varies with the item.
 
     axis = property(lambda self: self.unplaced.axis)
     length = property(lambda self: self.unplaced.length)
@@ -60,6 +61,28 @@ class ItemWindows:
         )
 
     @property
+    def writes_border(self) -> bool:
+        least, most = self.befores
+        return self.placed(1).mode != "constant" or (self.aligns and least < most)
+
+    @property
+    def border(self) -> "ItemBorder":
+        if not self.writes_border:
+            return ItemBorder(Border(self.axis, self.length, 0, 0, "constant"))
+        stored = self.placed(self.length)
+        return ItemBorder(
+            Border(self.axis, self.length, stored.before, stored.after, stored.mode), self
+        )
+
+    @property
+    def inner(self) -> "ItemWindows":
+        """The same windows, over items whose `border` has been written out."""
+        if not self.writes_border:
+            return self
+        unplaced = replace(self.unplaced, length=self.border.count, mode="constant")
+        return replace(self, unplaced=unplaced, padding="VALID", ceil_mode=False)
+
+    @property
     def reads_filler(self) -> bool:
         """Whether an item's windows can reach past its end."""
         return self.ceil_mode or self.placed(1).after > 0 or self.befores[0] < self.befores[1]
@@ -87,6 +110,7 @@ class ItemBins:
     dilation: ClassVar[int] = 1
     stride: ClassVar[int] = 1
     irregular = property(lambda self: self.count)
+    inner = property(lambda self: self)
 
     @property
     def size(self) -> int:
@@ -105,20 +129,30 @@ class ItemBins:
 @dataclass(frozen=True)
 class ItemBorder:
     border: Border
+    windows: ItemWindows | None = None  # If given, an item gets as much padding as these give it.
 
     axis = property(lambda self: self.border.axis)
     length = property(lambda self: self.border.length)
     count = property(lambda self: self.border.count)
-    irregular = property(lambda self: self.border.margin)
+    irregular = property(lambda self: self.own(1).margin)
     size: ClassVar[int] = 1
     stride: ClassVar[int] = 1
     dilation: ClassVar[int] = 1
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether every item only moves, and by the same distance."""
+        return self.border.mode == "constant" and self.windows is None
+
+    def own(self, length: Any) -> Border:
+        placed = self.windows.placed(length) if self.windows else self.border
+        return replace(self.border, length=length, before=placed.before, after=placed.after)
+
     def count_for(self, length: Any) -> Any:
-        return larger(replace(self.border, length=length).count, 0)
+        return larger(self.own(length).count, 0) * (smaller(length, 1) if self.windows else 1)
 
     def ranges(self, length: Any, outputs: Any) -> Ranges:
-        own = replace(self.border, length=length)
+        own = self.own(length)
         sources, readable = own.sources(outputs), own.kept[1] if own.mode == "wrap" else length
         copies = (sources >= 0) & (sources < readable) & (outputs < own.count)
         return Ranges(sources, copies.astype(outputs.dtype))

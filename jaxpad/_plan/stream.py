@@ -1,17 +1,19 @@
 """Whether a model is being streamed, and which plans can run a chunk at a time."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
 import jax
 
-from jaxpad._plan.bins import Bins
-from jaxpad._plan.border import Border
 from jaxpad._plan.errors import ArgumentValueError
-from jaxpad._plan.fir import Fir
-from jaxpad._plan.resampling import Resampling
-from jaxpad._plan.window import Window
 
 COLLECTION = "stream"
 # "starting" while a state is made, "running" for a chunk, or None. It is part of jit's cache key.
 phase = jax.make_user_context(default_value=None)
+# The length of the latest `CausalPad`'s result, and how many of those frames are past ones.
+lead: ContextVar[tuple[int, int] | None] = ContextVar("lead", default=None)
 
 
 class ChunkError(ArgumentValueError):
@@ -26,17 +28,32 @@ class ChunkError(ArgumentValueError):
         )
 
 
+@contextlib.contextmanager
+def streamed(name: str) -> Iterator[None]:
+    """Around one call of a model."""
+    token = lead.set(None)
+    try:
+        with phase(name):
+            yield
+    finally:
+        lead.reset(token)
+
+
 def check_chunk(frames: int, stride: int) -> None:
     if frames % stride or not frames:
         raise ChunkError(frames, stride)
 
 
+ADVICE = (
+    "jaxpad.tiling.stream runs a trained model unchanged. A causal layer streams here as a "
+    "submodule from jaxpad.linen or jaxpad.nnx; padding='CAUSAL' makes a layer causal, but shifts "
+    "its output, so it needs training. If its first spatial axis is not time, call it inside "
+    "`with jaxpad.streaming.timeless():`"
+)
+
+
 def refusal(reason: str) -> ArgumentValueError:
-    return ArgumentValueError(
-        f"it cannot be streamed, as it {reason}; use a submodule from jaxpad.linen or jaxpad.nnx "
-        "with padding='CAUSAL', or CausalPad. If its first spatial axis is not time, call it "
-        "inside `with jaxpad.streaming.timeless():`"
-    )
+    return ArgumentValueError(f"it cannot be streamed, as it {reason}; {ADVICE}")
 
 
 def refuse_stream(reason: str) -> None:
@@ -44,10 +61,12 @@ def refuse_stream(reason: str) -> None:
         raise refusal(reason)
 
 
-def looks_back(time: Window | Bins | Border | Resampling | Fir) -> int:
-    """How many frames before a chunk a causal operation reads."""
+def looks_back(time: Any) -> int:
+    """How many frames before a chunk a causal operation reads. `time` is a stencil's plan."""
     outputs, inputs = time.period
     if time.reach(outputs - 1, outputs - 1)[1] >= inputs:
+        if _has_its_past(time):
+            return 0
         raise refusal("looks ahead in time")
     check_chunk(time.length, inputs)
     if time.count * inputs != time.length * outputs:
@@ -55,7 +74,15 @@ def looks_back(time: Window | Bins | Border | Resampling | Fir) -> int:
     return max(-time.reach(0, 0)[0], 0)
 
 
-def check_stateless(time: Window | Bins | Border | Resampling | Fir) -> None:
+def _has_its_past(time: Any) -> bool:
+    """Whether `time` is a VALID window, on the result of a `CausalPad` that fits it."""
+    (length, past), (outputs, inputs) = lead.get() or (None, 0), time.period
+    first, last = time.reach(0, 0)
+    is_valid = length == time.length and outputs == 1 and first == 0
+    return is_valid and last < past + inputs and time.count * inputs == time.length - past
+
+
+def check_stateless(time: Any) -> None:
     """In a stream, an operation that keeps no state must read its own chunk and nothing else."""
     if phase.value and looks_back(time):
         raise refusal("looks back in time and keeps no state")

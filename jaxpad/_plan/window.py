@@ -8,10 +8,12 @@ import numpy as np
 
 from jaxpad._plan import arguments
 from jaxpad._plan.arguments import Ints, Padding, Shape
+from jaxpad._plan.border import Border
 from jaxpad._plan.errors import arg
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import ceil_div, certainly, clamp, is_symbolic, larger, smaller
 from jaxpad._plan.limits import check_elements, check_lengths
+from jaxpad._plan.stream import check_stateless
 
 PADDINGS = ("VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR")
 AxisPadding: TypeAlias = str | tuple[int, int]
@@ -32,6 +34,7 @@ class Window:
     before: int = 0
     after: int = 0
     overhang: int = 0  # What ceil mode adds past the padding. Averages never count it.
+    mode: str = "constant"  # What the padding holds, as in `Border`.
 
     @property
     def extent(self) -> int:
@@ -63,6 +66,19 @@ class Window:
     def margin(self) -> int:
         return self.extent + abs(self.before) + abs(self.after)
 
+    @property
+    def border(self) -> Border:
+        """The padding that copies the input. A constant is left to the operation."""
+        amounts = (0, 0) if self.mode == "constant" else (self.before, self.after)
+        return Border(self.axis, self.length, *(larger(n, 0) for n in amounts), self.mode)
+
+    @property
+    def inner(self) -> "Window":
+        """The same windows, over an input whose `border` has been written out."""
+        border = self.border
+        before, after = self.before - border.before, self.after - border.after
+        return replace(self, length=border.count, before=before, after=after, mode="constant")
+
     def origins(self, outputs: Any) -> Any:
         """The position of each window's tap 0."""
         return outputs * self.stride - self.before
@@ -87,6 +103,7 @@ class Window:
         return replace(self, length=self.length - periods * self.stride)
 
     def with_padding(self, padding: AxisPadding) -> "Window":
+        mode = "wrap" if padding == "CIRCULAR" else self.mode
         if isinstance(padding, str):
             total = larger(self.extent - 1 - (self.length - 1) % self.stride, 0)
             padding = {
@@ -96,7 +113,7 @@ class Window:
                 "CAUSAL": (self.extent - 1, 0),
                 "CIRCULAR": ((self.extent - 1) // 2, self.extent // 2),
             }[padding]
-        return replace(self, before=padding[0], after=padding[1])
+        return replace(self, before=padding[0], after=padding[1], mode=mode)
 
     def with_ceil_mode(self) -> "Window":
         """Adds a last, partial window, unless it would start past the input."""
@@ -162,16 +179,24 @@ def place_window(window: Window, padding: AxisPadding, ceil_mode: bool) -> Windo
 
 
 def check_windows(
-    layout: Layout, windows: tuple[Window, ...], padding: Padding, *, may_be_empty: bool = False
+    layout: Layout,
+    windows: tuple[Window, ...],
+    padding: Padding,
+    *,
+    may_be_empty: bool = False,
+    names: tuple[str, str] = ("window_shape", "window_dilation"),
 ) -> None:
-    subject = f"{arg('window_shape')} {tuple(w.size for w in windows)}"
+    subject = f"{arg(names[0])} {tuple(w.size for w in windows)}"
     if any(w.dilation > 1 for w in windows):
-        subject += f" with {arg('window_dilation')} {tuple(w.dilation for w in windows)}"
+        subject += f" with {arg(names[1])} {tuple(w.dilation for w in windows)}"
     if any(certainly(lambda w=w: w.count < 1) for w in windows):  # type: ignore[misc]
+        check_stateless(windows[0])  # In a stream, that is the likelier cause.
         padded = tuple(window.padded_length for window in windows)
         raise layout.error(f"{subject} exceeds the padded input {padded}")
     cause = f"{subject} with {arg('padding')} {padding!r}"
     check_lengths(cause, *(window.span for window in windows))
     check_elements(cause, layout.resized(window.count for window in windows))
-    if 0 in layout.spatial or (not may_be_empty and any(w.misses_input() for w in windows)):
+    if 0 in layout.spatial and may_be_empty:
+        raise layout.error(f"{arg('x')} has an empty spatial axis, so no window has an input")
+    if 0 in layout.spatial or (not may_be_empty and any(w.inner.misses_input() for w in windows)):
         raise layout.error(f"{cause} leaves a window with no input in it; use less padding")

@@ -1,11 +1,13 @@
-"""Transposed convolution and its two gradients, which are closed under differentiation.
+"""Convolution, its transpose and its kernel's gradient, which are closed under differentiation.
 
-Each makes one of the coarse grid, the kernel and the fine grid from the other two.
+Each makes one of the coarse grid, the kernel and the fine grid from the other two. A ragged plan
+adds `sizes` of shape (*batch, 2, rank): those of the coarse grid, and then of the fine one. A grid
+that is made may have a bias. All but the sizes have one type; half precision is summed in float32.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -13,32 +15,81 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
-from jaxpad._arrays.axes import merge_axes
+from jaxpad._arrays.axes import add_along
+from jaxpad._arrays.items import trimmed
 from jaxpad._native import convolution as native
 from jaxpad._plan.convolution import Convolution
+from jaxpad._primitives import tools
 from jaxpad._primitives.rules import bind, define, in_front, like
 from jaxpad._stock import convolution as stock
 
-
-def upsample(x: jax.Array, kernel: jax.Array, plan: Convolution) -> jax.Array:
-    """The operands have one type. Half precision is summed in float32."""
-    return bind(_upsample_p, x, kernel, plan=plan)
+Optional = jax.Array | None
 
 
-def _downsample(y: jax.Array, kernel: jax.Array, plan: Convolution) -> jax.Array:
-    return bind(_downsample_p, y, kernel, plan=plan)
+def upsample(
+    x: jax.Array, kernel: jax.Array, sizes: Optional, bias: Optional, plan: Convolution
+) -> jax.Array:
+    return _bind(_upsample_p, x, kernel, sizes, bias, plan)
 
 
-def _kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution) -> jax.Array:
-    return bind(_kernel_gradient_p, x, y, plan=plan)
+def downsample(
+    y: jax.Array, kernel: jax.Array, sizes: Optional, bias: Optional, plan: Convolution
+) -> jax.Array:
+    return _bind(_downsample_p, y, kernel, sizes, bias, plan)
 
 
-def _grid_type(is_fine: bool, grid: Any, kernel: Any, *, plan: Convolution) -> Any:
-    return like(grid, plan.grid_shape(grid.shape, kernel.shape, is_fine))
+def _bind(primitive: Primitive, a: Any, b: Any, sizes: Any, bias: Any, plan: Convolution) -> Any:
+    operands = (array for array in (a, b, sizes, bias) if array is not None)
+    return bind(primitive, *operands, plan=replace(plan, is_ragged=sizes is not None))
 
 
-def _kernel_type(x: Any, y: Any, *, plan: Convolution) -> Any:
-    return like(x, plan.kernel_shape(x.shape, y.shape))
+def _unpack(operands: Sequence[Any], plan: Convolution) -> list[Any]:
+    """The two factors, the sizes and the bias, with None for what is absent."""
+    return [*operands[:2], *[None] * (not plan.is_ragged), *operands[2:], None][:4]
+
+
+def _result_type(primitive: str, a: Any, b: Any, *_: Any, plan: Convolution) -> Any:
+    if primitive == "kernel_gradient":
+        return like(a, plan.kernel_shape(a.shape, b.shape))
+    return like(a, plan.grid_shape(a.shape, b.shape, is_fine=primitive == "upsample"))
+
+
+def _trim(primitive: Primitive, grid: jax.Array, sizes: Optional, plan: Convolution) -> jax.Array:
+    own = None if sizes is None else sizes[..., int(primitive is _upsample_p), :]
+    return trimmed(grid, own, [w.axis for w in plan.windows])
+
+
+def _jvp(primitive: Primitive, primals: Any, tangents: Any, *, plan: Convolution) -> Any:
+    (a, b, sizes, _), y = _unpack(primals, plan), bind(primitive, *primals, plan=plan)
+    da, db, _, dbias = _unpack([None if isinstance(t, ad.Zero) else t for t in tangents], plan)
+    terms = [] if da is None else [_bind(primitive, da, b, sizes, None, plan)]
+    if db is not None:
+        terms.append(_bind(primitive, a, db, sizes, dbias, plan))
+    elif dbias is not None:
+        spread = add_along(jnp.zeros_like(y), dbias, plan.layout(()).channel_axis)
+        terms.append(_trim(primitive, spread, sizes, plan))
+    return y, reduce(jnp.add, terms) if terms else ad.Zero(jax.typeof(y).to_tangent_aval())
+
+
+def _transpose(primitive: Primitive, result: Any, *operands: Any, plan: Convolution) -> Any:
+    if isinstance(result, ad.Zero):
+        return [None] * len(operands)
+    a, b, sizes, bias = _unpack(operands, plan)
+    roles = _ROLES[primitive]
+    known = dict(zip(roles, (a, b, result)))
+
+    def gradient(role: str) -> jax.Array:
+        maker = next(p for p, (*_, made) in _ROLES.items() if made == role)
+        first, second = (known[name] for name in _ROLES[maker][:2])
+        return _bind(maker, first, second, sizes, None, plan)
+
+    gradients = [gradient(r) if ad.is_undefined_primal(known[r]) else None for r in roles[:2]]
+    gradients += [None] * (len(operands) - 2)
+    if ad.is_undefined_primal(bias):
+        channels = plan.layout(()).channel_axis % result.ndim
+        others = [axis for axis in range(plan.stacks, result.ndim) if axis != channels]
+        gradients[-1] = _trim(primitive, result, sizes, plan).sum(others)
+    return gradients
 
 
 def _batch(
@@ -46,47 +97,35 @@ def _batch(
 ) -> tuple[jax.Array, int | None]:
     if all(axis is None for axis in axes):
         return bind(primitive, *arrays, plan=plan), None
-    if axes[1] is None and primitive is not _kernel_gradient_p:
-        return bind(primitive, jnp.moveaxis(arrays[0], axes[0], 0), arrays[1], plan=plan), 0
-    # A kernel for each item makes more groups, which run along the grids' channels and along the
-    # kernel's last axis.
-    along = [plan.layout(()).channel_axis] * 3
-    along[2 if primitive is _kernel_gradient_p else 1] = -1
-    items = in_front(mapped, arrays, axes)
-    one = jax.eval_shape(
-        partial(bind, primitive, plan=plan), *(jnp.zeros_like(a, shape=a.shape[1:]) for a in items)
-    )
-    axis = along[2] % one.ndim
-    shape = (*one.shape[:axis], mapped.size, *one.shape[axis:])
-    if mapped.size == 0:
-        return jnp.zeros(shape, one.dtype), axis
-    merged = [merge_axes(jnp.moveaxis(a, 0, i - 1), [i - 1, i]) for a, i in zip(items, along)]
-    result = bind(primitive, *merged, plan=replace(plan, groups=plan.groups * mapped.size))
-    return result.reshape(shape), axis
+    _, kernel_axis, _, bias_axis = _unpack(axes, plan)
+    if primitive is _kernel_gradient_p or (kernel_axis, bias_axis) != (None, None):
+        stacked = replace(plan, stacks=plan.stacks + 1)
+        return bind(primitive, *in_front(mapped, arrays, axes), plan=stacked), 0
+    arrays = list(arrays)
+    for i in (0, 2)[: 1 + plan.is_ragged]:  # One kernel serves all, so they are only more items.
+        arrays[i] = jnp.moveaxis(in_front(mapped, [arrays[i]], [axes[i]])[0], 0, plan.stacks)
+    return bind(primitive, *arrays, plan=plan), plan.stacks
 
 
-_upsample_p = define("upsample", partial(_grid_type, True), stock.upsample, native.upsample)
-_downsample_p = define(
-    "downsample", partial(_grid_type, False), stock.downsample, native.downsample
-)
-_kernel_gradient_p = define(
-    "kernel_gradient", _kernel_type, stock.kernel_gradient, native.kernel_gradient
-)
-for _primitive in _upsample_p, _downsample_p, _kernel_gradient_p:
-    batching.fancy_primitive_batchers[_primitive] = partial(_batch, _primitive)
+def _define(name: str) -> Primitive:
+    def unpacking(run: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arrays, plan, **target: run(*_unpack(arrays, plan), plan, **target)
 
-ad.defbilinear(
-    _upsample_p,
-    lambda y, _, kernel, plan: _downsample(y, kernel, plan),
-    lambda y, x, _, plan: _kernel_gradient(x, y, plan),
-)
-ad.defbilinear(
-    _downsample_p,
-    lambda x, _, kernel, plan: upsample(x, kernel, plan),
-    lambda x, y, _, plan: _kernel_gradient(x, y, plan),
-)
-ad.defbilinear(
-    _kernel_gradient_p,
-    lambda kernel, _, y, plan: _downsample(y, kernel, plan),
-    lambda kernel, x, _, plan: upsample(x, kernel, plan),
-)
+    back_ends = (unpacking(getattr(module, name)) for module in (stock, native))
+    primitive = define(name, partial(_result_type, name), *back_ends)
+    ad.primitive_jvps[primitive] = partial(_jvp, primitive)
+    ad.primitive_transposes[primitive] = partial(_transpose, primitive)
+    batching.fancy_primitive_batchers[primitive] = partial(_batch, primitive)
+    tools.expand_by(primitive, tools.any_series)
+    tools.save_as_a_product(primitive)
+    return primitive
+
+
+_upsample_p, _downsample_p = _define("upsample"), _define("downsample")
+_kernel_gradient_p = _define("kernel_gradient")
+# The two operands, and the result.
+_ROLES = {
+    _upsample_p: ("coarse", "kernel", "fine"),
+    _downsample_p: ("fine", "kernel", "coarse"),
+    _kernel_gradient_p: ("coarse", "fine", "kernel"),
+}

@@ -9,17 +9,17 @@ from jax.interpreters import ad
 from jaxpad._native import patches as native
 from jaxpad._plan.patches import folded_shape, unfolded_shape
 from jaxpad._plan.window import Window
-from jaxpad._primitives.rules import define, like
+from jaxpad._primitives.rules import bind, define, like
 from jaxpad._stock import patches as stock
 
 
 def unfold(x: jax.Array, windows: Sequence[Window], taps_first: bool = False) -> jax.Array:
     """The spatial axes become (*windows, *taps), or (*taps, *windows)."""
-    return _unfold_p.bind(x, windows=tuple(windows), taps_first=taps_first)
+    return bind(_unfold_p, x, windows=tuple(windows), taps_first=taps_first)
 
 
 def fold(patches: jax.Array, windows: Sequence[Window], taps_first: bool = False) -> jax.Array:
-    return _fold_p.bind(patches, windows=tuple(windows), taps_first=taps_first)
+    return bind(_fold_p, patches, windows=tuple(windows), taps_first=taps_first)
 
 
 def _unfolded_type(x: Any, *, windows: Sequence[Window], taps_first: bool) -> Any:

@@ -1,14 +1,15 @@
 """What the primitives' rules have in common."""
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 from jax.extend.core import Primitive
-from jax.interpreters import batching
+from jax.interpreters import batching, xla
 
 from jaxpad._arrays.axes import varying_like
+from jaxpad._primitives import tools
 from jaxpad._primitives.lowering import register_back_ends
 
 
@@ -26,20 +27,13 @@ def define(
     primitive.def_abstract_eval(result_type)
     register_back_ends(primitive, stock, native)
 
-    @functools.lru_cache(maxsize=256)
-    def jitted(**plan: Any) -> Callable[..., Any]:
-        return jax.jit(functools.partial(primitive.bind, **plan))
-
-    @primitive.def_impl
-    def run_eagerly(*arrays: jax.Array, **plan: Any) -> Any:
-        with jax.disable_jit(False):
-            return jitted(**plan)(*arrays)
+    primitive.def_impl(partial(xla.apply_primitive, primitive))
+    tools.expand_by(primitive, tools.linear_series)
 
     def batch(mapped: Any, arrays: Sequence[jax.Array], axes: Sequence[Any], **plan: Any) -> Any:
         axis = None if all(a is None for a in axes) else 0
-        result = bind(
-            primitive, *(arrays if axis is None else in_front(mapped, arrays, axes)), **plan
-        )
+        arrays = arrays if axis is None else in_front(mapped, arrays, axes)
+        result = bind(primitive, *arrays, **plan)
         return result, [axis] * len(result) if multiple_results else axis
 
     batching.fancy_primitive_batchers[primitive] = batch
@@ -48,7 +42,7 @@ def define(
 
 def bind(primitive: Primitive, *arrays: jax.Array, **plan: Any) -> Any:
     """Inside `shard_map`, all operands must vary over the same mesh axes."""
-    return primitive.bind(*(varying_like(array, *arrays) for array in arrays), **plan)
+    return tools.checked(primitive.bind(*(varying_like(a, *arrays) for a in arrays), **plan))
 
 
 def in_front(mapped: Any, arrays: Sequence[jax.Array], axes: Sequence[Any]) -> list[jax.Array]:

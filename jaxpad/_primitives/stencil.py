@@ -8,13 +8,13 @@ from jax.interpreters import ad
 
 from jaxpad._native import stencil as native
 from jaxpad._plan.stencil import Stencil, result_shape
-from jaxpad._primitives.rules import define, like
+from jaxpad._primitives.rules import bind, define, like
 from jaxpad._stock import stencil as stock
 
 
 def stencil(x: jax.Array, stencils: Iterable[Stencil], transposed: bool = False) -> jax.Array:
     """`stencils` are on neighbouring axes. Half precision is summed in float32."""
-    return _stencil_p.bind(x, stencils=tuple(stencils), transposed=transposed)
+    return bind(_stencil_p, x, stencils=tuple(stencils), transposed=transposed)
 
 
 def _result_type(x: Any, *, stencils: tuple[Stencil, ...], transposed: bool) -> Any:

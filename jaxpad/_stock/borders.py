@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
 
-from jaxpad._arrays.axes import arange, overlay, pad_axes, take
+from jaxpad._arrays.axes import arange, fill_borders, overlay, pad_axes, take
 from jaxpad._plan.border import Border
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import certainly
@@ -31,12 +30,6 @@ def apply(x: jax.Array, borders: Sequence[Border], target: Target) -> jax.Array:
         else:
             x = jnp.concatenate([first, kept, last], axis)
     return fill_borders(x, [border for border in borders if border.mode == "constant"], 0)
-
-
-def fill_borders(x: jax.Array, borders: Sequence[Border], fill: ArrayLike) -> jax.Array:
-    for border in borders:
-        x = lax.slice_in_dim(x, *border.kept, axis=border.axis)
-    return pad_axes(x, fill, {border.axis: border.added for border in borders}) if borders else x
 
 
 def apply_transposed(y: jax.Array, borders: Sequence[Border], target: Target) -> jax.Array:

@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpad._arrays.axes import all_of, along, arange, keep, pad_axes, take_per_item
+from jaxpad._arrays.axes import all_of, along, arange, fill_borders, keep, pad_axes, take_per_item
 from jaxpad._arrays.dtypes import accumulator, lowest
 from jaxpad._arrays.items import is_within, item_lengths, item_ranges
+from jaxpad._arrays.regions import origins, tap_number
 from jaxpad._plan.items import ItemBins, ItemBorder, ItemPlan, ItemWindows, no_tap
 from jaxpad._plan.regions import tap_dtype
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.window import Window
 from jaxpad._stock import taps
-from jaxpad._stock.borders import fill_borders
 from jaxpad._stock.target import Target
 
 
@@ -71,9 +71,9 @@ def item_max(
         )
         distance = tap * plan.dilation + cover.before - window.before - delay
         # Filler ties only with the lowest value. Then the first real tap wins.
-        first = own.first - along(taps.origins(cover), plan.axis, y.ndim)
+        first = own.first - along(origins(cover), plan.axis, y.ndim)
         winners.append(jnp.where(y == low, first, distance) // cover.dilation)
-    numbers = keep(exists, taps.tap_number(covers, winners[::-1]), no_tap(plans))
+    numbers = keep(exists, tap_number(covers, winners[::-1]), no_tap(plans))
     return [keep(exists, y), numbers.astype(tap_dtype(covers))]
 
 
@@ -85,7 +85,7 @@ def _without_filler(x: jax.Array, sizes: jax.Array, plans: Sequence[Any], fill: 
 
 def _copy(x: jax.Array, sizes: jax.Array, plans: Sequence[ItemBorder]) -> jax.Array:
     ranges = item_ranges(sizes, plans, x.ndim)
-    if all(plan.border.mode == "constant" for plan in plans):
+    if all(plan.is_constant for plan in plans):
         x = fill_borders(x, [plan.border for plan in plans], 0)
     else:
         x = _gather(x, [r.first for r in ranges], plans)

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpad._arrays.axes import along, keep, merge_axes, positions_like
+from jaxpad._arrays.axes import keep, merge_axes, positions_like
 from jaxpad._arrays.dtypes import accumulator
+from jaxpad._arrays.regions import flat_indices, tap_number
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.lengths import certainly
 from jaxpad._plan.regions import Anywhere
@@ -55,26 +56,9 @@ def _suits_scatter(regions: Sequence[Any], target: Target) -> bool:
 def last_writers(numbers: jax.Array, *, regions: Sequence[Anywhere], target: Target) -> jax.Array:
     iotas = [positions_like(numbers, r.axis) for r in regions]
     counted = [Anywhere(r.axis, r.count, r.count) for r in regions]
-    order = 1 + taps.tap_number(counted, iotas)
+    order = 1 + tap_number(counted, iotas)
     latest = _scatter(lax.scatter_max, order, numbers, regions)
     return keep(pick(latest, numbers, regions=regions, target=target) == order, numbers, -1)
-
-
-def flat_indices(
-    numbers: jax.Array, regions: Sequence[Any], circular: Sequence[int] = ()
-) -> jax.Array:
-    """Turns taps' numbers into row-major positions, which go round on `circular` axes."""
-    numbers, index, stride = numbers.astype(jnp.int32), 0, 1
-    for r in reversed(regions):
-        size = jnp.asarray(r.size, jnp.int32)
-        numbers, tap = lax.div(numbers, size), lax.rem(numbers, size)
-        if isinstance(r, Bins):
-            position = along(taps.origins(r), r.axis, tap.ndim) + tap
-        else:
-            position = r.origins(positions_like(tap, r.axis)) + tap * r.dilation
-        index += (position % r.length if r.axis in circular else position) * stride
-        stride *= r.length
-    return jnp.asarray(index)
 
 
 def _flat(numbers: jax.Array, regions: Sequence[Any]) -> jax.Array:

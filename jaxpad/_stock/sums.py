@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxpad._arrays.axes import along, arange, keep, positions_like
+from jaxpad._arrays.regions import bounds
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.lengths import certainly, is_symbolic
 from jaxpad._plan.regions import Mean, Regions
@@ -105,6 +106,6 @@ def _divisors(mean: Mean, y: jax.Array, is_known: bool) -> jax.Array | np.ndarra
     if is_known:
         return along(r.taps_inside(np.arange(r.count), mean.count_pad), r.axis, y.ndim)
     if isinstance(r, Bins):
-        starts, stops = taps.bounds(r)
+        starts, stops = bounds(r)
         return along(stops - starts, r.axis, y.ndim)
     return r.taps_inside(positions_like(y, r.axis), mean.count_pad)

@@ -18,6 +18,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import along, arange, keep, merge_axes, pad_axes, take
+from jaxpad._arrays.regions import bounds, origins, tap_number
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.lengths import ceil_div, certainly, is_symbolic
 from jaxpad._plan.regions import Regions
@@ -42,25 +43,6 @@ def combine_all(
         return combine(total, term(*jnp.unravel_index(flat, counts))), None
 
     return lax.scan(step, term(*(0 for _ in counts)), arange(math.prod(counts))[1:], unroll=4)[0]
-
-
-def bounds(bins: Bins) -> tuple[jax.Array, jax.Array]:
-    """Starts and stops. i · length overflows int32, so it is the sum of two short host tables."""
-    side = math.isqrt(bins.count) + 1
-    coarse, fine = (
-        jnp.asarray(np.divmod(np.arange(side, dtype=np.int64) * step, bins.count), jnp.int32)
-        for step in (side * bins.length, bins.length)
-    )
-    whole, part = (coarse[:, :, None] + fine[:, None, :]).reshape(2, -1)
-    starts, stops = whole + part // bins.count, whole + ceil_div(part, bins.count)
-    return starts[: bins.count], stops[1 : bins.count + 1]
-
-
-def origins(regions: Regions) -> jax.Array:
-    """The position of each region's tap 0."""
-    if isinstance(regions, Bins):
-        return bounds(regions)[0]
-    return regions.origins(arange(regions.count))
 
 
 def is_inside(regions: Regions, positions: jax.Array) -> jax.Array:
@@ -108,10 +90,6 @@ def read_all_taps(x: jax.Array, regions: Regions, fill: ArrayLike) -> jax.Array:
     values, inside = take(x, positions.T, regions.axis), is_inside(regions, positions).T
     inside = inside.reshape(inside.shape + (1,) * (-regions.axis - 1))
     return keep(jnp.broadcast_to(inside, values.shape), values, fill)
-
-
-def tap_number(regions: Sequence[Any], taps: Sequence[Index]) -> Any:
-    return sum(tap * math.prod(r.size for r in regions[i + 1 :]) for i, tap in enumerate(taps))
 
 
 class Layer(NamedTuple):

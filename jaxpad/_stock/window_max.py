@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxpad._arrays.axes import along, positions_like
 from jaxpad._arrays.dtypes import lowest
+from jaxpad._arrays.regions import origins, tap_number
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._plan.limits import MAX_INDEX
@@ -53,7 +54,7 @@ def window_max(
     if not with_taps:
         return [x]
     if any(w.before != 0 for w in windows):  # Padding wins only a tie at the lowest value.
-        first = taps.tap_number(regions, [_first_inside(r, numbers) for r in regions])
+        first = tap_number(regions, [_first_inside(r, numbers) for r in regions])
         numbers = jnp.where(x == lowest(x.dtype), first.astype(dtype), numbers)
     # Fused into the backward pass, the search would be done again for every input.
     return list(lax.optimization_barrier((x, numbers)))
@@ -100,7 +101,7 @@ def _by_terms(
         return taps.read_tap(x, regions, tap, lowest(x.dtype))
 
     def rank(*tap: int) -> jax.Array:
-        number = jnp.int32(taps.tap_number(regions, tap) * scale)
+        number = jnp.int32(tap_number(regions, tap) * scale)
         if earlier is not None:
             number += taps.read_tap(earlier, regions, tap, 0).astype(jnp.int32)
         own = value(*tap)
@@ -126,13 +127,13 @@ def _by_reduction(
         best = [jnp.expand_dims(a, r.axis) for a in best]
     else:
         best = taps.reduce_window(operands, neutral, _better, [r])
-    tap = (best[1] - along(taps.origins(r), r.axis, x.ndim)) // r.dilation
+    tap = (best[1] - along(origins(r), r.axis, x.ndim)) // r.dilation
     return best[0], sum(best[2:], (tap * scale).astype(dtype))
 
 
 def _global(x: jax.Array, windows: Sequence[Window]) -> list[jax.Array]:
     axes = [w.axis % x.ndim for w in windows]
-    number = taps.tap_number(windows, [positions_like(x, axis) for axis in axes])
+    number = tap_number(windows, [positions_like(x, axis) for axis in axes])
     values, numbers = lax.reduce((x, number), _no_candidate(x), _better, axes)
     return [jnp.expand_dims(a, axes) for a in (values, numbers.astype(tap_dtype(windows)))]
 

@@ -4,6 +4,7 @@ Those without parameters need no `init` or `apply`, so they work inside NNX and 
 too. They take the `key` that `eqx.nn.Sequential` passes.
 """
 
+from jaxpad.linen._conv import Conv
 from jaxpad.linen._conv_transpose import ConvTranspose, StreamingConvTranspose
 from jaxpad.linen._pad import CausalPad, HaloPad, Pad
 from jaxpad.linen._pool import (
@@ -33,6 +34,7 @@ __all__ = [
     "AvgPool",
     "BlurPool",
     "CausalPad",
+    "Conv",
     "ConvTranspose",
     "DepthToSpace",
     "Fold",

@@ -1,7 +1,6 @@
 """Transposed convolution modules."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,15 +8,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxpad import streaming
-from jaxpad._arrays.dtypes import as_array
-from jaxpad._flax import conv_transpose as shared
-from jaxpad._flax.module import Module
-from jaxpad._plan.arguments import Ints, Padding, choice, flag, integers
+from jaxpad._flax import convolution as shared
+from jaxpad._plan.arguments import Ints, Padding, choice, integers
 from jaxpad._plan.errors import ArgumentValueError, named
-from jaxpad._plan.layout import Layout, read_layout
+from jaxpad.linen._conv import WithKernel
 
 
-class _Base(Module, nn.ConvTranspose):
+class _Base(WithKernel, nn.ConvTranspose):
     """Flax's fields, in its order and with its defaults, and three more."""
 
     # These take more spellings than Flax's do.
@@ -28,26 +25,6 @@ class _Base(Module, nn.ConvTranspose):
     output_padding: Ints = 0
     feature_group_count: int = 1
     channels_first: bool = False
-
-    @nn.nowrap
-    def _layout(self, shape: Sequence[int]) -> Layout:
-        sizes = shared.read_kernel_size(self.kernel_size)
-        return read_layout(shape, len(sizes), self.channels_first, f"kernel_size {sizes}")
-
-    @nn.nowrap
-    def _operands(self, inputs: ArrayLike) -> list[Any]:
-        """The input, the kernel and the bias, in the layer's dtype."""
-        x = as_array("inputs", inputs)
-        shared.check_dtypes(self)
-        shape = shared.kernel_shape(self, self._layout(x.shape).channels, self.features)
-        kernel = shared.masked(
-            self, self.param("kernel", self.kernel_init, shape, self.param_dtype)
-        )
-        bias = None
-        if flag("use_bias", self.use_bias):
-            bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
-        with jax.numpy_dtype_promotion("standard"):
-            return self.promote_dtype(x, kernel, bias, dtype=self.dtype)
 
 
 class ConvTranspose(_Base):
@@ -66,7 +43,7 @@ class ConvTranspose(_Base):
     @named
     def __call__(self, inputs: ArrayLike, output_size: Ints | None = None) -> jax.Array:
         x, kernel, bias = self._operands(inputs)
-        return shared.apply(self, x, kernel, bias, output_size)
+        return shared.upsample(self, x, kernel, bias, output_size)
 
 
 class StreamingConvTranspose(_Base):

@@ -17,6 +17,7 @@ from jaxpad._ops.stream import continue_pad
 from jaxpad._plan.arguments import Amounts, choice, integer, integers, is_sequence, rank_of
 from jaxpad._plan.errors import named
 from jaxpad._plan.layout import read_layout
+from jaxpad._plan.stream import check_chunk, lead
 
 
 class Pad(Module):
@@ -57,8 +58,8 @@ class HaloPad(Module):
 class CausalPad(Module):
     """Pads the start of time. In a stream, it puts the frames before the chunk there.
 
-    Followed by a VALID convolution of extent K and stride s, with `amount` from K - s to K - 1,
-    it streams that convolution.
+    Followed by any library's VALID convolution of extent K and stride s, with `amount` from K - s
+    to K - 1, it streams that convolution. `Conv` needs none.
 
     >>> jaxpad.linen.CausalPad(2, mode="edge")(jnp.array([[1], [2], [3]]))[:, 0].tolist()
     [1, 1, 1, 2, 3]
@@ -83,11 +84,14 @@ class CausalPad(Module):
         given: Any = self.amount if is_sequence(self.amount) else [self.amount]
         x, rank = as_array("x", x), rank_of("amount", given)
         layout = read_layout(x.shape, rank, self.channels_first, f"amount {self.amount!r}")
-        amounts = [(integer("amount", given[0], minimum=0), 0), *given[1:]]
+        amount = integer("amount", given[0], minimum=0)
+        amounts = [(amount, 0), *given[1:]]
         mode = choice("mode", self.mode, ("constant", "edge", "replicate"))
         (stride,) = integers("stride", self.stride, 1)
         if memory := memory_of(self):
-            x = continue_pad(memory, x, layout, amounts[0][0], stride, mode, self.value)
+            check_chunk(layout.spatial[0], stride)
+            x = continue_pad(memory, x, layout, amount, mode, self.value)
+            lead.set((layout.spatial[0] + amount, amount))
             amounts[0] = (0, 0)
         return jaxpad.pad(
             x, amounts, mode=mode, value=self.value, channels_first=self.channels_first

@@ -1,10 +1,22 @@
 """The modules with parameters or state, for Flax NNX. For the others, use `jaxpad.linen`'s."""
 
+from jaxpad.nnx._conv import Conv
 from jaxpad.nnx._conv_transpose import ConvTranspose
 from jaxpad.nnx._stream import Stream, StreamState
-from jaxpad.nnx._torchlike import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from jaxpad.nnx._torchlike import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
 
 __all__ = [
+    "Conv",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
     "ConvTranspose",
     "ConvTranspose1d",
     "ConvTranspose2d",

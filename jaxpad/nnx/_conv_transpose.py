@@ -13,10 +13,11 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpad._arrays.dtypes import as_array
-from jaxpad._flax import conv_transpose as shared
+from jaxpad._flax import convolution as shared
 from jaxpad._flax.module import hashable
 from jaxpad._plan.arguments import Ints, Padding, flag
 from jaxpad._plan.errors import named
+from jaxpad.nnx._conv import operands
 
 _DEFAULTS = inspect.signature(nnx.ConvTranspose.__init__).parameters
 
@@ -89,8 +90,5 @@ class ConvTranspose(nnx.Module):
 
     @named
     def __call__(self, inputs: ArrayLike, output_size: Ints | None = None) -> jax.Array:
-        x, kernel = as_array("inputs", inputs), shared.masked(self, self.kernel[...])
-        bias = None if self.bias is None else self.bias[...]
-        with jax.numpy_dtype_promotion("standard"):
-            x, kernel, bias = self.promote_dtype((x, kernel, bias), dtype=self.dtype)
-        return shared.apply(self, x, kernel, bias, output_size)
+        x, kernel, bias = operands(self, inputs)
+        return shared.upsample(self, x, kernel, bias, output_size)

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxpad._flax.memory import Queue, shared_queue
 from jaxpad._ops.stream import Past
 from jaxpad._plan.errors import ArgumentValueError
-from jaxpad._plan.stream import phase
+from jaxpad._plan.stream import streamed
 from jaxpad.streaming._model import explain_chunks, restart, start
 
 
@@ -37,7 +37,7 @@ class Stream(nnx.Module):
         self.state = StreamState(start(lambda chunk: self._fresh(chunk, args, kwargs), chunk))
 
     def __call__(self, chunk: Any, *args: Any, **kwargs: Any) -> Any:
-        with phase("running"), explain_chunks(lambda c: self._fresh(c, args, kwargs), chunk):
+        with streamed("running"), explain_chunks(lambda c: self._fresh(c, args, kwargs), chunk):
             state, y = _run(self.model, self.state.get_value(), chunk, args, kwargs)
         self.state.set_value(state)
         return y

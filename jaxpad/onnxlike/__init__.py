@@ -10,7 +10,7 @@ or empty, and text may be bytes. Inputs that set a shape must be known when comp
 """
 
 from jaxpad.onnxlike._blocks import Col2Im, DepthToSpace, SpaceToDepth
-from jaxpad.onnxlike._conv_transpose import ConvTranspose
+from jaxpad.onnxlike._conv import Conv, ConvTranspose
 from jaxpad.onnxlike._pad import Pad
 from jaxpad.onnxlike._pool import (
     AveragePool,
@@ -26,6 +26,7 @@ from jaxpad.onnxlike._resize import Resize
 __all__ = [
     "AveragePool",
     "Col2Im",
+    "Conv",
     "ConvTranspose",
     "DepthToSpace",
     "GlobalAveragePool",

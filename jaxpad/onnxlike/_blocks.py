@@ -57,12 +57,12 @@ def Col2Im(
         per_axis_or(1, "strides", strides, rank),
         per_axis_or(1, "dilations", dilations, rank),
     )
-    pooling = plan_patches(layout, window, steps, read_pads(pads, rank), gaps)
-    counts = [r.count for r in pooling.regions]
+    windows = plan_patches(layout, window, steps, read_pads(pads, rank), gaps)
+    counts = [r.count for r in windows]
     if x.shape[2] != math.prod(counts):
         raise ArgumentValueError(
             f"input of shape {x.shape} holds {x.shape[2]} blocks, but image_shape {spatial} has "
             f"{math.prod(counts)} with these strides, pads and dilations"
         )
     x = x.reshape(*layout.shape[:2], *window, *counts)
-    return add_back(x, layout=layout, pooling=pooling, taps_first=True)
+    return add_back(x, layout=layout, regions=windows, taps_first=True)

@@ -76,7 +76,7 @@ def Resize(
     counts, steps = zip(*plans[span.start : span.stop])
     names = map(text, (mode, coordinate_transformation_mode, nearest_mode))
     options: Any = *names, antialias, cubic_coeff_a, exclude_outside
-    y = resample(grid, layout, plan_axes(layout, counts, steps, *options))
+    y = resample(grid, layout=layout, axes=plan_axes(layout, counts, steps, *options))
     y = y.reshape(*y.shape[:-1], *x.shape[span.stop :])
     return saturate(y, x.dtype) if jnp.issubdtype(x.dtype, jnp.integer) else y
 

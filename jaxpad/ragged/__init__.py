@@ -10,8 +10,8 @@ what follows it in `x` is never used. It gets the result that it would get alone
 ([[2, 0], [5, 7]], [[1], [2]])
 """
 
-from jaxpad.ragged._conv_transpose import conv_transpose
+from jaxpad.ragged._conv import conv, conv_transpose
 from jaxpad.ragged._pad import mask, pad
 from jaxpad.ragged._pool import adaptive_avg_pool, avg_pool, max_pool
 
-__all__ = ["adaptive_avg_pool", "avg_pool", "conv_transpose", "mask", "max_pool", "pad"]
+__all__ = ["adaptive_avg_pool", "avg_pool", "conv", "conv_transpose", "mask", "max_pool", "pad"]

@@ -3,41 +3,28 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import keep
-from jaxpad._arrays.dtypes import accumulator, inexact, lowest
+from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._arrays.items import sizes_after
 from jaxpad._ops.avg_pool import read_divisor
+from jaxpad._ops.borders import inner, inner_sizes, surround
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.item_pad import read_sizes
+from jaxpad._ops.max_pool import masked_maxima
 from jaxpad._ops.pool_arguments import Pool, adaptive_pool, check_ordered, sliding_pool
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag
 from jaxpad._plan.bins import OutputSize
-from jaxpad._plan.border import Border
 from jaxpad._plan.errors import ArgumentValueError, named
-from jaxpad._plan.items import ItemBins, ItemBorder, ItemWindows, no_tap
+from jaxpad._plan.items import ItemBins, ItemWindows, no_tap
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.limits import MAX_INDEX, check_indexable
 from jaxpad._plan.window import Window, read_padding
 from jaxpad._primitives.items import item_max, item_stencil
-from jaxpad._primitives.picking import pick
-
-
-class _Plans(NamedTuple):
-    regions: tuple[Any, ...]
-    wrapping: tuple[ItemBorder, ...] = ()  # It writes CIRCULAR padding out first.
-
-    def wrap(self, x: jax.Array, sizes: jax.Array) -> jax.Array:
-        return item_stencil(x, sizes, self.wrapping) if self.wrapping else x
-
-    def wrapped(self, sizes: jax.Array) -> jax.Array:
-        return keep(sizes > 0, sizes_after(sizes, self.wrapping)) if self.wrapping else sizes
 
 
 @named
@@ -59,9 +46,9 @@ def max_pool(
     )
     check_ordered(pool.x)
     sizes, plans = read_sizes(sizes, pool.layout), _plan(pool, padding, ceil_mode, "nothing")
-    check_indexable("window_shape", [no_tap(plans.regions) + 1])
+    check_indexable("window_shape", [no_tap(inner(plans)) + 1])
     y = _maxima(pool.x, sizes, pool.mask, layout=pool.layout, plans=plans)
-    return y, sizes_after(plans.wrapped(sizes), plans.regions)
+    return y, sizes_after(sizes, plans)
 
 
 @named
@@ -105,64 +92,62 @@ def adaptive_avg_pool(
         ItemWindows(Window(r.axis, r.length, 1), "VALID", False)
         if given is None
         else ItemBins(r.axis, r.length, r.count)
-        for r, given in zip(pool.pooling.regions, output_size)
+        for r, given in zip(pool.regions, output_size)
     )
     if any(isinstance(plan, ItemBins) and plan.count**2 > MAX_INDEX for plan in plans):
         raise ArgumentValueError(
             f"output_size {output_size!r} is past the limit of {math.isqrt(MAX_INDEX)} ragged bins"
         )
-    return _average(pool, sizes, _Plans(plans), None)
+    return _average(pool, sizes, plans, None)
 
 
-def _plan(pool: Pool, padding: Padding, ceil_mode: bool, divides_by: str) -> _Plans:
+def _plan(pool: Pool, padding: Padding, ceil_mode: bool, divides_by: str) -> tuple[Any, ...]:
     pool.layout.require_known("a ragged batch")
-    regions, wrapping = [], []
-    windows: Any = zip(pool.pooling.regions, pool.pooling.wrapped)
-    for (w, wrapped), amount in zip(windows, read_padding(padding, pool.layout.rank)):
-        wraps, unplaced = amount == "CIRCULAR", replace(wrapped, before=0, after=0, overhang=0)
-        ceil = flag("ceil_mode", ceil_mode) and not wraps
-        regions.append(ItemWindows(unplaced, "VALID" if wraps else amount, ceil, divides_by))
-        wrapping.append(
-            ItemBorder(Border(w.axis, w.length, w.before * wraps, w.after * wraps, "wrap"))
-        )
-    return _Plans(tuple(regions), tuple(wrapping) if pool.pooling.circular else ())
+    paddings, ceil = read_padding(padding, pool.layout.rank), flag("ceil_mode", ceil_mode)
+    return tuple(
+        ItemWindows(replace(w, before=0, after=0, overhang=0), amount, ceil, divides_by)
+        for w, amount in zip(pool.regions, paddings)
+    )
 
 
 def _average(
-    pool: Pool, sizes: ArrayLike, plans: _Plans, divisor: float | None
+    pool: Pool, sizes: ArrayLike, plans: tuple[Any, ...], divisor: float | None
 ) -> tuple[jax.Array, jax.Array]:
     sizes = read_sizes(sizes, pool.layout)
     y = _means(pool.x, sizes, pool.mask, layout=pool.layout, plans=plans, divisor=divisor)
-    return y, sizes_after(plans.wrapped(sizes), plans.regions)
+    return y, sizes_after(sizes, plans)
 
 
-@partial(compiled, keeps_split=False)
+@compiled(keeps_split=False)
 def _maxima(
-    x: jax.Array, sizes: jax.Array, mask: jax.Array | None, *, layout: Layout, plans: _Plans
+    x: jax.Array,
+    sizes: jax.Array,
+    mask: jax.Array | None,
+    *,
+    layout: Layout,
+    plans: tuple[Any, ...],
 ) -> jax.Array:
-    search = partial(item_max, sizes=plans.wrapped(sizes), plans=plans.regions)
-    x = plans.wrap(x, sizes)
+    search = partial(item_max, sizes=inner_sizes(sizes, plans), plans=inner(plans))
+    x = surround(x, plans, sizes)
     if mask is None:
         return search(x, with_taps=False)[0]
-    mask = plans.wrap(mask, sizes)
-    y, numbers = search(keep(mask, lax.stop_gradient(x), lowest(x.dtype)), with_taps=True)
-    any_valid, first_valid = search(mask, with_taps=True)
-    numbers = jnp.where(y == lowest(x.dtype), first_valid, numbers)
-    return keep(any_valid, pick(x, numbers, [plan.cover for plan in plans.regions]))
+    mask, covers = surround(mask, plans, sizes), [plan.cover for plan in inner(plans)]
+    y, _, any_valid = masked_maxima(partial(search, with_taps=True), x, mask, covers)
+    return keep(any_valid, y)
 
 
-@partial(compiled, keeps_split=False)
+@compiled(keeps_split=False)
 def _means(
     x: jax.Array,
     sizes: jax.Array,
     mask: jax.Array | None,
     *,
     layout: Layout,
-    plans: _Plans,
+    plans: tuple[Any, ...],
     divisor: float | None,
 ) -> jax.Array:
     def pooled(x: jax.Array) -> jax.Array:
-        return item_stencil(plans.wrap(x, sizes), plans.wrapped(sizes), plans.regions)
+        return item_stencil(surround(x, plans, sizes), inner_sizes(sizes, plans), inner(plans))
 
     dtype = inexact(x.dtype)
     if mask is None and divisor is None:

@@ -4,7 +4,6 @@ The carry holds the few past input frames that still reach the coming outputs. E
 therefore the same sum of the same products as with `padding="CAUSAL"` on the whole signal.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,10 +14,10 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpad._arrays.axes import pad_axes
 from jaxpad._arrays.dtypes import accumulator, as_array, promote, read_dtype
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.conv_transpose import conv_transpose as _conv_transpose
+from jaxpad._ops.conv_transpose import read_conv_transpose
 from jaxpad._ops.kernels import read_kernel
 from jaxpad._plan.arguments import Ints, flag, integer, integers, is_sequence
-from jaxpad._plan.convolution import continuation
+from jaxpad._plan.convolution import context
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import Layout, read_layout
 from jaxpad._plan.limits import check_elements, check_lengths
@@ -47,7 +46,7 @@ def initial_carry(
             half precision.
     """
     kernel = read_kernel("kernel", kernel)
-    frames = continuation(_read_window(kernel, stride, kernel_dilation))[0]
+    frames = context(_read_window(kernel, stride, kernel_dilation))[0]
     channels = kernel.shape[1] * integer("feature_group_count", feature_group_count, minimum=1)
     entries: Any = batch_shape if is_sequence(batch_shape) else [batch_shape]
     batch: list[Any] = [
@@ -94,24 +93,23 @@ def conv_transpose(
     carry, x, kernel = as_array("carry", carry), as_array("x", x), read_kernel("kernel", kernel)
     window = _read_window(kernel, stride, kernel_dilation)
     layout = read_layout(x.shape, 1, channels_first, f"kernel {kernel.shape}")
-    (axis,), (frames,), (history, crop, extra) = layout.axes, layout.spatial, continuation(window)
+    (axis,), (frames,), history = layout.axes, layout.spatial, context(window)[0]
     if carry.shape != layout.resized([history]):
         raise layout.error(
             f"carry has shape {carry.shape} but this chunk needs {layout.resized([history])}; "
             "call initial_carry with the same kernel, batch shape, stride, dilation and groups"
         )
 
-    signal = _prepend(x, carry, layout=layout)
-    # Cropping to the new outputs spares computing the others. An empty chunk gets a frame, so
-    # that the result has a shape and a type to report.
+    # An empty chunk gets a frame, so that the result has a shape and a type to report.
+    chunk = x if frames else pad_axes(x, 0, {axis: (0, 1)})
     with phase(None):
-        y = _conv_transpose(
-            signal if frames else pad_axes(signal, 0, {axis: (0, 1)}),
+        signal = _prepend(chunk, carry, layout=layout)
+        call = read_conv_transpose(
+            chunk,
             kernel,
             window.stride,
-            [crop],
+            "CAUSAL",
             bias=bias,
-            output_padding=extra,
             kernel_dilation=window.dilation,
             feature_group_count=feature_group_count,
             transpose_kernel=transpose_kernel,
@@ -119,12 +117,13 @@ def conv_transpose(
             preferred_element_type=preferred_element_type,
             channels_first=channels_first,
         )
+        y = call.after(signal).run()
     newest = lax.slice_in_dim(signal, frames, frames + history, axis=axis)
     y = y if frames else lax.slice_in_dim(y, 0, 0, axis=axis)
     return newest.astype(promote(carry.dtype, x.dtype)), y
 
 
-@partial(compiled, keeps_split=False)
+@compiled(keeps_split=False)
 def _prepend(x: jax.Array, carry: jax.Array, *, layout: Layout) -> jax.Array:
     return jnp.concatenate([carry.astype(x.dtype), x], layout.axes[0])
 

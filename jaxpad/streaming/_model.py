@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import as_array
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._plan.stream import COLLECTION, ChunkError, phase
+from jaxpad._plan.stream import COLLECTION, ChunkError, phase, streamed
 
 
 def initial_state(module: Any, variables: Any, chunk: Any, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +47,7 @@ def apply(
     def fresh(chunk: Any) -> Any:
         return _run(module, variables, {}, chunk, args, kwargs)
 
-    with phase("running"), explain_chunks(fresh, chunk):
+    with streamed("running"), explain_chunks(fresh, chunk):
         return _run(module, variables, state, chunk, args, kwargs)
 
 
@@ -85,7 +85,7 @@ def timeless() -> contextlib.AbstractContextManager[Any]:
 
 def start(state_after: Callable[[Any], Any], chunk: Any) -> Any:
     """A state of zeros has seen nothing."""
-    with phase("starting"), explain_chunks(state_after, chunk):
+    with streamed("starting"), explain_chunks(state_after, chunk):
         types = jax.eval_shape(lambda chunk: state_after(chunk), chunk)
     return jax.tree.map(lambda t: jnp.zeros(t.shape, t.dtype, out_sharding=t.sharding), types)
 
@@ -109,7 +109,7 @@ def _least_length(fresh: Callable[[Any], Any], chunk: Any, axis: int) -> int | N
     shape[axis] = 1
     for _ in range(24):
         try:
-            with phase("starting"):
+            with streamed("starting"):
                 jax.eval_shape(lambda chunk: fresh(chunk), jax.ShapeDtypeStruct(shape, chunk.dtype))
             return shape[axis]
         except ChunkError as error:

@@ -16,6 +16,7 @@ from jaxpad.torchlike._adaptive_pool import (
     AdaptiveMaxPool2d,
     AdaptiveMaxPool3d,
 )
+from jaxpad.torchlike._conv import Conv1d, Conv2d, Conv3d
 from jaxpad.torchlike._conv_transpose import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from jaxpad.torchlike._fractional_pool import FractionalMaxPool2d, FractionalMaxPool3d
 from jaxpad.torchlike._interpolate import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
@@ -67,6 +68,9 @@ __all__ = [
     "ConstantPad1d",
     "ConstantPad2d",
     "ConstantPad3d",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",

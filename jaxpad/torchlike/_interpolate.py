@@ -78,7 +78,8 @@ def interpolate(
         y = jaxpad.adaptive_avg_pool(x, counts, channels_first=channels_first)
     else:
         each = zip(layout.axes, layout.spatial, counts, steps)
-        y = resample(x, layout, tuple(_plan_axis(*a, mode, aligned, antialias) for a in each))
+        axes = tuple(_plan_axis(*a, mode, aligned, antialias) for a in each)
+        y = resample(x, layout=layout, axes=axes)
     return saturate(y, x.dtype) if x.dtype == jnp.uint8 else y
 
 

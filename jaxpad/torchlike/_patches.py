@@ -10,10 +10,10 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.axes import merge_axes
 from jaxpad._arrays.dtypes import as_array
 from jaxpad._ops.patches import add_back, copy_out, plan_patches
-from jaxpad._ops.pool_arguments import Pooling
 from jaxpad._plan.arguments import Ints, flag
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout
+from jaxpad._plan.window import Window
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, sizes
 
 
@@ -29,8 +29,8 @@ def unfold(
 ) -> jax.Array:
     """`torch.nn.functional.unfold`. With `channels_first=False` the result's last two axes swap."""
     x, layout = read_input(input, 2, channels_first)
-    pooling = _plan(layout, kernel_size, dilation, padding, stride)
-    patches = copy_out(x, layout=layout, pooling=pooling, taps_first=layout.channels_first)
+    windows = _plan(layout, kernel_size, dilation, padding, stride)
+    patches = copy_out(x, layout=layout, regions=windows, taps_first=layout.channels_first)
     if layout.channels_first:
         return merge_axes(merge_axes(patches, [-2, -1]), [-4, -2])
     return merge_axes(merge_axes(jnp.moveaxis(patches, -1, -3), [-3, -1]), [-3, -2])
@@ -56,8 +56,8 @@ def fold(
     channels, rest = divmod(depth, math.prod(window))
     item = (channels, *spatial) if first else (*spatial, channels)
     layout = Layout((*batch, *item), 2, first)
-    pooling = _plan(layout, kernel_size, dilation, padding, stride)
-    counts = [r.count for r in pooling.regions]
+    windows = _plan(layout, kernel_size, dilation, padding, stride)
+    counts = [r.count for r in windows]
     if rest != 0 or given != math.prod(counts):
         raise ArgumentValueError(
             f"input of shape {x.shape} holds {given} patches of {depth} entries, but output_size "
@@ -68,12 +68,12 @@ def fold(
         x = x.reshape(*batch, channels, *window, *counts)
     else:
         x = jnp.moveaxis(x.reshape(*batch, *counts, channels, *window), -3, -1)
-    return add_back(x, layout=layout, pooling=pooling, taps_first=first)
+    return add_back(x, layout=layout, regions=windows, taps_first=first)
 
 
 def _plan(
     layout: Layout, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
-) -> Pooling:
+) -> tuple[Window, ...]:
     return plan_patches(
         layout,
         sizes("kernel_size", kernel_size, 2),

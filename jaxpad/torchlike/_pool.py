@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 import jaxpad
 from jaxpad._arrays.dtypes import accumulator, inexact
-from jaxpad._ops.lp_pool import power
+from jaxpad._arrays.powers import power
 from jaxpad._plan.arguments import Ints, flag, real
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, sizes, window

@@ -1,10 +1,17 @@
-"""`torch.nn.functional`'s padding, pooling, transposed convolution and resampling.
+"""`torch.nn.functional`'s padding, pooling, convolution and resampling.
 
 Names, argument order and defaults are those of PyTorch 2.13. Every function also takes the
 keyword `channels_first=True`.
 """
 
-from jaxpad.torchlike import _adaptive_pool, _conv_transpose, _fractional_pool, _pool, _unpool
+from jaxpad.torchlike import (
+    _adaptive_pool,
+    _conv,
+    _conv_transpose,
+    _fractional_pool,
+    _pool,
+    _unpool,
+)
 from jaxpad.torchlike._conventions import at_rank as _at_rank
 from jaxpad.torchlike._interpolate import interpolate
 from jaxpad.torchlike._pad import pad
@@ -24,6 +31,9 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "conv1d",
+    "conv2d",
+    "conv3d",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
@@ -98,6 +108,10 @@ fractional_max_pool2d_with_indices = _at_rank(
 fractional_max_pool3d_with_indices = _at_rank(
     _fractional_pool.fractional_max_pool_with_indices, 3, "fractional_max_pool3d_with_indices"
 )
+
+conv1d = _at_rank(_conv.conv, 1, "conv1d")
+conv2d = _at_rank(_conv.conv, 2, "conv2d")
+conv3d = _at_rank(_conv.conv, 3, "conv3d")
 
 conv_transpose1d = _at_rank(_conv_transpose.conv_transpose, 1, "conv_transpose1d")
 conv_transpose2d = _at_rank(_conv_transpose.conv_transpose, 2, "conv_transpose2d")

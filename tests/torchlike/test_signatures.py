@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
 
 FAMILIES = re.compile(
-    r"(pad|pool|conv_?transpose)(\dd|$)|^(upsampl(e$|ing)|pixel|(un)?fold$|interpolate)",
+    r"(pad|pool|conv_?transpose)(\dd|$)|^conv\dd|^(upsampl(e$|ing)|pixel|(un)?fold$|interpolate)",
     re.IGNORECASE,
 )
 OLD = ["upsample", "upsampling", "pixelshuffle"]  # A deprecated function, and two modules.
@@ -44,8 +44,8 @@ def test_the_families_are_complete():
             if FAMILIES.search(n) and n not in OLD and not n.startswith(("_", "Lazy"))
         }
 
-    assert set(CLASSES) == members(torch.nn) and len(CLASSES) == 45
-    assert set(functional.__all__) == members(torch.nn.functional) and len(functional.__all__) == 37
+    assert set(CLASSES) == members(torch.nn) and len(CLASSES) == 48
+    assert set(functional.__all__) == members(torch.nn.functional) and len(functional.__all__) == 40
 
 
 @pytest.mark.parametrize("name", CLASSES)

@@ -1,4 +1,4 @@
-"""ONNX's ConvTranspose."""
+"""ONNX's Conv and ConvTranspose."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ import jaxpad
 from jaxpad._arrays.axes import along
 from jaxpad._arrays.dtypes import as_array
 from jaxpad._ops.kernels import forward_kernel, read_kernel
-from jaxpad._plan.arguments import Shape, integers, is_sequence, on_host
+from jaxpad._plan.arguments import Shape, integer, integers, is_sequence, on_host
+from jaxpad._plan.layout import Layout
 from jaxpad.onnxlike._conventions import (
     Text,
     is_given,
@@ -20,6 +21,40 @@ from jaxpad.onnxlike._conventions import (
     read_grid,
     read_pads,
 )
+
+
+@operator()
+def Conv(
+    X: ArrayLike,
+    W: ArrayLike,
+    B: Any = None,
+    *,
+    auto_pad: Text = "NOTSET",
+    dilations: Shape | None = None,
+    group: int = 1,
+    kernel_shape: Shape | None = None,
+    pads: Shape | None = None,
+    strides: Shape | None = None,
+) -> jax.Array:
+    """`W` is (features, channels / group, *kernel_shape)."""
+    (x, layout), weight = read_grid(X), read_kernel("kernel", W)
+    rank, name = layout.rank, read_auto_pad(auto_pad, pads)
+    if weight.ndim != x.ndim or weight.shape[1] * integer("group", group, 1) != layout.channels:
+        raise layout.error(
+            f"W {weight.shape} must be (features, channels / group, *kernel_shape), "
+            f"and group is {group}"
+        )
+    _check_window(kernel_shape, weight, layout)
+    return jaxpad.conv(
+        x,
+        forward_kernel(weight),
+        per_axis_or(1, "strides", strides, rank),
+        read_pads(pads, rank) if name == "NOTSET" else name.removesuffix("_UPPER"),
+        bias=B if is_given(B) else None,
+        kernel_dilation=per_axis_or(1, "dilations", dilations, rank),
+        feature_group_count=group,
+        channels_first=True,
+    )
 
 
 @operator()
@@ -42,8 +77,7 @@ def ConvTranspose(
     rank, window, name = layout.rank, weight.shape[2:], read_auto_pad(auto_pad, pads)
     if weight.ndim != x.ndim or len(weight) != layout.channels:
         raise layout.error(f"W {weight.shape} must be (channels, features / group, *kernel_shape)")
-    if is_given(kernel_shape) and integers("kernel_shape", kernel_shape, rank) != window:
-        raise layout.error(f"kernel_shape {kernel_shape!r} is not that of W, {window}")
+    _check_window(kernel_shape, weight, layout)
     steps, gaps = (
         per_axis_or(1, "strides", strides, rank),
         per_axis_or(1, "dilations", dilations, rank),
@@ -86,3 +120,9 @@ def ConvTranspose(
     inside, y = (jaxpad.pad(a, more, channels_first=True) for a in (jnp.ones_like(y, bool), y))
     bias = as_array("bias", B) if is_given(B) else jnp.zeros(y.shape[1])
     return jnp.where(inside, y, along(bias.astype(y.dtype), 1, y.ndim))
+
+
+def _check_window(kernel_shape: Shape | None, weight: jax.Array, layout: Layout) -> None:
+    window = weight.shape[2:]
+    if is_given(kernel_shape) and integers("kernel_shape", kernel_shape, layout.rank) != window:
+        raise layout.error(f"kernel_shape {kernel_shape!r} is not that of W, {window}")

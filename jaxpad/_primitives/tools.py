@@ -1,0 +1,88 @@
+"""Shows the primitives to those of JAX's tools that know lax's by name."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.ad_checkpoint
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import jet
+from jax.extend.core import JaxprEqn, Primitive, Var
+from jax.interpreters import partial_eval
+
+Series = Sequence[Sequence[jax.Array]]  # For each operand, its Taylor coefficients after the first.
+
+
+def checked(y: Any) -> Any:
+    """`checkify` looks for NaN only in the results of lax's primitives. XLA drops this one."""
+    is_float = isinstance(y, jax.Array) and jnp.issubdtype(y.dtype, jnp.floating)
+    return lax.reduce_sum(y, ()) if is_float else y
+
+
+def save_as_a_product(primitive: Primitive) -> None:
+    """Makes `jax.checkpoint` keep the result if its policy would keep that of lax's convolution."""
+
+    def split(policy: Callable[..., Any], unknown: Any, at_hand: Any, equation: JaxprEqn) -> Any:
+        needed = [v for v, has in zip(equation.invars, at_hand) if isinstance(v, Var) and not has]
+        if any(unknown):
+            return None, equation, [True], [True], needed
+        types = [v.aval for v in equation.invars]
+        answers = [
+            policy(p, *types, **equation.params) for p in (primitive, lax.conv_general_dilated_p)
+        ]
+        if any(a is True or a is jax.ad_checkpoint.Saveable for a in answers):
+            return equation, None, [False], [False], []
+        return equation, equation, [False], [True], needed
+
+    partial_eval.partial_eval_jaxpr_custom_rules[primitive] = split
+
+
+def expand_by(primitive: Primitive, rule: Callable[..., Any]) -> None:
+    """Gives `jet` one of the rules below."""
+
+    def expand(primals: Sequence[jax.Array], series: Series, **plan: Any) -> Any:
+        y, terms = rule(partial(primitive.bind, **plan), list(primals), series)
+        if not primitive.multiple_results:
+            return y, terms
+        return y, [[_as_term(t, a) for t in of_one] for a, of_one in zip(y, zip(*terms))]
+
+    jet.jet_rules[primitive] = expand
+
+
+def linear_series(function: Callable[..., Any], primals: list[jax.Array], series: Series) -> Any:
+    """For a function that is linear in its first operand, at least piece by piece."""
+    first, *others = primals
+    if not jnp.issubdtype(first.dtype, jnp.inexact):
+        y = function(*primals)
+        return y, [jax.tree.map(jnp.zeros_like, y)] * len(series[0])
+    y, derivative = jax.linearize(lambda x: function(x, *others), first)
+    return y, [derivative(term) for term in series[0]]
+
+
+def any_series(function: Callable[..., Any], primals: list[jax.Array], series: Series) -> Any:
+    """Differentiates along the path that the series describe, once for each order."""
+
+    def along_path(time: jax.Array) -> jax.Array:
+        def at(x: jax.Array, terms: Sequence[jax.Array]) -> jax.Array:
+            if not jnp.issubdtype(x.dtype, jnp.inexact):
+                return x
+            return x + sum(t * time.astype(x.dtype) ** k for k, t in enumerate(terms, 1))
+
+        return function(*map(at, primals, series))
+
+    def derivative(of: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+        return lambda time: jax.jvp(of, [time], [jnp.ones_like(time)])[1]
+
+    terms, path = [], along_path
+    for order in range(1, len(series[0]) + 1):
+        path = derivative(path)  # type: ignore[assignment]
+        terms.append(path(jnp.zeros((), np.float32)) / math.factorial(order))
+    return function(*primals), terms
+
+
+def _as_term(tangent: Any, primal: jax.Array) -> jax.Array:
+    return jnp.zeros_like(primal) if tangent.dtype == jax.dtypes.float0 else tangent

@@ -1,0 +1,62 @@
+"""The three convolutions on lax's own. Weights are laid out by `to_weights`."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpad._arrays.kernels import from_weights
+from jaxpad._plan.convolution import Convolution
+from jaxpad._stock.taps import transposed
+from jaxpad._stock.target import Target
+
+
+def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+    windows = plan.windows
+    if plan.transpose_kernel and plan.groups > 1:  # This is the form that `jax.grad` gives lax's.
+        shape = plan.grid_shape(x.shape, from_weights(weights, True).shape, is_fine=True)
+        return transposed(lambda y: downsample(y, weights, plan, target), shape, x)
+    weights = weights.swapaxes(-3, -2)
+    # XLA calls cuDNN's backward-input kernel only if the convolution reads straight from a flip.
+    weights = lax.optimization_barrier(lax.collapse(weights, weights.ndim - 2))
+    return _convolve(
+        x,
+        jnp.flip(weights, range(len(windows))),
+        plan,
+        window_strides=(1,) * len(windows),
+        padding=[(w.extent - 1 - w.before, w.extent - 1 - w.after) for w in windows],
+        lhs_dilation=[w.stride for w in windows],
+    )
+
+
+def downsample(y: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+    return _downsample(y, from_weights(weights, transpose_kernel=True), plan)
+
+
+def kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+    channels = (plan.layout(grid.shape).channels // plan.groups for grid in (x, y))
+    shape = (*(w.size for w in plan.windows), plan.groups, *channels)
+    return transposed(lambda weights: downsample(y, weights, plan, target), shape, x)
+
+
+def _downsample(y: jax.Array, kernel: jax.Array, plan: Convolution) -> jax.Array:
+    strides, padding = zip(*((w.stride, (w.before, w.after)) for w in plan.windows))
+    return _convolve(y, kernel, plan, window_strides=strides, padding=padding)
+
+
+def _convolve(x: jax.Array, kernel: jax.Array, plan: Convolution, **geometry: Any) -> jax.Array:
+    rank = len(plan.windows)
+    batch, item = x.shape[: -rank - 1], x.shape[-rank - 1 :]
+    grid = tuple(range(rank + 2)) if plan.channels_first else (0, rank + 1, *range(1, rank + 1))
+    y = lax.conv_general_dilated(
+        x.reshape(math.prod(batch), *item),
+        kernel,
+        **geometry,
+        rhs_dilation=[w.dilation for w in plan.windows],
+        dimension_numbers=lax.ConvDimensionNumbers(grid, (rank + 1, rank, *range(rank)), grid),
+        feature_group_count=plan.groups,
+        precision=plan.precision,
+    )
+    return y.reshape(*batch, *y.shape[1:])
