@@ -39,7 +39,7 @@ def _ragged_pools(x, _):
 
 def _ragged_convolutions(x, kernel):
     x, sizes = ragged.conv(x, _sizes(x), kernel, (1, 2), bias=kernel[0, 0, 0])
-    return ragged.conv_transpose(x / 4, sizes, kernel[:2, :2], 2)[0]
+    return ragged.conv_transpose(x / 4, sizes, np.full((2, 2, 4, 4), 0.5, x.dtype), 2)[0]
 
 
 def _unpool(x, _):

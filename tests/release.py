@@ -83,7 +83,11 @@ def signatures(module_name):
         member = getattr(module, name)
         if inspect.isclass(member):
             for method in "__init__", "__call__", "initialize_carry":
-                if hasattr(member, method):
+                if any(
+                    method in vars(base)
+                    for base in member.__mro__
+                    if base.__module__.startswith("jaxpad")
+                ):
                     found[f"{name}.{method}"] = signature(getattr(member, method))
         elif callable(member):
             found[name] = signature(member)

@@ -132,6 +132,8 @@ def test_a_second_eager_call_compiles_nothing(operation, expected, caplog):
 def test_debug_nans_and_infs(operation, value):
     watch = jax.debug_nans if np.isnan(value) else jax.debug_infs
     x = jnp.full(X.shape, value)
+    if np.isinf(value) and not np.isinf(operation(x, KERNEL)).any():  # Signs that differ give NaN.
+        x = jnp.asarray(X).at[:, 2, 2, 0].set(value)
     with watch(True), pytest.raises(FloatingPointError):
         operation(x, KERNEL)
 

@@ -1,8 +1,6 @@
 """Single layers, written in jaxpad, in plain JAX or Flax, and in PyTorch."""
 
 import json
-import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,14 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch.nn.functional as F
-from jax import lax
 
 import jaxpad
+from benchmarks import convolutions
+from benchmarks.convolutions import Function, Spec, Versions
 from jaxpad.torchlike import functional
-
-Spec = dict[str, Any]
-Function = Callable[..., Any]
-Versions = tuple[Function, Function | None, Function]
 
 
 @dataclass
@@ -36,7 +31,6 @@ class Row:
     torch_parameters: list[jax.Array] = field(default_factory=list)
     channels_first: bool = False  # Whether jaxpad and plain JAX get the input channels first.
     plain_differs: bool = False  # Whether plain JAX does like work for other numbers.
-    products: int = 0  # The multiplications of a forward pass.
     trains: bool = False  # Whether the backward pass comes with a loss and an Adam update.
 
 
@@ -53,13 +47,13 @@ def build(spec: Spec) -> Row:
     ours, plain, theirs = _OPERATIONS[spec["op"]](spec, rank)
     row = Row(spec["name"], x, ours, plain, theirs)
     row.plain_differs = spec.get("align_corners") or spec.get("method") == "cubic"
-    if spec["op"] == "conv_transpose":
-        groups = spec.get("groups", 1)
-        weight = random(
-            (x.shape[-1], spec["features"] // groups, *[spec["window"]] * rank), x.dtype
+    if spec["op"].startswith("conv"):
+        kernel = random(convolutions.kernel_shape(spec, x.shape[-1], rank), x.dtype)
+        bias = [random(kernel.shape[-1:], x.dtype)] * (spec["op"] == "conv")
+        row.parameters, row.torch_parameters = (
+            [kernel, *bias],
+            [convolutions.to_torch(spec, kernel), *bias],
         )
-        row.parameters = [jaxpad.kernel_from_torch(weight, groups=groups)]
-        row.torch_parameters, row.products = [weight], math.prod(x.shape[:-1]) * weight.size
     row.channels_first = spec.get("channels_first", False)
     row.jaxpad = partial(ours, channels_first=row.channels_first)
     if plain and row.channels_first:
@@ -150,35 +144,6 @@ def _adaptive_pool(spec: Spec, rank: int) -> Versions:
     )
 
 
-def _conv_transpose(spec: Spec, rank: int) -> Versions:
-    stride, padding = spec["stride"], spec["padding"]
-    extra, groups = spec.get("output_padding", 0), spec.get("groups", 1)
-    dilation = spec.get("dilation", 1)
-
-    def plain(x: jax.Array, kernel: jax.Array, channels_first: bool = False) -> jax.Array:
-        # This is what lax.conv_transpose calls, and the only way to have groups.
-        axes, margin = "DHW"[-rank:], spec["window"] - 1 - padding
-        layout = f"NC{axes}" if channels_first else f"N{axes}C"
-        return lax.conv_general_dilated(
-            x,
-            kernel,
-            (1,) * rank,
-            [(margin, margin + extra)] * rank,
-            lhs_dilation=(stride,) * rank,
-            dimension_numbers=(layout, f"{axes}IO", layout),
-            feature_group_count=groups,
-        )
-
-    options = {"padding": padding, "output_padding": extra}
-    ours = partial(jaxpad.conv_transpose, strides=stride, kernel_dilation=dilation, **options)
-    theirs = partial(getattr(F, f"conv_transpose{rank}d"), stride=stride, dilation=dilation)
-    return (
-        partial(ours, feature_group_count=groups),
-        plain if dilation == 1 else None,
-        partial(theirs, groups=groups, **options),
-    )
-
-
 def _resize(spec: Spec, rank: int) -> Versions:
     method, antialias = spec["method"], spec.get("antialias", False)
     prefix = "" if method == "nearest" else ("", "bi", "tri")[rank - 1]
@@ -217,7 +182,8 @@ _OPERATIONS = {
     "unpool": _unpool,
     "adaptive_avg_pool": _adaptive_pool,
     "adaptive_max_pool": _adaptive_pool,
-    "conv_transpose": _conv_transpose,
+    "conv": convolutions.conv,
+    "conv_transpose": convolutions.conv_transpose,
     "resize": _resize,
     "pixel_shuffle": _pixel_shuffle,
     "unfold": _unfold,

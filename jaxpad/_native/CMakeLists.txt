@@ -30,11 +30,11 @@ endif()
 add_library(handlers OBJECT kernels/handlers.cc)
 target_include_directories(handlers SYSTEM PRIVATE "${XLA_HEADERS}")
 
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
+list(FILTER kernels EXCLUDE REGEX "handlers.cc$")
+
 function(add_level name)
-  add_library(${name} MODULE $<TARGET_OBJECTS:handlers>
-    kernels/correlate.cc kernels/items.cc kernels/kernel_gradient.cc kernels/lines.cc
-    kernels/long_max.cc kernels/narrow.cc kernels/picking.cc kernels/sequences.cc
-    kernels/stencil.cc kernels/tile.cc kernels/turn.cc kernels/window_max.cc)
+  add_library(${name} MODULE $<TARGET_OBJECTS:handlers> ${kernels})
   target_compile_options(${name} PRIVATE ${ARGN})
   # The standard library's templates must not be shared between instruction sets.
   target_link_options(${name} PRIVATE $<$<PLATFORM_ID:Linux>:-Wl,-Bsymbolic>)

@@ -1,107 +1,142 @@
-"""The three convolutions. Vectors run along the channels or, if those are few, along the rows."""
+"""The three convolutions. Each call goes to the kernel that `blocking` expects to be fastest."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from jaxpad._arrays.axes import add_along
-from jaxpad._native import library, passes
+from jaxpad._native import blocking, library, seam
 from jaxpad._plan.convolution import Convolution
+from jaxpad._plan.lengths import ceil_div
+from jaxpad._plan.window import Window
+
+_LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
+_MOST_PHASES = 2**16
 
 
-def _plain(run: Any) -> Any:
-    def call(a: jax.Array, b: jax.Array, sizes: Any, bias: Any, plan: Convolution) -> Any:
-        y = None if plan.stacks or plan.is_ragged or plan.inner != plan else run(a, b, plan=plan)
-        return y if y is None or bias is None else add_along(y, bias, plan.layout(()).channel_axis)
+def upsample(x: jax.Array, kernel: jax.Array, sizes: Any, bias: Any, plan: Convolution) -> Any:
+    if bias is not None and plan.inner != plan:  # The border would add it in again.
+        y = upsample(x, kernel, sizes, None, plan)
+        return y if y is None else add_along(y, bias, plan.layout(()).channel_axis)
+    fine = jax.ShapeDtypeStruct(plan.grid_shape(x.shape, kernel.shape, is_fine=True), x.dtype)
+    return _call("fine", x, fine, kernel, sizes, bias, plan)
 
-    return call
+
+def downsample(y: jax.Array, kernel: jax.Array, sizes: Any, bias: Any, plan: Convolution) -> Any:
+    coarse = jax.ShapeDtypeStruct(plan.grid_shape(y.shape, kernel.shape, is_fine=False), y.dtype)
+    return _call("coarse", coarse, y, kernel, sizes, bias, plan)
 
 
-@_plain
-def upsample(x: jax.Array, kernel: jax.Array, *, plan: Convolution) -> jax.Array | None:
-    if not _suits(x, plan):
+def kernel_gradient(x: jax.Array, y: jax.Array, sizes: Any, _: None, plan: Convolution) -> Any:
+    kernel = jax.ShapeDtypeStruct(plan.kernel_shape(x.shape, y.shape), x.dtype)
+    return _call("kernel", x, y, kernel, sizes, None, plan)
+
+
+def channel_sums(x: jax.Array, *, axis: int, stacks: int) -> jax.Array | None:
+    if x.dtype.name not in seam.FLOATS or axis != -1:
         return None
-    shape = plan.grid_shape(x.shape, kernel.shape, is_fine=True)
-    weights = plan.groups, plan.transpose_kernel
-    if _is_narrow(plan, kernel.shape):
-        return _call("narrow_correlate", x, kernel, shape, plan, weights, _geometry(plan, True))
-    work = passes.up(plan, plan.channels(kernel.shape)[1])
-    return work and _call("correlate", x, kernel, shape, plan, weights, work)
-
-
-@_plain
-def downsample(y: jax.Array, kernel: jax.Array, *, plan: Convolution) -> jax.Array | None:
-    if not _suits(y, plan):
-        return None
-    shape = plan.grid_shape(y.shape, kernel.shape, is_fine=False)
-    weights = plan.groups, not plan.transpose_kernel
-    if _is_narrow(plan, kernel.shape):
-        return _call("narrow_correlate", y, kernel, shape, plan, weights, _geometry(plan, False))
-    return _call("correlate", y, kernel, shape, plan, weights, False, passes.down(plan))
-
-
-@_plain
-def kernel_gradient(x: jax.Array, y: jax.Array, *, plan: Convolution) -> jax.Array | None:
-    if not _suits(x, plan):
-        return None
-    shape, weights = plan.kernel_shape(x.shape, y.shape), (plan.groups, not plan.transpose_kernel)
-    if _is_narrow(plan, shape):
-        return _call("narrow_kernel_gradient", y, x, shape, plan, weights, _geometry(plan, False))
-    return _call("kernel_gradient", y, x, shape, plan, weights, passes.down(plan))
-
-
-def _suits(x: jax.Array, plan: Convolution) -> bool:
-    names_algorithm = isinstance(plan.precision, lax.DotAlgorithm | lax.DotAlgorithmPreset)
-    is_served = x.dtype.name in library.FLOATS and len(plan.windows) <= library.RANK
-    return is_served and not names_algorithm
-
-
-def _is_narrow(plan: Convolution, kernel_shape: tuple[int, ...]) -> bool:
-    windows = plan.windows
-    if plan.groups > 1 and not plan.channels_first:
-        return False
-    coarse, fine = (channels // plan.groups for channels in plan.channels(kernel_shape))
-    has_few_channels = coarse * fine <= (1024 if plan.channels_first else 256)
-    planes = coarse + fine * math.prod(w.stride for w in windows)
-    # Vectors run on through the margin of each row, and the planes of one channel are little work.
-    waste = math.prod(1 + (w.extent - 1) // w.stride / min(w.count, 64) for w in windows)
-    is_long = math.prod(w.count for w in windows) >= (48 if coarse * fine > 1 else 240)
-    return has_few_channels and is_long and planes <= 512 and waste <= 2.5
-
-
-def _geometry(plan: Convolution, upsamples: bool) -> Any:
-    """The fields of `Geometry` in kernels.h."""
-    windows = [(w.stride, w.dilation, w.before) for w in plan.windows]
-    windows = [(1, 1, 0)] * (library.RANK - len(windows)) + windows
-    return windows, upsamples, not plan.transpose_kernel, plan.channels_first
+    runs, channels = math.prod(x.shape[:stacks]), x.shape[-1]
+    rows = seam.Buffer(x, (runs, 1, 1, x.size // runs // channels, channels))
+    sums = jax.ShapeDtypeStruct((*x.shape[:stacks], channels), x.dtype)
+    return seam.call("channel_sums", {"x": rows}, {"sums": seam.flat(sums)})[0]
 
 
 def _call(
-    name: str, a: jax.Array, b: jax.Array, shape: tuple[int, ...], plan: Convolution, *numbers: Any
-) -> jax.Array:
-    """Of `b` and the result, which has `shape`, one is a grid and the other the kernel."""
-    ones = (1,) * (library.RANK - len(plan.windows))
+    made: str, coarse: Any, fine: Any, kernel: Any, sizes: Any, bias: Any, plan: Convolution
+) -> jax.Array | None:
+    """`made` names the one of the three that is only a type."""
+    if not _suits(coarse, plan):
+        return None
+    stacks, items = math.prod(kernel.shape[: plan.stacks]), math.prod(plan.layout(fine.shape).batch)
+    windows, items = _simplified(plan, items, stacks)
+    channels = plan.channels(kernel.shape)
+    job = _describe(made, windows, items // stacks, stacks, channels, plan, coarse.dtype.name)
+    if (choice := blocking.choose(job)) is None:
+        return None
+    depth, height, width = (w.size for w in windows)
+    buffers = {
+        "coarse": seam.Buffer(coarse, (items, *(w.count for w in windows), channels[0])),
+        "fine": seam.Buffer(fine, (items, *(w.length for w in windows), channels[1])),
+        "kernel": seam.Buffer(kernel, (stacks * depth, height, width, *kernel.shape[-2:])),
+    }
+    if sizes is not None:
+        missing = [(0, 0)] * (sizes.ndim - 1) + [(seam.RANK - len(plan.windows), 0)]
+        buffers["sizes"] = seam.flat(jnp.pad(sizes, missing, constant_values=1))
+    if bias is not None:
+        buffers["bias"] = seam.flat(bias)
+    result = buffers.pop(made)
+    return seam.call(
+        f"{choice.kernel}_gradient" if made == "kernel" else choice.kernel,
+        buffers,
+        {made: result},
+        windows=seam.windows(windows),
+        groups=plan.groups,
+        stacks=stacks,
+        transpose_kernel=plan.transpose_kernel,
+        channels_first=plan.channels_first,
+        blocking=choice.blocking,
+        height_form=choice.forms[1],
+        width_form=choice.forms[2],
+        **({} if made == "kernel" else {"upsamples": made == "fine"}),
+    )[0]
 
-    def five_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-        layout = plan.layout(shape)
-        return math.prod(layout.batch), *ones, *layout.spatial, layout.channels
 
-    def turned(grid: jax.Array, to_last: bool) -> jax.Array:
-        """The channels move in memory. Only the kernels see it, so the shape can stay."""
-        items, *spatial, channels = five_axes(grid.shape)
-        if not plan.channels_first or name.startswith("narrow") or channels == 1:
-            return grid
-        last, first = (items, *spatial, channels), (items, 1, 1, channels, math.prod(spatial))
-        result = jax.ShapeDtypeStruct(grid.shape, grid.dtype)
-        return library.call("turn", [grid], [result], [first, last] if to_last else [last, first])[
-            0
-        ]
+def _suits(x: Any, plan: Convolution) -> bool:
+    names_algorithm = isinstance(plan.precision, lax.DotAlgorithm | lax.DotAlgorithmPreset)
+    is_served = x.dtype.name in seam.FLOATS and len(plan.windows) <= seam.RANK
+    widening = math.prod(
+        max(w.span, w.padded_length) / w.length for w in plan.windows if w.inner != w
+    )
+    has_few_phases = math.prod(w.stride for w in plan.windows) <= _MOST_PHASES
+    return is_served and has_few_phases and widening <= 64 and not names_algorithm
 
-    results = [jax.ShapeDtypeStruct(shape, a.dtype)]
-    if name.endswith("correlate"):
-        shapes = five_axes(a.shape), ones + b.shape, five_axes(shape)
-        return turned(library.call(name, [turned(a, True), b], results, shapes, numbers)[0], False)
-    shapes = five_axes(a.shape), five_axes(b.shape), ones + shape
-    return library.call(name, [turned(a, True), turned(b, True)], results, shapes, numbers)[0]
+
+def _simplified(plan: Convolution, items: int, stacks: int) -> tuple[list[Window], int]:
+    """Three windows, and the number of items. Without neighbours, all pixels make one line."""
+    windows = list(plan.windows)
+    if not plan.is_ragged and all(
+        (w.size, w.stride, w.before, w.after) == (1, 1, 0, 0) for w in windows
+    ):
+        merged = 1 if plan.channels_first else items // stacks
+        windows, items = (
+            [Window(0, merged * math.prod(w.length for w in windows), 1)],
+            items // merged,
+        )
+    return [*seam.per_axis(windows, Window(0, 1, 1)).values()], items
+
+
+def _describe(
+    made: str,
+    windows: list[Window],
+    items: int,
+    stacks: int,
+    channels: tuple[int, int],
+    plan: Convolution,
+    dtype: str,
+) -> blocking.Job:
+    def axis(w: Window) -> blocking.Axis:
+        down = blocking.Axis(w.count, w.size, w.dilation, w.stride, 1, w.extent)
+        blocks = ceil_div(max(w.inner.length, w.span * (w.inner != w)), w.stride)
+        up = replace(
+            down, blocks=blocks, step=1, stride=w.stride, reach=ceil_div(w.extent - 1, w.stride) + 1
+        )
+        return up if made == "fine" else down
+
+    columns, sources = (n // plan.groups for n in channels[:: -1 if made == "fine" else 1])
+    return blocking.Job(
+        axes=tuple(map(axis, windows)),
+        items=items,
+        stacks=stacks,
+        groups=plan.groups,
+        channels=sources,
+        columns=columns,
+        lanes=_LANES[library.cpu_kernels()],
+        is_gradient=made == "kernel",
+        is_exact=lax.Precision.HIGHEST in jax.tree.leaves(plan.precision),
+        channels_first=plan.channels_first,
+        pairs=dtype == "bfloat16" and library.has_pair_products(),
+    )

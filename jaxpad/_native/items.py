@@ -1,14 +1,14 @@
 """Ragged batches. The kernels are given each item's ranges, and never read filler."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxpad._arrays.axes import arange
-from jaxpad._native import library
+from jaxpad._native import seam
 from jaxpad._plan.items import ItemPlan, ItemWindows, no_tap
 from jaxpad._plan.regions import tap_dtype
 from jaxpad._plan.stencil import result_shape
@@ -23,8 +23,12 @@ def item_stencil(
 ) -> jax.Array | None:
     if not _suits(x, sizes, plans):
         return None
+    is_sequence = _is_sequence(x, plans)
+    ranges = [plan.ranges(*_outputs(sizes, plans, i, is_sequence)) for i, plan in enumerate(plans)]
+    steps = [{"position": plan.dilation, "number": 0} for plan in plans]
     result = jax.ShapeDtypeStruct(result_shape(x.shape, plans, transposed), x.dtype)
-    return _call("stencil", x, sizes, plans, [result], transposed)[0]
+    name = "sequence_stencil" if is_sequence else "item_stencil"
+    return _call(name, x, sizes, plans, ranges, steps, 1, {"y": result}, transposed=transposed)[0]
 
 
 def item_max(
@@ -34,13 +38,23 @@ def item_max(
     overlap = math.prod(plan.size / plan.unplaced.stride for plan in plans[:-1])
     if not _suits(x, sizes, plans) or no_tap(plans) > 2**18 or overlap > 5:
         return None
-    dtypes = [x.dtype, tap_dtype([plan.cover for plan in plans])][: 1 + with_taps]
-    results = [jax.ShapeDtypeStruct(result_shape(x.shape, plans), dtype) for dtype in dtypes]
-    return _call("max", x, sizes, plans, results, no_tap(plans))
+    is_sequence, ranges, steps = _is_sequence(x, plans), [], []
+    for i, plan in enumerate(plans):
+        length, outputs = _outputs(sizes, plans, i, is_sequence)
+        first, taps, _ = plan.ranges(length, outputs)
+        scale, cover = no_tap(plans[i + 1 :]), plan.cover
+        ranges.append((first, taps, (first - cover.origins(outputs)) // cover.dilation * scale))
+        steps.append({"position": plan.dilation, "number": plan.dilation // cover.dilation * scale})
+    shape = result_shape(x.shape, plans)
+    results = {"y": jax.ShapeDtypeStruct(shape, x.dtype)}
+    if with_taps:
+        results["numbers"] = jax.ShapeDtypeStruct(shape, tap_dtype([plan.cover for plan in plans]))
+    name = "sequence_max" if is_sequence else "item_max"
+    return _call(name, x, sizes, plans, ranges, steps, 0, results, no_tap=no_tap(plans))
 
 
 def _suits(x: jax.Array, sizes: jax.Array, plans: Sequence[ItemPlan]) -> bool:
-    if x.dtype.name not in library.FLOATS or len(plans) > library.RANK:
+    if x.dtype.name not in seam.FLOATS or len(plans) > seam.RANK:
         return False
     uses = math.prod(x.shape[sizes.ndim - 1 :]) // max(x.shape[plan.axis] for plan in plans)
     is_short = all(max(plan.size, plan.count // plan.length) <= _MOST_TAPS for plan in plans)
@@ -57,40 +71,46 @@ def _is_sequence(x: jax.Array, plans: Sequence[ItemPlan]) -> bool:
     return not others and has_channels and is_short
 
 
+def _outputs(
+    sizes: jax.Array, plans: Sequence[Any], axis: int, is_sequence: bool
+) -> tuple[jax.Array, jax.Array]:
+    """Each item's length, and the outputs to list: of a sequence, only those at its two ends."""
+    plan, length = plans[axis], sizes.reshape(-1, len(plans), 1)[:, axis]
+    if not is_sequence:
+        return length, arange(plan.count)[None]
+    first = arange(plan.irregular)[None]
+    last = first + plan.count_for(length) - plan.irregular
+    return length, jnp.concatenate(jnp.broadcast_arrays(first, last), 1)
+
+
 def _call(
-    kind: str,
+    name: str,
     x: jax.Array,
     sizes: jax.Array,
     plans: Sequence[Any],
-    results: Sequence[jax.ShapeDtypeStruct],
-    option: int,
+    ranges: Sequence[Any],
+    steps: Sequence[dict[str, int]],
+    neutral: int,
+    results: Mapping[str, jax.ShapeDtypeStruct],
+    **fields: Any,
 ) -> list[jax.Array]:
-    lengths, is_sequence = sizes.reshape(-1, len(plans), 1), _is_sequence(x, plans)
-    ranges, steps = [], []
-    for i, plan in enumerate(plans):
-        length, outputs = lengths[:, i], arange(plan.irregular if is_sequence else plan.count)[None]
-        if is_sequence:
-            last = outputs + plan.count_for(length) - plan.irregular
-            outputs = jnp.concatenate(jnp.broadcast_arrays(outputs, last), 1)
-        first, taps, value = plan.ranges(length, outputs)
-        steps.append((plan.dilation, 0))
-        if kind == "max":
-            scale, cover = no_tap(plans[i + 1 :]), plan.cover
-            value = (first - cover.origins(outputs)) // cover.dilation * scale
-            steps[-1] = plan.dilation, plan.dilation // cover.dilation * scale
-        ranges.append(jnp.stack(jnp.broadcast_arrays(first, taps, value), -1))
-
-    items, missing = len(lengths), library.RANK - len(plans)
-    if is_sequence:
-        leading = jnp.broadcast_to(plans[0].count_for(lengths), (items, 1, 3))
-        name, spacing = f"sequence_{kind}", (*steps, plans[0].stride)
+    """`neutral` is the value in the range of an axis that `x` lacks."""
+    items, axes = sizes.size // len(plans), [plan.axis for plan in plans]
+    if _is_sequence(x, plans):
+        leading = jnp.broadcast_to(plans[0].count_for(sizes.reshape(items, 1, 1)), (items, 1, 3))
+        fields |= {"steps": steps[0], "stride": plans[0].stride}
     else:
         leading = jnp.broadcast_to(
-            jnp.array([0, 1, kind == "stencil"], "int32"), (items, missing, 3)
+            jnp.array([0, 1, neutral], "int32"), (items, seam.RANK - len(plans), 3)
         )
-        name, spacing = f"item_{kind}", (*[(1, 0)] * missing, *steps)
-    words, axes = jnp.concatenate([leading, *ranges], 1), [plan.axis for plan in plans]
-    grids = [library.five_axes(shape, axes) for shape in (x.shape, *(r.shape for r in results))]
-    return library.call(
-        name, [words, x], results, [(items, 1, 1, *words.shape[1:]), *grids], (spacing, option)
+        fields |= {"steps": seam.per_axis(steps, {"position": 1, "number": 0})}
+    words = jnp.concatenate(
+        [leading, *(jnp.stack(jnp.broadcast_arrays(*r), -1) for r in ranges)], 1
+    )
+    arguments = {
+        "ranges": seam.Buffer(words, (items, 1, 1, *words.shape[1:])),
+        "x": seam.grid(x, axes),
+    }
+    return seam.call(
+        name, arguments, {key: seam.grid(r, axes) for key, r in results.items()}, **fields
     )

@@ -1,26 +1,21 @@
-"""Finds the library that suits this CPU and this jaxlib, and calls into it."""
+"""Finds the library that suits this CPU and this jaxlib."""
 
 import contextlib
 import ctypes
 import functools
-import math
 import os
 import re
-from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxpad._plan.arguments import choice
 from jaxpad._plan.errors import named
 
 LEVELS = ("jax", "baseline", "avx2", "avx512")
-RANK = 3
 _NEWEST_API = (0, 6)  # Of XLA's interfaces, the newest that is known to take these kernels.
-FLOATS = ("float32", "bfloat16")
 KERNELS = (
     "stencil",
     "window_max",
@@ -28,11 +23,17 @@ KERNELS = (
     "pick",
     "place",
     "last_writers",
-    "correlate",
-    "kernel_gradient",
-    "narrow_correlate",
-    "narrow_kernel_gradient",
-    "turn",
+    "window_norm",
+    "norm_gradient",
+    "channel_sums",
+    "dense",
+    "dense_gradient",
+    "winograd",
+    "winograd_gradient",
+    "depthwise",
+    "depthwise_gradient",
+    "planes",
+    "planes_gradient",
     "item_stencil",
     "item_max",
     "sequence_stencil",
@@ -86,24 +87,13 @@ def is_ready() -> bool:
     return level != "jax" and _register(level)
 
 
-def call(
-    name: str,
-    arrays: Sequence[Any],
-    results: Sequence[jax.ShapeDtypeStruct],
-    shapes: Sequence[Sequence[int]],
-    plan: Any = (),
-) -> list[jax.Array]:
-    """The kernel reads the arrays and the results as `shapes`, and `plan` as a list of numbers."""
-    numbers = np.array([KERNELS.index(name), *jax.tree.leaves(plan)], np.int64)
-    target = jax.ffi.ffi_call(f"jaxpad_{name}_{cpu_kernels()}", results)
-    return list(target(*arrays, shapes=np.array(shapes, np.int64).ravel(), plan=numbers))
+def has_pair_products() -> bool:
+    """Whether this CPU multiplies two bfloat16 in a lane."""
+    return cpu_kernels() == "avx512" and bool(_load("avx512").jaxpad_cpu_has_pairs())  # type: ignore[union-attr]
 
 
-def five_axes(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
-    """(outer, three spatial axes, inner), for neighbouring `axes` that count from the end."""
-    outer, inner = shape[: axes[0]], shape[len(shape) + axes[-1] + 1 :]
-    spatial = (1,) * (RANK - len(axes)) + tuple(shape[axis] for axis in axes)
-    return math.prod(outer), *spatial, math.prod(inner)
+def target(name: str) -> str:
+    return f"jaxpad_{name}_{cpu_kernels()}"
 
 
 @functools.cache
@@ -143,8 +133,8 @@ def _register(level: str, starts_back_end: bool = True) -> bool:
         try:
             if starts_back_end:  # From then on, XLA refuses a target at once.
                 jax.devices("cpu")
-            handler = jax.ffi.pycapsule(_load(level).jaxpad_run)  # type: ignore[union-attr]
-            for name in KERNELS:  # Each has a name of its own, for profiles.
+            for name in KERNELS:
+                handler = jax.ffi.pycapsule(getattr(_load(level), f"jaxpad_{name}"))
                 jax.ffi.register_ffi_target(f"jaxpad_{name}_{level}", handler, platform="cpu")
             _registered.add(level)
         except (RuntimeError, AttributeError):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from jaxpad._native import library
+from jaxpad._native import seam
 from jaxpad._native.stencil import with_tables
 from jaxpad._plan.patches import folded_shape, unfolded_shape
 from jaxpad._plan.table import from_taps
@@ -29,9 +29,10 @@ def _apply(
     x: jax.Array, shape: tuple[int, ...], windows: Sequence[Window], taps_first: bool, folds: bool
 ) -> jax.Array | None:
     rank, rows = len(windows), math.prod(w.count * w.size for w in windows)
-    outer, *_, inner = library.five_axes(shape if folds else x.shape, [w.axis for w in windows])
+    result = jax.ShapeDtypeStruct(shape, x.dtype)
+    outer, *_, inner = seam.grid(result if folds else x, [w.axis for w in windows]).axes
     length = math.prod(w.length for w in windows)
-    if x.dtype.name not in library.FLOATS or outer * inner < _FEWEST_USES or rows + length > 2**22:
+    if x.dtype.name not in seam.FLOATS or outer * inner < _FEWEST_USES or rows + length > 2**22:
         return None
     flat, inside = np.zeros((), int), np.ones((), bool)
     for window in windows:
@@ -42,5 +43,5 @@ def _apply(
     order = (*taps, *counts) if taps_first else (*counts, *taps)
     table = from_taps(length, *(a.transpose(order).reshape(rows, 1) for a in (flat, inside)))
     table = table.transposed() if folds else table
-    grid, result = (outer, 1, 1, table.length, inner), jax.ShapeDtypeStruct(shape, x.dtype)
-    return with_tables("stencil", x, grid, [table], [result])[0]
+    flattened = seam.Buffer(x, (outer, 1, 1, table.length, inner))
+    return with_tables("stencil", flattened, [table], {"y": result})[0]

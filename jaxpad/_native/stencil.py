@@ -1,12 +1,12 @@
 """The stencil, as tables for the kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import jax
 import numpy as np
 
-from jaxpad._native import library
+from jaxpad._native import seam
 from jaxpad._plan.border import Border
 from jaxpad._plan.regions import Mean
 from jaxpad._plan.stencil import Stencil, result_shape
@@ -25,9 +25,10 @@ def stencil(x: jax.Array, *, stencils: Sequence[Stencil], transposed: bool) -> j
     tables = [tabulate(s, transposed) for s in stencils]
     if any(np.diff(table.ends).max() > _MOST_TAPS for table in tables):
         return None
-    shape = result_shape(x.shape, stencils, transposed)
-    axes, result = [s.axis for s in stencils], jax.ShapeDtypeStruct(shape, x.dtype)
-    return with_tables("stencil", x, library.five_axes(x.shape, axes), tables, [result])[0]
+    result = jax.ShapeDtypeStruct(result_shape(x.shape, stencils, transposed), x.dtype)
+    return with_tables("stencil", seam.grid(x, [s.axis for s in stencils]), tables, {"y": result})[
+        0
+    ]
 
 
 def suits_tables(x: jax.Array, stencils: Sequence[Stencil]) -> bool:
@@ -36,31 +37,35 @@ def suits_tables(x: jax.Array, stencils: Sequence[Stencil]) -> bool:
         entries = stored_size(s, taps)
         return taps <= _MOST_TAPS and entries <= min(max(_SMALL_TABLE, 8 * x.size), 2**31 - 1)
 
-    is_served = x.dtype.name in library.FLOATS and len(stencils) <= library.RANK
+    is_served = x.dtype.name in seam.FLOATS and len(stencils) <= seam.RANK
     return is_served and all(map(is_short, stencils))
 
 
 def with_tables(
     name: str,
-    x: jax.Array,
-    grid: Sequence[int],
+    x: seam.Buffer,
     tables: Sequence[Table],
-    results: Sequence[jax.ShapeDtypeStruct],
+    results: Mapping[str, jax.ShapeDtypeStruct],
+    identity_weight: int = 1,
 ) -> list[jax.Array]:
-    """`grid` is the five axes of `x`."""
-    # A maximum adds up its weights, where a stencil multiplies them.
-    identity = replace(_IDENTITY, weights=np.array([name == "stencil"]))
-    tables = [identity] * (library.RANK - len(tables)) + list(tables)
+    """`identity_weight` is that of the one tap on an axis that `x` lacks."""
+    by_axis = seam.per_axis(tables, replace(_IDENTITY, weights=np.array([identity_weight])))
     words = np.concatenate(
         [
             part.astype(dtype).view(np.int32)
-            for t in tables
+            for t in by_axis.values()
             for part, dtype in zip((t.ends, t.positions, t.weights, t.divisors), "iiff")
         ]
     )
-    resized = (grid[0], *(table.count for table in tables), grid[-1])
-    shapes = [(1, 1, 1, 1, len(words)), grid, *[resized] * len(results)]
-    plan = [
-        (len(t.divisors), len(t.positions), t.head, t.block, t.repeats, t.advance) for t in tables
-    ]
-    return library.call(name, [words, x], results, shapes, plan)
+    resized = (x.axes[0], *(table.count for table in by_axis.values()), x.axes[-1])
+    return seam.call(
+        name,
+        {"words": seam.flat(words), "x": x},
+        {key: seam.Buffer(result, resized) for key, result in results.items()},
+        tables={axis: _describe(table) for axis, table in by_axis.items()},
+    )
+
+
+def _describe(table: Table) -> dict[str, int]:
+    repetition = {name: getattr(table, name) for name in ("head", "block", "repeats", "advance")}
+    return {"rows": len(table.divisors), "taps": len(table.positions), **repetition}

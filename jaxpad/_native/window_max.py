@@ -7,7 +7,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxpad._native import library
+from jaxpad._native import seam
 from jaxpad._native.picking import describe, pick
 from jaxpad._native.stencil import suits_tables, with_tables
 from jaxpad._plan.regions import Regions, tap_dtype
@@ -22,7 +22,7 @@ _MOST_TAPS = 2**18  # Numbers travel as floats, and `pick` lists every tap.
 def window_max(
     x: jax.Array, *, regions: Sequence[Regions], with_taps: bool
 ) -> list[jax.Array] | None:
-    if x.dtype.name not in library.FLOATS or len(regions) > library.RANK:
+    if x.dtype.name not in seam.FLOATS or len(regions) > seam.RANK:
         return None
     dtypes = [x.dtype, tap_dtype(regions)][: 1 + with_taps]
     if all(isinstance(r, Window) and r.is_global for r in regions):
@@ -55,18 +55,18 @@ def _search(x: jax.Array, regions: Sequence[Regions], dtypes: list[np.dtype]) ->
         _numbered(r, math.prod(later.size for later in regions[i + 1 :]))
         for i, r in enumerate(regions)
     ]
-    results = [jax.ShapeDtypeStruct(result_shape(x.shape, regions), dtype) for dtype in dtypes]
-    grid = library.five_axes(x.shape, [r.axis for r in regions])
-    return with_tables("window_max", x, grid, tables, results)
+    shape, grid = result_shape(x.shape, regions), seam.grid(x, [r.axis for r in regions])
+    results = {key: jax.ShapeDtypeStruct(shape, t) for key, t in zip(("y", "numbers"), dtypes)}
+    return with_tables("window_max", grid, tables, results, identity_weight=0)  # They add up.
 
 
 def _long(
     x: jax.Array, regions: Sequence[Regions], flattened: Regions, dtypes: list[np.dtype]
 ) -> list[jax.Array]:
     shape, axes = result_shape(x.shape, regions), [r.axis for r in regions]
-    results = [jax.ShapeDtypeStruct(shape, dtype) for dtype in (x.dtype, np.int32)]
-    shapes = [library.five_axes(each, axes) for each in (x.shape, shape, shape)]
-    found = library.call("long_max", [x], results, shapes, describe(flattened))
+    y, numbers = (seam.grid(jax.ShapeDtypeStruct(shape, t), axes) for t in (x.dtype, np.int32))
+    arguments, results = {"x": seam.grid(x, axes)}, {"y": y, "numbers": numbers}
+    found = seam.call("long_max", arguments, results, regions=describe(flattened))
     return [array.astype(dtype) for array, dtype in zip(found, dtypes)]
 
 

@@ -20,6 +20,7 @@ from jaxpad._arrays.items import trimmed
 from jaxpad._native import convolution as native
 from jaxpad._plan.convolution import Convolution
 from jaxpad._primitives import tools
+from jaxpad._primitives.channel_sums import channel_sums
 from jaxpad._primitives.rules import bind, define, in_front, like
 from jaxpad._stock import convolution as stock
 
@@ -86,9 +87,8 @@ def _transpose(primitive: Primitive, result: Any, *operands: Any, plan: Convolut
     gradients = [gradient(r) if ad.is_undefined_primal(known[r]) else None for r in roles[:2]]
     gradients += [None] * (len(operands) - 2)
     if ad.is_undefined_primal(bias):
-        channels = plan.layout(()).channel_axis % result.ndim
-        others = [axis for axis in range(plan.stacks, result.ndim) if axis != channels]
-        gradients[-1] = _trim(primitive, result, sizes, plan).sum(others)
+        live, axis = _trim(primitive, result, sizes, plan), plan.layout(()).channel_axis
+        gradients[-1] = channel_sums(live, axis, plan.stacks)
     return gradients
 
 

@@ -14,7 +14,7 @@ from jaxpad._stock.target import Target
 
 
 def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
-    windows = plan.windows
+    windows = [w.with_count(w.count) for w in plan.windows]  # The last may leave inputs unread.
     if plan.transpose_kernel and plan.groups > 1:  # This is the form that `jax.grad` gives lax's.
         shape = plan.grid_shape(x.shape, from_weights(weights, True).shape, is_fine=True)
         return transposed(lambda y: downsample(y, weights, plan, target), shape, x)

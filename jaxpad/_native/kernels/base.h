@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <stdexcept>
+#include <vector>
 
 namespace jaxpad {
 
@@ -44,6 +45,11 @@ struct List {
   const T* end() const { return data + size; }
 };
 
+template <class T>
+List<T> list_of(const std::vector<T>& elements) {
+  return {elements.data(), Int(elements.size())};
+}
+
 struct Threads {
   Int count;
   std::function<void(std::function<void()>)> schedule;
@@ -60,6 +66,19 @@ inline void require_small(Int value, Int least = -(Int{1} << 31)) {
 }
 
 constexpr Int ceil_div(Int a, Int b) { return (a + b - 1) / b; }
+constexpr Int floor_div(Int a, Int b) { return a >= 0 ? a / b : -ceil_div(-a, b); }
+constexpr Int round_up(Int a, Int b) { return ceil_div(a, b) * b; }
+constexpr Int product(Ints n) { return n[0] * n[1] * n[2]; }
+
+// Calls `body(index)` for every index below `counts`, in row-major order.
+template <class Body>
+void for_each_index(Ints counts, Body body) {
+  for (Int d = 0; d < counts[0]; ++d) {
+    for (Int h = 0; h < counts[1]; ++h) {
+      for (Int w = 0; w < counts[2]; ++w) body(Ints{d, h, w});
+    }
+  }
+}
 
 // Calls `body` with a value of the C++ type that stands for `type`.
 template <class Body>

@@ -1,212 +1,150 @@
-// The kernels as targets of XLA's foreign function interface.
-#include <cstring>
+// The kernels as targets of XLA's foreign function interface. Each reads its call, and then runs.
 #include <utility>
-#include <vector>
 
+#include "call.h"
 #include "kernels.h"
-#include "xla/ffi/api/ffi.h"
 
 namespace jaxpad {
 namespace {
 
-namespace ffi = xla::ffi;
-using Buffer = ffi::AnyBuffer;
-using Numbers = ffi::Span<const std::int64_t>;
+using Work = std::function<void(const Threads&)>;
 
-Type to_type(ffi::DataType held) {
-  return held == ffi::F32    ? Type::kFloat32
-         : held == ffi::BF16 ? Type::kBFloat16
-         : held == ffi::U8   ? Type::kUInt8
-         : held == ffi::S32  ? Type::kInt32
-                             : Type::kOther;
+template <class Kernel, class... Arguments>
+Work later(Kernel kernel, Arguments... arguments) {
+  return [=](const Threads& threads) { kernel(threads, arguments...); };
 }
 
-// A call's arguments and then its results, and its plan, each read in order. Buffers come in any
-// shape, with five axes to read them by: XLA would copy bfloat16 to reshape it.
-class Call {
- public:
-  Call(ffi::RemainingArgs arguments, ffi::RemainingRets results, Numbers shapes, Numbers plan)
-      : arguments_(arguments), results_(results), shapes_(shapes), plan_(plan) {}
-
-  bool has_array() const { return arrays_ < arguments_.size() + results_.size(); }
-
-  Array array() {
-    require(has_array() && shapes_.size() >= 5 * (arrays_ + 1), "an array is missing");
-    const std::int64_t* n = shapes_.begin() + 5 * arrays_;
-    const Buffer buffer = arrays_ < arguments_.size()
-                              ? *arguments_.get<Buffer>(arrays_)
-                              : **results_.get<Buffer>(arrays_ - arguments_.size());
-    ++arrays_;
-    Int rest = buffer.element_count();
-    for (int axis = 0; axis < 5; rest /= n[axis++]) {
-      require(rest > 0 && n[axis] > 0 && rest % n[axis] == 0, "a shape does not fit its buffer");
-    }
-    require(rest == 1, "a shape does not fit its buffer");
-    return {buffer.untyped_data(), to_type(buffer.element_type()), n[0], {n[1], n[2], n[3]}, n[4]};
-  }
-
-  Array result() {
-    require(arrays_ >= arguments_.size(), "there are too many arguments");
-    return array();
-  }
-
-  bool has_plan() const { return numbers_ < plan_.size(); }
-
-  // A number, or a struct whose fields are all `Int`.
-  template <class Record = Int>
-  Record next() {
-    Record record;
-    const size_t first = std::exchange(numbers_, numbers_ + sizeof record / sizeof(Int));
-    require(numbers_ <= plan_.size(), "the plan is too short");
-    return std::memcpy(&record, plan_.begin() + first, sizeof record), record;
-  }
-
-  Weights weights(const Array& a) {
-    return {a.data, a.type,     {a.outer, a.spatial[0], a.spatial[1]}, a.spatial[2], a.inner,
-            next(), next() != 0};
-  }
-
-  Geometry geometry() {
-    return {next<std::array<Window, kRank>>(), next() != 0, next() != 0, next() != 0};
-  }
-
-  // All the lists come in one array of 32-bit words.
-  Tables tables() {
-    const Array words = array();
-    require(words.type == Type::kInt32, "the tables must be int32");
-    Int used = 0;
-    const auto list = [&](auto element, Int size) {
-      require(0 <= size && size <= words.size() - used, "a table leaves its buffer");
-      using T = decltype(element);
-      return List<T>{words.as<T>() + std::exchange(used, used + size), size};
-    };
-    Tables tables;
-    for (Table& table : tables) {
-      const Int rows = next(), taps = next();
-      require_small(rows, 0);
-      table = {list(std::int32_t{}, rows + 1),
-               list(std::int32_t{}, taps),
-               list(float{}, taps),
-               list(float{}, rows),
-               next(),
-               next(),
-               next(),
-               next()};
-    }
-    return tables;
-  }
-
- private:
-  ffi::RemainingArgs arguments_;
-  ffi::RemainingRets results_;
-  Numbers shapes_, plan_;
-  size_t arrays_ = 0, numbers_ = 0;
-};
-
-void Stencil(const Threads& threads, Call& call) {
-  const Tables tables = call.tables();
-  const Array x = call.array(), y = call.result();
-  stencil(threads, x, tables, y);
+// All the lists come in one array of 32-bit words.
+Tables read_tables(Call& call) {
+  const Array words = call.argument("words");
+  require(words.type == Type::kInt32, "the tables must be int32");
+  Int used = 0;
+  const auto list = [&](auto element, Int size) {
+    require(0 <= size && size <= words.size() - used, "a table leaves its buffer");
+    using T = decltype(element);
+    return List<T>{words.as<T>() + std::exchange(used, used + size), size};
+  };
+  return call.axes("tables", [&](Fields& f) {
+    const Int rows = f["rows"], taps = f["taps"];
+    require_small(rows, 0);
+    return Table{list(std::int32_t{}, rows + 1),
+                 list(std::int32_t{}, taps),
+                 list(float{}, taps),
+                 list(float{}, rows),
+                 f["head"],
+                 f["block"],
+                 f["repeats"],
+                 f["advance"]};
+  });
 }
 
-void WindowMax(const Threads& threads, Call& call) {
-  const Tables tables = call.tables();
-  const Array x = call.array(), y = call.result();
-  const Array numbers = call.has_array() ? call.result() : Array{};
-  window_max(threads, x, tables, y, numbers.data ? &numbers : nullptr);
+Regions read_regions(Fields& f) {
+  return {f["size"], f["dilation"], f["numerator"], f["denominator"], f["before"]};
 }
 
-void LongMax(const Threads& threads, Call& call) {
-  const Array x = call.array(), y = call.result(), numbers = call.result();
-  long_max(threads, x, call.next<Regions>(), y, numbers);
+Steps read_steps(Fields& f) { return {f["position"], f["number"]}; }
+
+Mode read_mode(std::string_view name) {
+  if (name == "reflect") return Mode::kReflect;
+  if (name == "symmetric") return Mode::kSymmetric;
+  if (name == "edge") return Mode::kEdge;
+  if (name == "wrap") return Mode::kWrap;
+  require(name == "constant", "there is no such mode");
+  return Mode::kConstant;
+}
+
+Window read_window(Fields& f) {
+  return {f["size"], f["stride"], f["dilation"], f["before"], read_mode(f.text("mode"))};
+}
+
+Blocking read_blocking(Fields& f) {
+  return {f["items"],     {f["depth"], f["height"], f["width"]},
+          f["groups"],    f["channels"],
+          f["columns"],   f["parts"],
+          f.flag("pairs")};
+}
+
+Form read_form(Fields& f) { return {f["outputs"], f["taps"]}; }
+
+Work Stencil(Call& call) {
+  return later(stencil, call.argument("x"), read_tables(call), call.result("y"));
+}
+
+Work WindowMax(Call& call) {
+  return later(window_max, call.argument("x"), read_tables(call), call.result("y"),
+               call.optional("numbers", true), 0);
+}
+
+Work LongMax(Call& call) {
+  return later(long_max, call.argument("x"), call.record("regions", read_regions), call.result("y"),
+               call.result("numbers"));
 }
 
 template <auto kKernel>
-void AtTaps(const Threads& threads, Call& call) {
-  const Array from = call.array(), numbers = call.array(), to = call.result();
-  kKernel(threads, from, numbers, call.next<AllRegions>(), to);
+Work AtTaps(Call& call) {
+  return later(kKernel, call.argument("x"), call.argument("numbers"),
+               call.axes("regions", read_regions), call.result("y"));
 }
 
-void LastWriters(const Threads& threads, Call& call) {
-  const Array numbers = call.array(), result = call.result();
-  last_writers(threads, numbers, call.next(), result);
+Work LastWriters(Call& call) {
+  return later(last_writers, call.argument("numbers"), call["positions"], call.result("y"));
 }
 
-void Correlate(const Threads& threads, Call& call) {
-  const Array x = call.array();
-  const Weights kernel = call.weights(call.array());
-  const bool has_gaps = call.next() != 0;
-  std::vector<Pass> passes;
-  while (call.has_plan()) passes.push_back(call.next<Pass>());
-  correlate(threads, x, kernel, {passes.data(), Int(passes.size())}, has_gaps, call.result());
+Work WindowNorm(Call& call) {
+  return later(window_norm, call.argument("x"), call.axes("windows", read_window),
+               call.result("norms"));
 }
 
-void KernelGradient(const Threads& threads, Call& call) {
-  const Array fine = call.array(), coarse = call.array();
-  const Weights result = call.weights(call.result());
-  kernel_gradient(threads, fine, coarse, call.next<Pass>(), result);
+Work NormGradient(Call& call) {
+  return later(norm_gradient, call.argument("cotangent"), call.argument("x"),
+               call.argument("norms"), call.axes("windows", read_window), call.result("y"));
 }
 
-void NarrowCorrelate(const Threads& threads, Call& call) {
-  const Array x = call.array();
-  const Weights kernel = call.weights(call.array());
-  narrow_correlate(threads, x, kernel, call.geometry(), call.result());
+Work ChannelSums(Call& call) {
+  return later(channel_sums, call.argument("x"), call.result("sums"));
 }
 
-void NarrowKernelGradient(const Threads& threads, Call& call) {
-  const Array fine = call.array(), coarse = call.array();
-  const Weights result = call.weights(call.result());
-  narrow_kernel_gradient(threads, fine, coarse, call.geometry(), result);
+template <auto kKernel, bool kMakesKernel>
+Work Convolve(Call& call) {
+  Convolution c;
+  c.upsamples = !kMakesKernel && call.flag("upsamples");
+  c.coarse = call.array("coarse", !kMakesKernel && !c.upsamples);
+  c.fine = call.array("fine", c.upsamples);
+  c.kernel = call.array("kernel", kMakesKernel);
+  c.sizes = call.optional("sizes", false);
+  c.bias = kMakesKernel ? nullptr : call.optional("bias", false);
+  c.windows = call.axes("windows", read_window);
+  c.groups = call["groups"];
+  c.stacks = call["stacks"];
+  c.transpose_kernel = call.flag("transpose_kernel");
+  c.channels_first = call.flag("channels_first");
+  c.blocking = call.record("blocking", read_blocking);
+  c.height = call.record("height_form", read_form);
+  c.width = call.record("width_form", read_form);
+  return later(kKernel, c);
 }
 
-void Turn(const Threads& threads, Call& call) {
-  const Array x = call.array();
-  turn(threads, x, call.result());
+Spacing read_spacing(Call& call) { return {call.record("steps", read_steps), call["stride"]}; }
+AllSteps read_all_steps(Call& call) { return call.axes("steps", read_steps); }
+
+template <auto kKernel, auto kReadPlan>
+Work RaggedStencil(Call& call) {
+  return later(kKernel, call.argument("ranges"), call.argument("x"), kReadPlan(call),
+               call.flag("transposed"), call.result("y"));
 }
 
-template <auto kKernel, class Plan>
-void RaggedStencil(const Threads& threads, Call& call) {
-  const Array ranges = call.array(), x = call.array(), y = call.result();
-  const Plan plan = call.next<Plan>();
-  kKernel(threads, ranges, x, plan, call.next() != 0, y);
+template <auto kKernel, auto kReadPlan>
+Work RaggedMax(Call& call) {
+  return later(kKernel, call.argument("ranges"), call.argument("x"), kReadPlan(call),
+               call["no_tap"], call.result("y"), call.optional("numbers", true));
 }
 
-template <auto kKernel, class Plan>
-void RaggedMax(const Threads& threads, Call& call) {
-  const Array ranges = call.array(), x = call.array(), y = call.result();
-  const Array numbers = call.has_array() ? call.result() : Array{};
-  const Plan plan = call.next<Plan>();
-  kKernel(threads, ranges, x, plan, call.next(), y, numbers.data ? &numbers : nullptr);
-}
-
-// In the order of `KERNELS` in library.py.
-constexpr std::array kKernels = {
-    Stencil,
-    WindowMax,
-    LongMax,
-    AtTaps<pick>,
-    AtTaps<place>,
-    LastWriters,
-    Correlate,
-    KernelGradient,
-    NarrowCorrelate,
-    NarrowKernelGradient,
-    Turn,
-    RaggedStencil<item_stencil, AllSteps>,
-    RaggedMax<item_max, AllSteps>,
-    RaggedStencil<sequence_stencil, Spacing>,
-    RaggedMax<sequence_max, Spacing>,
-};
-
-ffi::Error Run(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-               Numbers shapes, Numbers plan) {
+ffi::Error run(Work (*read)(Call&), ffi::ThreadPool pool, Call call) {
   try {
-    const Threads threads{std::max<Int>(pool.num_threads(), 1),
-                          [&](std::function<void()> task) { pool.Schedule(std::move(task)); }};
-    Call call(arguments, results, shapes, plan);
-    const size_t kernel = call.next();
-    require(kernel < kKernels.size(), "there is no such kernel");
-    kKernels[kernel](threads, call);
+    const Work work = read(call);
+    call.finish();
+    work({std::max<Int>(pool.num_threads(), 1),
+          [&](std::function<void()> task) { pool.Schedule(std::move(task)); }});
     return ffi::Error::Success();
   } catch (const std::invalid_argument& error) {
     return ffi::Error::InvalidArgument(std::string("jaxpad: ") + error.what());
@@ -215,17 +153,60 @@ ffi::Error Run(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remainin
   }
 }
 
+const ffi::Ffi* bind(Work (*read)(Call&)) {
+  const auto handle = [read](ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+                             ffi::RemainingRets results, ffi::Dictionary fields) {
+    return run(read, pool, Call(arguments, results, fields));
+  };
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::ThreadPool>()
+      .RemainingArgs()
+      .RemainingRets()
+      .Attrs()
+      .To(handle)
+      .release();
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxpad_run, Run,
-                              ffi::Ffi::Bind()
-                                  .Ctx<ffi::ThreadPool>()
-                                  .RemainingArgs()
-                                  .RemainingRets()
-                                  .Attr<Numbers>("shapes")
-                                  .Attr<Numbers>("plan"));
+#define JAXPAD_TARGET(name, ...)                                      \
+  extern "C" XLA_FFI_Error* jaxpad_##name(XLA_FFI_CallFrame* frame) { \
+    static const ffi::Ffi* handler = bind(__VA_ARGS__);               \
+    return handler->Call(frame);                                      \
+  }
+
+JAXPAD_TARGET(stencil, Stencil)
+JAXPAD_TARGET(window_max, WindowMax)
+JAXPAD_TARGET(long_max, LongMax)
+JAXPAD_TARGET(pick, AtTaps<pick>)
+JAXPAD_TARGET(place, AtTaps<place>)
+JAXPAD_TARGET(last_writers, LastWriters)
+JAXPAD_TARGET(window_norm, WindowNorm)
+JAXPAD_TARGET(norm_gradient, NormGradient)
+JAXPAD_TARGET(channel_sums, ChannelSums)
+JAXPAD_TARGET(dense, Convolve<dense, false>)
+JAXPAD_TARGET(dense_gradient, Convolve<dense_gradient, true>)
+JAXPAD_TARGET(winograd, Convolve<winograd, false>)
+JAXPAD_TARGET(winograd_gradient, Convolve<winograd_gradient, true>)
+JAXPAD_TARGET(depthwise, Convolve<depthwise, false>)
+JAXPAD_TARGET(depthwise_gradient, Convolve<depthwise_gradient, true>)
+JAXPAD_TARGET(planes, Convolve<planes, false>)
+JAXPAD_TARGET(planes_gradient, Convolve<planes_gradient, true>)
+JAXPAD_TARGET(item_stencil, RaggedStencil<item_stencil, read_all_steps>)
+JAXPAD_TARGET(item_max, RaggedMax<item_max, read_all_steps>)
+JAXPAD_TARGET(sequence_stencil, RaggedStencil<sequence_stencil, read_spacing>)
+JAXPAD_TARGET(sequence_max, RaggedMax<sequence_max, read_spacing>)
+
+// Whether this CPU multiplies pairs of bfloat16.
+extern "C" int jaxpad_cpu_has_pairs() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16") != 0;
+#else
+  return 0;
+#endif
+}
 
 // The version of the interface that this was built against.
 extern "C" int jaxpad_api_major() { return XLA_FFI_API_MAJOR; }

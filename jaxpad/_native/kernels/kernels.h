@@ -20,35 +20,42 @@ struct Regions {
 };
 using AllRegions = std::array<Regions, kRank>;
 
-// One axis of one pass of a convolution, as `Sweep` in _native/passes.py describes it.
-struct Sweep {
-  Int count;
-  Int start, step, taps, tap_step;
-  Int first, stride, phases, phase_step;
-  Int kernel_first, kernel_tap_step, kernel_phase_step;
-};
-using Pass = std::array<Sweep, kRank>;
-
-// A kernel of shape (*window, channels of one group, channels of all groups).
-struct Weights {
-  void* data;
-  Type type;
-  Ints window;
-  Int within, across, groups;
-  bool source_is_last;  // Whether the last axis has the channels of the first grid.
-
-  Int size() const { return window[0] * window[1] * window[2] * within * across; }
-};
+// What lies past the ends of a grid, as `Border` in _plan/border.py describes it.
+enum class Mode { kConstant, kReflect, kSymmetric, kEdge, kWrap };
 
 // Tap t of coarse position i is at the fine position i * stride + t * dilation - before.
 struct Window {
-  Int stride, dilation, before;
+  Int size, stride, dilation, before;
+  Mode mode;
+};
+using Windows = std::array<Window, kRank>;
+
+// What one task takes on, as `Blocking` in _native/blocking.py describes it.
+struct Blocking {
+  Int items;
+  Ints box;
+  Int groups, channels, columns, parts;
+  bool pairs;
 };
 
-// With `channels_first`, a grid's inner axis lies before its spatial ones in memory.
-struct Geometry {
-  std::array<Window, kRank> windows;
-  bool upsamples, is_mirrored, channels_first;
+// Winograd's form for one axis makes `outputs` results of `taps` taps at once.
+struct Form {
+  Int outputs, taps;
+};
+
+// The kernel's five axes are (stacks * depth, height, width, within, across): `within` runs over
+// the channels of one group, and `across` over those of all groups. Each stack has its own items.
+struct Convolution {
+  Array coarse, fine, kernel;
+  const Array* sizes;  // Null, or per item the lengths of the coarse grid and of the fine one.
+  const Array* bias;   // Null, or per stack an entry for each channel of the grid that is made.
+  Windows windows;
+  Int groups, stacks;
+  bool upsamples;         // Whether the fine grid is made from the coarse one.
+  bool transpose_kernel;  // If not, the window is mirrored, and `across` is the fine grid's.
+  bool channels_first;    // Whether a grid's inner axis lies before its spatial ones in memory.
+  Blocking blocking;
+  Form height, width;
 };
 
 void stencil(const Threads&, const Array& x, const Tables&, const Array& y);
@@ -65,18 +72,23 @@ void pick(const Threads&, const Array& x, const Array& numbers, const AllRegions
 void place(const Threads&, const Array& y, const Array& numbers, const AllRegions&, const Array& x);
 void last_writers(const Threads&, const Array& numbers, Int positions, const Array& result);
 
-// With `has_gaps`, the passes leave out some of `y`, which is then zero.
-void correlate(const Threads&, const Array& x, const Weights&, List<Pass>, bool has_gaps,
-               const Array& y);
+// The Euclidean norms, and their gradient for `cotangent`.
+void window_norm(const Threads&, const Array& x, const Windows&, const Array& norms);
+void norm_gradient(const Threads&, const Array& cotangent, const Array& x, const Array& norms,
+                   const Windows&, const Array& result);
 
-// `pass` is the one that takes `fine` to `coarse`.
-void kernel_gradient(const Threads&, const Array& fine, const Array& coarse, const Pass& pass,
-                     const Weights& result);
+// Four ways to make one grid from the other, and to make the kernel from both.
+void dense(const Threads&, const Convolution&);
+void dense_gradient(const Threads&, const Convolution&);
+void winograd(const Threads&, const Convolution&);
+void winograd_gradient(const Threads&, const Convolution&);
+void depthwise(const Threads&, const Convolution&);
+void depthwise_gradient(const Threads&, const Convolution&);
+void planes(const Threads&, const Convolution&);
+void planes_gradient(const Threads&, const Convolution&);
 
-void narrow_correlate(const Threads&, const Array& x, const Weights&, const Geometry&,
-                      const Array& y);
-void narrow_kernel_gradient(const Threads&, const Array& fine, const Array& coarse, const Geometry&,
-                            const Weights& result);
+// Sums `x` over its spatial axes, and over each of as many runs of items as `sums` has.
+void channel_sums(const Threads&, const Array& x, const Array& sums);
 
 // An output reads `taps` positions from `first` on.
 struct Range {
@@ -107,8 +119,5 @@ void sequence_stencil(const Threads&, const Array& ranges, const Array& x, const
                       bool transposed, const Array& y);
 void sequence_max(const Threads&, const Array& ranges, const Array& x, const Spacing&, Int no_tap,
                   const Array& y, const Array* numbers);
-
-// Swaps the spatial axes, taken as one, with the inner axis.
-void turn(const Threads&, const Array& x, const Array& y);
 
 }  // namespace jaxpad

@@ -122,9 +122,32 @@ JAXPAD_INLINE BitVec widen(V v) {
   return __builtin_convertvector(v, BitVec);
 }
 
-inline bool has_pair_products() { return false; }
-JAXPAD_INLINE Vec add_pair_products(Vec sum, Vec, Vec) { return sum; }
+// This gains nothing. It lets every CPU test the code that makes the pairs.
+inline bool has_pair_products() { return true; }
+JAXPAD_INLINE Vec add_pair_products(Vec sum, Vec a, Vec b) {
+  sum += Vec(BitVec(a) << 16) * Vec(BitVec(b) << 16);
+  return sum + Vec(BitVec(a) & 0xffff0000) * Vec(BitVec(b) & 0xffff0000);
+}
 #endif
+
+// Keeps the compiler from loading `v` again for each use.
+JAXPAD_INLINE Vec in_register(Vec v) {
+#ifdef __AVX2__
+  asm("" : "+v"(v));
+#endif
+  return v;
+}
+
+JAXPAD_INLINE Vec square_root(Vec v) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(kAll, v);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(v);
+#else
+  for (int i = 0; i < kLanes; ++i) v[i] = __builtin_sqrtf(v[i]);
+  return v;
+#endif
+}
 
 JAXPAD_INLINE float sum_lanes(Vec v) {
   JAXPAD_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) v +=

@@ -5,16 +5,22 @@
 namespace jaxpad {
 namespace {
 
+constexpr Int most_rows(Int vectors) {
+  return std::min<Int>((kRegisters - vectors - 1) / vectors, vectors == 1 ? 10 : 12);
+}
+
 template <int kRows, int kVectors, bool kPaired>
-void tile(const Rows& left, const float* panel, bool add, float* result) {
+void tile(const Product& p, Int row, Int column) {
   Vec sums[kRows][kVectors] = {};
+  const Int left_step = p.left_step, right_step = p.right_step;
   const float* rows[kRows];
-  JAXPAD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = left.words + left.rows[r];
-  const Int step = left.step, span = left.length * step;
-  for (const Int start : left.segments) {
-    for (Int k = start; k != start + span; k += step, panel += kVectors * kLanes) {
+  JAXPAD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = p.left + p.rows[row + r];
+  for (const Segment& segment : p.segments) {
+    const float* right = p.right + segment.right + column;
+    const Int end = segment.left + segment.length * left_step;
+    for (Int k = segment.left; k != end; k += left_step, right += right_step) {
       Vec line[kVectors];
-      JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) line[v] = load(panel + v * kLanes);
+      JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) line[v] = load(right + v * kLanes);
       JAXPAD_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec term = splat(rows[r][k]);
         JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -24,37 +30,60 @@ void tile(const Rows& left, const float* panel, bool add, float* result) {
       }
     }
   }
+  float* const results = p.result + column;
+  const Int* const offsets = p.result_rows.data + row;
+  const float* const bias = p.bias ? p.bias + column : nullptr;
+  const bool adds = p.adds;
   JAXPAD_UNROLL for (int r = 0; r < kRows; ++r) {
-    JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v, result += kLanes) {
-      store(result, add ? load(result) + sums[r][v] : sums[r][v]);
+    float* result = results + offsets[r];
+    if (const float* addend = adds ? result : bias) {
+      JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += load(addend + v * kLanes);
     }
+    JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) store(result + v * kLanes, sums[r][v]);
   }
 }
 
-template <int... kShapes>
-constexpr auto all_tiles(std::integer_sequence<int, kShapes...>) {
-  return std::array{
-      tile<kShapes / 2 / kTileVectors + 1, kShapes / 2 % kTileVectors + 1, kShapes % 2>...};
+// One panel, in tiles of nearly equal height.
+template <int kVectors, bool kPaired, int... kRows>
+void panel(const Product& p, Int column, std::integer_sequence<int, kRows...>) {
+  static constexpr std::array kTiles = {tile<kRows + 1, kVectors, kPaired>...};
+  constexpr Int kMost = kTiles.size();
+  for (Int row = 0, rows; row < p.rows.size; row += rows) {
+    const Int left = p.rows.size - row;
+    rows = left >= 2 * kMost ? kMost : left > kMost ? ceil_div(left, 2) : left;
+    kTiles[rows - 1](p, row, column);
+  }
 }
 
 }  // namespace
 
-void multiply(const Rows& left, const float* panel, Int vectors, bool paired, bool add,
-              float* result) {
-  static constexpr auto kTiles =
-      all_tiles(std::make_integer_sequence<int, 2 * kTileRows * kTileVectors>());
-  kTiles[((left.rows.size - 1) * kTileVectors + vectors - 1) * 2 + paired](left, panel, add,
-                                                                           result);
+void multiply(const Product& p) {
+  const Int width = p.width <= kTileVectors * kLanes ? p.width : panel_width(p.width);
+  for (Int column = 0; column < p.width; column += width) {
+    with_constant<kTileVectors>(std::min(width, p.width - column) / kLanes, [&](auto vectors) {
+      constexpr auto kRows = std::make_integer_sequence<int, most_rows(vectors)>();
+      p.paired ? panel<vectors, true>(p, column, kRows) : panel<vectors, false>(p, column, kRows);
+    });
+  }
 }
 
-void pair_lines(float* lines, Int count, Int width) {
-  for (Int line = 0; line < count; line += 2) {
-    for (Int i = 0; i < width; i += kLanes) {
-      const Vec even = load(lines + line * width + i);
-      const Vec odd = line + 1 < count ? load(lines + (line + 1) * width + i) : Vec{};
-      store(lines + line / 2 * width + i, Vec(BitVec(even) >> 16 | BitVec(odd)));
+void append(std::vector<Segment>& segments, Segment next, Int left_step, Int right_step) {
+  if (!segments.empty()) {
+    Segment& last = segments.back();
+    if (next.left == last.left + last.length * left_step &&
+        next.right == last.right + last.length * right_step) {
+      last.length += next.length;
+      return;
     }
   }
+  segments.push_back(next);
+}
+
+void pair_up(float* words, Int distance, Int count) {
+  for_vectors(count, [&](Int i, Int lanes) {
+    const BitVec low = BitVec(load(words + i, lanes)) >> 16;
+    store(words + i, Vec(low | BitVec(load(words + i + distance, lanes))), lanes);
+  });
 }
 
 }  // namespace jaxpad

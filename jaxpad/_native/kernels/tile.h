@@ -1,4 +1,4 @@
-// The matrix product under all three convolutions: a tile of results that stays in registers.
+// The matrix product under the convolutions: tiles of results that stay in registers.
 //
 // It works on words of 32 bits. A word is a float or, if `paired`, two bfloat16 terms of a sum.
 #pragma once
@@ -7,26 +7,62 @@
 
 namespace jaxpad {
 
-constexpr Int kTileRows = 6, kTileVectors = kRegisters == 32 ? 4 : 2;
+constexpr Int kTileVectors = kRegisters == 32 ? 4 : 3;
 
-// Term k of segment s of row r is words[rows[r] + segments[s] + k * step].
-struct Rows {
-  const float* words;
-  List<Int> rows, segments;
-  Int length, step;
+// `length` terms, which start at these offsets on the two sides.
+struct Segment {
+  Int left, right, length;
 };
 
-// Multiplies up to `kTileRows` rows by a panel that is `vectors` wide and has a line per term.
-// The result has the panel's width, and is written or added.
-void multiply(const Rows&, const float* panel, Int vectors, bool paired, bool add, float* result);
+// Term k of a segment, for row r, is the word
+//     left[rows[r] + segment.left + k * left_step]
+// times the line of `width` words at
+//     right[segment.right + k * right_step].
+// Their sum goes to result[result_rows[r]].
+struct Product {
+  const float* left;
+  List<Int> rows;
+  Int left_step;
+  const float* right;
+  Int right_step;
+  Int width;  // Whole vectors.
+  List<Segment> segments;
+  float* result;
+  List<Int> result_rows;
+  bool adds = false;            // Whether the result is added to,
+  const float* bias = nullptr;  // or else starts from this line, or from zero.
+  bool paired = false;
+};
 
-// Turns lines of floats that came from bfloat16 into half as many lines of pairs, in place.
-void pair_lines(float* lines, Int count, Int width);
+void multiply(const Product&);
 
-// The width of the panels that cover `columns` most evenly.
-inline Int panel_width(Int columns) {
-  const Int vectors = ceil_div(columns, kLanes);
+// Appends a segment, or lengthens the last if this one continues it.
+void append(std::vector<Segment>&, Segment, Int left_step, Int right_step);
+
+// Pairs each of `count` floats that came from bfloat16 with the one `distance` on, in place.
+void pair_up(float* words, Int distance, Int count);
+
+// The width of the panels that cover `width` most evenly. A tile is one panel wide.
+inline Int panel_width(Int width) {
+  const Int vectors = ceil_div(width, kLanes);
   return ceil_div(vectors, ceil_div(vectors, kTileVectors)) * kLanes;
 }
+
+// Calls `body(column, width)` for each panel.
+template <class Body>
+void for_panels(Int columns, Body body) {
+  const Int width = panel_width(columns), whole = round_up(columns, kLanes);
+  for (Int column = 0; column < whole; column += width)
+    body(column, std::min(width, whole - column));
+}
+
+inline List<Int> evenly_spaced(std::vector<Int>& offsets, Int count, Int pitch) {
+  offsets.resize(count);
+  for (Int i = 0; i < count; ++i) offsets[i] = i * pitch;
+  return list_of(offsets);
+}
+
+// A pitch for `width` floats whose multiples spread over all the sets of a cache.
+inline Int odd_pitch(Int width) { return (ceil_div(width, kLanes) | 1) * kLanes; }
 
 }  // namespace jaxpad

@@ -1,0 +1,123 @@
+// A call from XLA. Its attributes are named fields, and each buffer is found through one of them.
+#pragma once
+
+#include <list>
+#include <string>
+
+#include "base.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace jaxpad {
+
+namespace ffi = xla::ffi;
+
+// A dictionary, of which every field must be read, and only once.
+class Fields {
+ public:
+  explicit Fields(ffi::Dictionary dictionary) : dictionary_(dictionary) {}
+
+  bool has(const char* name) const { return dictionary_.contains(name); }
+  Int operator[](const char* name) { return get<std::int64_t>(name); }
+  bool flag(const char* name) { return (*this)[name] != 0; }
+  std::string_view text(const char* name) { return get<std::string_view>(name); }
+
+  // What `decode(fields)` makes of an inner dictionary.
+  template <class Decode>
+  auto record(const char* name, Decode decode) {
+    Fields inner(get<ffi::Dictionary>(name));
+    auto value = decode(inner);
+    inner.finish();
+    return value;
+  }
+
+  // Likewise, for a dictionary that holds one for each axis.
+  template <class Decode>
+  auto axes(const char* name, Decode decode) {
+    return record(name, [&](Fields& f) {
+      return std::array{f.record("depth", decode), f.record("height", decode),
+                        f.record("width", decode)};
+    });
+  }
+
+  void finish() const { require(read_ == dictionary_.size(), "a field is surplus"); }
+
+ private:
+  template <class T>
+  T get(const char* name) {
+    const ffi::ErrorOr<T> value = dictionary_.get<T>(name);
+    if (!value.has_value()) {
+      throw std::invalid_argument(std::string("the field ") + name +
+                                  " is missing, or of another type");
+    }
+    ++read_;
+    return *value;
+  }
+
+  ffi::Dictionary dictionary_;
+  size_t read_ = 0;
+};
+
+// Buffers come in any shape, with five axes to read them by: XLA would copy bfloat16 to reshape it.
+class Call : public Fields {
+ public:
+  Call(ffi::RemainingArgs arguments, ffi::RemainingRets results, ffi::Dictionary fields)
+      : Fields(fields), arguments_(arguments), results_(results) {}
+
+  Array argument(const char* name) { return array(name, false); }
+  Array result(const char* name) { return array(name, true); }
+
+  // Null if it is absent. It lasts as long as the call.
+  const Array* optional(const char* name, bool is_result) {
+    return has(name) ? &optionals_.emplace_back(array(name, is_result)) : nullptr;
+  }
+
+  Array array(const char* name, bool is_result) {
+    ++buffers_;
+    return record(name, [&](Fields& f) {
+      const size_t index = f[is_result ? "result" : "argument"];
+      require(index < (is_result ? results_.size() : arguments_.size()), "a buffer is missing");
+      const ffi::AnyBuffer buffer = is_result ? **results_.get<ffi::AnyBuffer>(index)
+                                              : *arguments_.get<ffi::AnyBuffer>(index);
+      const Array a{buffer.untyped_data(),
+                    type_of(buffer),
+                    f["outer"],
+                    {f["depth"], f["height"], f["width"]},
+                    f["inner"]};
+      Int rest = buffer.element_count();
+      for (const Int n : {a.outer, a.spatial[0], a.spatial[1], a.spatial[2], a.inner}) {
+        require(rest > 0 && n > 0 && rest % n == 0, "a shape does not fit its buffer");
+        rest /= n;
+      }
+      require(rest == 1, "a shape does not fit its buffer");
+      return a;
+    });
+  }
+
+  void finish() const {
+    Fields::finish();
+    require(buffers_ == arguments_.size() + results_.size(), "a buffer is surplus");
+  }
+
+ private:
+  static Type type_of(const ffi::AnyBuffer& buffer) {
+    switch (buffer.element_type()) {
+      case ffi::F32:
+        return Type::kFloat32;
+      case ffi::BF16:
+        return Type::kBFloat16;
+      case ffi::U8:
+        return Type::kUInt8;
+      case ffi::S32:
+        return Type::kInt32;
+      default:
+        return Type::kOther;
+    }
+  }
+
+  ffi::RemainingArgs arguments_;
+  ffi::RemainingRets results_;
+  std::list<Array> optionals_;
+  size_t buffers_ = 0;
+};
+
+}  // namespace jaxpad

@@ -1,0 +1,172 @@
+// Convolution as a matrix product, with vectors along the columns.
+//
+// With 3 taps and 2 channels, an output pixel is a row of 6 terms, read where they lie:
+//     (a0 a1 b0 b1 c0 c1) for the neighbours a, b and c,   times 6 lines of weights.
+// The next pixel's row starts at b0, so no patches are made. In the gradient, a row is one tap
+// and one channel, its terms run over the pixels, and the lines are the target's pixels.
+#include <optional>
+
+#include "job.h"
+
+namespace jaxpad {
+namespace {
+
+constexpr Int kPixelsAtOnce = 96;  // Their lines of one panel stay in the first cache.
+
+// Lays the weights out by panel, then by tap in the order of the phases, and then by channel.
+void pack(float* to, const Job& job, const Share& share, bool paired) {
+  const Int channels = share.channels.count;
+  for_panels(share.columns.count, [&](Int column, Int width) {
+    Share own = share;
+    own.columns = {share.columns.first + column, std::min(width, share.columns.count - column)};
+    for (const Phase& phase : job.phases) {
+      for (const Term& tap : phase.taps) {
+        if (own.columns.count < width) clear(to, channels * width);
+        copy_matrix({to, width, 1}, job.weights(own, tap.index), channels, own.columns.count);
+        if (paired) pair_up(to, channels / 2 * width, channels / 2 * width);
+        to += channels * width;
+      }
+    }
+  });
+}
+
+// `packed` is the share whose weights this thread holds.
+void add_channels(const Job& job, const Share& share, const Box& box, const View& out,
+                  std::optional<Share>& packed) {
+  Workspace& own = workspace();
+  const Int channels = share.channels.count;
+  const bool paired = job.blocking.pairs && channels % 2 == 0;
+  float* weights = own.weights.get(job.taps * channels * round_up(share.columns.count, kLanes));
+  if (!(packed == share)) pack(weights, job, share, paired);
+  packed = share;
+
+  const Region region = job.source_region(box, share);
+  const View in = job.source.read(region, own.source);
+  if (paired) pair_up(in.data, channels / 2, box.items.count * in.item_pitch - channels / 2);
+  Product p{};
+  p.left = in.data;
+  p.rows = in.list(own.rows, box.items.count, box.counts, job.steps);
+  p.left_step = 1;
+  p.result_rows = out.list(own.result_rows, box.items.count, box.counts, job.strides);
+  p.adds = share.channels.first > 0;
+  p.paired = paired;
+  for_panels(share.columns.count, [&](Int column, Int width) {
+    p.right = weights + column * job.taps * channels;
+    p.right_step = p.width = width;
+    p.bias = job.bias(share) ? job.bias(share) + column : nullptr;
+    Int line = 0;
+    for (const Phase& phase : job.phases) {
+      own.segments.clear();
+      for (const Term& tap : phase.taps) {
+        append(own.segments, {in.offset(tap.shift), line * width, channels >> paired}, 1, width);
+        line += channels;
+      }
+      p.segments = list_of(own.segments);
+      p.result = out.data + out.offset(phase.offset) + column;
+      multiply(p);
+    }
+  });
+}
+
+// Pairs the pixels of the box's two halves, and returns the first. It needs an axis of even length.
+std::optional<Box> pair_halves(const Job& job, Box box, const View& in, const View& out) {
+  const Int in_size = box.items.count * in.item_pitch, out_size = box.items.count * out.item_pitch;
+  const auto pair = [&](Int& count, Int in_pitch, Int out_pitch) {
+    if (count % 2) return false;
+    count /= 2;
+    pair_up(in.data, count * in_pitch, in_size - count * in_pitch);
+    pair_up(out.data, count * out_pitch, out_size - count * out_pitch);
+    return true;
+  };
+  if (pair(box.items.count, in.item_pitch, out.item_pitch)) return box;
+  for (int axis = 0; axis < kRank; ++axis) {
+    if (pair(box.counts[axis], job.steps[axis] * in.pitch[axis], out.pitch[axis])) return box;
+  }
+  return std::nullopt;
+}
+
+void add_pixels(const Job& job, const Share& share, Box box, Product p) {
+  Workspace& own = workspace();
+  Region lines = job.target_region(box, share, kLanes);
+  if (job.target.array().inner > 8 * kLanes) lines.width = odd_pitch(lines.width);
+  const View in = job.source.read(job.source_region(box, share), own.source);
+  const View out = job.target.read(lines, own.target);
+  if (const auto half = job.blocking.pairs ? pair_halves(job, box, in, out) : std::nullopt) {
+    box = *half;
+    p.paired = true;
+  }
+  own.rows.clear();
+  for (const Term& tap : job.phases[0].taps) {
+    for (Int c = 0; c < share.channels.count; ++c) own.rows.push_back(in.offset(tap.shift) + c);
+  }
+  p.left = in.data;
+  p.rows = list_of(own.rows);
+  p.left_step = job.steps[2] * in.pitch[2];
+  p.right = out.data;
+  p.right_step = out.pitch[2];
+
+  Int pixels = 0;
+  const auto flush = [&] {
+    p.segments = list_of(own.segments);
+    if (std::exchange(pixels, 0)) multiply(p);
+    own.segments.clear();
+  };
+  flush();
+  const Int most = kPixelsAtOnce * kTileVectors * kLanes / panel_width(p.width);
+  const Int run = ceil_div(box.counts[2], ceil_div(box.counts[2], most));
+  for_each_index({box.items.count, box.counts[0], box.counts[1]}, [&](Ints at) {
+    for (Int w = 0; w < box.counts[2]; w += run) {
+      const Ints read = {at[1] * job.steps[0], at[2] * job.steps[1], w * job.steps[2]};
+      const Segment next{at[0] * in.item_pitch + in.offset(read),
+                         at[0] * out.item_pitch + out.offset({at[1], at[2], w}),
+                         std::min(run, box.counts[2] - w)};
+      append(own.segments, next, p.left_step, p.right_step);
+      if ((pixels += next.length) + run / 2 >= most) flush();
+    }
+  });
+  flush();
+}
+
+}  // namespace
+
+void dense(const Threads& threads, const Convolution& call) {
+  const Job job(call);
+  require(job.blocking.groups == 1, "a dense task has one group");
+  const bool keeps_weights = job.blocking.channels >= job.channels;
+  job.make_target<std::optional<Share>>(
+      threads, keeps_weights, [&](auto& packed, Share share, const Box& box) {
+        const Region region = job.target_region(box, share, kLanes);
+        const View out = job.target.reserve(region, workspace().target);
+        const Box live = job.live_part(box);
+        for (Int c = 0; c < job.channels && product(live.counts); c += job.blocking.channels) {
+          share.channels = {c, std::min(job.blocking.channels, job.channels - c)};
+          add_channels(job, share, live, out, packed);
+        }
+        job.target.write(region, out);
+      });
+}
+
+void dense_gradient(const Threads& threads, const Convolution& call) {
+  const Job job(call);
+  require(job.blocking.groups == 1 && !call.upsamples,
+          "a dense task has one group, and walks down");
+  job.make_kernel(threads,
+                  [&](const Share& share, const std::vector<Box>& boxes, const Array& kernel) {
+                    Workspace& own = workspace();
+                    const Int channels = share.channels.count, rows = job.taps * channels;
+                    Product p{};
+                    p.width = round_up(share.columns.count, kLanes);
+                    p.result = own.sums.get(rows * p.width);
+                    p.result_rows = evenly_spaced(own.result_rows, rows, p.width);
+                    p.adds = true;
+                    clear(p.result, rows * p.width);
+                    for (const Box& box : boxes) add_pixels(job, share, box, p);
+                    for (const Term& tap : job.phases[0].taps) {
+                      copy_matrix(job.weights(kernel, share, tap.index), {p.result, p.width, 1},
+                                  channels, share.columns.count);
+                      p.result += channels * p.width;
+                    }
+                  });
+}
+
+}  // namespace jaxpad

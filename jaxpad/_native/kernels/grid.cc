@@ -1,0 +1,216 @@
+#include "grid.h"
+
+#include "parallel.h"
+
+namespace jaxpad {
+namespace {
+
+constexpr Int kNowhere = -1;
+
+bool is_inside(Int position, Int length) { return 0 <= position && position < length; }
+
+// The position that a border copies.
+Int source_of(Int position, Int length, Mode mode) {
+  if (is_inside(position, length)) return position;
+  if (mode == Mode::kConstant || length == 0) return kNowhere;
+  if (mode == Mode::kEdge) return std::clamp<Int>(position, 0, length - 1);
+  const Int period = mode == Mode::kWrap        ? length
+                     : mode == Mode::kSymmetric ? 2 * length
+                                                : std::max<Int>(2 * length - 2, 1);
+  const Int phase = position - floor_div(position, period) * period;
+  return phase < length ? phase : period - phase - (mode == Mode::kSymmetric);
+}
+
+Span overlap(Span a, Span b) {
+  const Int first = std::max(a.first, b.first);
+  return {first, std::max<Int>(std::min(a.end(), b.end()) - first, 0)};
+}
+
+// Calls `body(offset, item, d, h)` for each line of a box.
+template <class Body>
+void for_lines(const Box& box, const View& view, Body body) {
+  for_each_index({box.items.count, box.counts[0], box.counts[1]}, [&](Ints at) {
+    const Int offset = at[0] * view.item_pitch + view.offset({at[1], at[2], 0});
+    body(offset, box.items.first + at[0], box.first[0] + at[1], box.first[1] + at[2]);
+  });
+}
+
+void clear_pixels(const Matrix& to, Int pixels, Int channels) {
+  const bool by_pixel = to.column_pitch == 1 && channels > 1;
+  Int lines = by_pixel ? pixels : channels, length = by_pixel ? channels : pixels;
+  Int pitch = by_pixel ? to.row_pitch : to.column_pitch;
+  if (!by_pixel && to.row_pitch != 1) lines = pixels, length = 1, pitch = to.row_pitch;
+  if (pitch == length) length *= std::exchange(lines, 1);
+  with_float_type(to.type, [&](auto type) {
+    for (Int i = 0; i < lines; ++i)
+      clear(static_cast<decltype(type)*>(to.data) + i * pitch, length);
+  });
+}
+
+}  // namespace
+
+Grid::Grid(const Array& array, bool channels_first, const Modes& modes, const std::int32_t* sizes)
+    : array_(array), channels_first_(channels_first), modes_(modes), sizes_(sizes) {}
+
+Ints Grid::lengths(Int item) const {
+  Ints lengths = array_.spatial;
+  for (int axis = 0; sizes_ && axis < kRank; ++axis) {
+    lengths[axis] = std::clamp<Int>(sizes_[item * 2 * kRank + axis], 0, lengths[axis]);
+  }
+  return lengths;
+}
+
+// A row for each pixel along a line, and a column for each channel.
+Matrix Grid::pixels(Int item, Ints at, Int channel) const {
+  const Int positions = array_.positions(), channels = array_.inner;
+  const Int pixel = (at[0] * array_.spatial[1] + at[1]) * array_.spatial[2] + at[2];
+  return channels_first_
+             ? matrix_in(array_, (item * channels + channel) * positions + pixel, 1, positions)
+             : matrix_in(array_, (item * positions + pixel) * channels + channel, channels, 1);
+}
+
+bool Grid::is_in_place(const Region& r) const {
+  if (array_.type != Type::kFloat32 || r.width != r.channels.count) return false;
+  if (channels_first_ && r.width > 1) return false;
+  for (Int item = r.box.items.first; item < r.box.items.end(); ++item) {
+    const Ints own = lengths(item);
+    for (int axis = 0; axis < kRank; ++axis) {
+      if (r.box.first[axis] < 0 || r.box.first[axis] + r.box.counts[axis] > own[axis]) return false;
+    }
+  }
+  return true;
+}
+
+View Grid::reserve(const Region& r, Scratch& scratch) const {
+  const auto pitches = [](Ints counts, Int pixel) {
+    return Ints{counts[1] * counts[2] * pixel, counts[2] * pixel, pixel};
+  };
+  if (is_in_place(r)) {
+    const Matrix corner = pixels(r.box.items.first, r.box.first, r.channels.first);
+    return {static_cast<float*>(corner.data), array_.positions() * array_.inner,
+            pitches(array_.spatial, corner.row_pitch), false};
+  }
+  const Int item_pitch = product(r.box.counts) * r.width;
+  return {scratch.get(r.box.items.count * item_pitch), item_pitch, pitches(r.box.counts, r.width),
+          true};
+}
+
+View Grid::read(const Region& r, Scratch& scratch) const {
+  const View view = reserve(r, scratch);
+  if (view.is_copy) {
+    for_lines(r.box, view, [&](Int offset, Int item, Int d, Int h) {
+      read_line(view.data + offset, r, item, d, h);
+    });
+  }
+  return view;
+}
+
+void Grid::read_line(float* to, const Region& r, Int item, Int d, Int h) const {
+  const Ints own = lengths(item);
+  const Span line{r.box.first[2], r.box.counts[2]};
+  d = source_of(d, own[0], modes_[0]);
+  h = source_of(h, own[1], modes_[1]);
+  const bool is_blank = d == kNowhere || h == kNowhere;
+  if (is_blank || r.width > r.channels.count) clear(to, line.count * r.width);
+  if (is_blank) return;
+  for (Int w = line.first, run; w < line.end(); w += run) {
+    const Int source = source_of(w, own[2], modes_[2]);
+    float* pixel = to + (w - line.first) * r.width;
+    if (source == kNowhere) {
+      run = (w < 0 ? std::min<Int>(line.end(), 0) : line.end()) - w;
+      clear(pixel, run * r.width);
+    } else {
+      run = source == w || modes_[2] == Mode::kWrap ? std::min(line.end() - w, own[2] - source) : 1;
+      copy_matrix({pixel, r.width, 1}, pixels(item, {d, h, source}, r.channels.first), run,
+                  r.channels.count);
+    }
+  }
+}
+
+void Grid::write(const Region& r, const View& view) const {
+  if (!view.is_copy) return;
+  for_lines(r.box, view, [&](Int offset, Int item, Int d, Int h) {
+    write_line(view.data + offset, r, item, d, h);
+  });
+}
+
+void Grid::write_line(const float* from, const Region& r, Int item, Int d, Int h) const {
+  const Span line{r.box.first[2], r.box.counts[2]};
+  const auto in_view = [&](Int w) {
+    return Matrix{const_cast<float*>(from) + (w - line.first) * r.width, r.width, 1};
+  };
+  for_rim(item, d, h, line, [&](Span part, float* rim) {
+    copy_matrix({rim + r.channels.first, array_.inner, 1}, in_view(part.first), part.count,
+                r.channels.count);
+  });
+  if (!is_inside(d, array_.spatial[0]) || !is_inside(h, array_.spatial[1])) return;
+  const Ints own = lengths(item);
+  const Int length = d < own[0] && h < own[1] ? own[2] : 0;
+  if (const Span live = overlap(line, {0, length}); live.count) {
+    copy_matrix(pixels(item, {d, h, live.first}, r.channels.first), in_view(live.first), live.count,
+                r.channels.count);
+  }
+  if (const Span filler = overlap(line, {length, array_.spatial[2] - length}); filler.count) {
+    clear_pixels(pixels(item, {d, h, filler.first}, r.channels.first), filler.count,
+                 r.channels.count);
+  }
+}
+
+void Grid::keep_rim(const std::array<Span, kRank>& extent) {
+  extent_ = extent;
+  rim_lines_ = {0};
+  for_each_index({extent[0].count, extent[1].count, 1}, [&](Ints at) {
+    const bool crosses = is_inside(extent[0].first + at[0], array_.spatial[0]) &&
+                         is_inside(extent[1].first + at[1], array_.spatial[1]);
+    rim_lines_.push_back(rim_lines_.back() + extent[2].count - crosses * array_.spatial[2]);
+  });
+  rim_.resize(array_.outer * rim_lines_.back() * array_.inner);
+}
+
+// Calls `body(part, pixels)` for the parts of a line that the rim holds.
+template <class Body>
+void Grid::for_rim(Int item, Int d, Int h, Span line, Body body) const {
+  const Int plane = d - extent_[0].first, row = h - extent_[1].first;
+  if (!is_inside(plane, extent_[0].count) || !is_inside(row, extent_[1].count)) return;
+  const bool crosses = is_inside(d, array_.spatial[0]) && is_inside(h, array_.spatial[1]);
+  const Int resumes = crosses ? array_.spatial[2] : 0;
+  Int pixel = item * rim_lines_.back() + rim_lines_[plane * extent_[1].count + row];
+  for (const Span side :
+       {Span{extent_[2].first, -extent_[2].first}, Span{resumes, extent_[2].end() - resumes}}) {
+    if (const Span part = overlap(line, side); part.count) {
+      body(part, rim_.data() + (pixel + part.first - side.first) * array_.inner);
+    }
+    pixel += side.count;
+  }
+}
+
+void Grid::fold_rim(const Threads& threads) const {
+  if (rim_.empty()) return;
+  const Int channels = array_.inner;
+  parallel_ranges<Scratch>(
+      threads, array_.outer, rim_.size(), [&](Scratch& scratch, Int begin, Int end) {
+        float* sums = scratch.get(channels);
+        const Matrix sum{sums, channels, 1};
+        const auto add = [&](const Matrix& pixel, const float* rim) {
+          copy_matrix(sum, pixel, 1, channels);
+          for_vectors(channels, [&](Int c, Int n) {
+            store(sums + c, load(sums + c, n) + load(rim + c, n), n);
+          });
+          copy_matrix(pixel, sum, 1, channels);
+        };
+        for_each_index({end - begin, extent_[0].count, extent_[1].count}, [&](Ints at) {
+          const Int item = begin + at[0];
+          const Int d = extent_[0].first + at[1], h = extent_[1].first + at[2];
+          for_rim(item, d, h, extent_[2], [&](Span part, const float* rim) {
+            for (Int w = part.first; w < part.end(); ++w, rim += channels) {
+              Ints source = {d, h, w};
+              for (int a = 0; a < kRank; ++a)
+                source[a] = source_of(source[a], array_.spatial[a], modes_[a]);
+              add(pixels(item, source, 0), rim);
+            }
+          });
+        });
+      });
+}
+
+}  // namespace jaxpad

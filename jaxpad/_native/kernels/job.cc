@@ -1,0 +1,252 @@
+#include "job.h"
+
+namespace jaxpad {
+namespace {
+
+constexpr Int kMostPhases = 1 << 16, kMostFloats = Int{1} << 26;
+
+struct AxisTap {
+  Int index, shift;
+};
+
+// For each phase of an axis, its taps in the order of their shifts.
+std::vector<std::vector<AxisTap>> axis_taps(const Convolution& c, const Window& w, Int origin) {
+  std::vector<std::vector<AxisTap>> phases(c.upsamples ? w.stride : 1);
+  for (Int i = 0; i < w.size; ++i) {
+    const Int tap = c.upsamples ? w.size - 1 - i : i;
+    const Int index = c.transpose_kernel ? tap : w.size - 1 - tap;
+    const Int offset = tap * w.dilation - w.before - origin;
+    const Int block = floor_div(offset, w.stride);
+    c.upsamples ? phases[offset - block * w.stride].push_back({index, -block})
+                : phases[0].push_back({index, offset});
+  }
+  return phases;
+}
+
+Grid make_grid(const Convolution& c, bool is_fine) {
+  Modes modes{};
+  for (int axis = 0; is_fine && axis < kRank; ++axis) modes[axis] = c.windows[axis].mode;
+  const std::int32_t* sizes = c.sizes ? c.sizes->as<std::int32_t>() + is_fine * kRank : nullptr;
+  return {is_fine ? c.fine : c.coarse, c.channels_first, modes, sizes};
+}
+
+const Convolution& checked(const Convolution& c) {
+  const Blocking& b = c.blocking;
+  for (Int n : {c.groups, c.stacks, b.items, b.groups, b.channels, b.columns, b.parts})
+    require_small(n, 1);
+  with_float_type(c.kernel.type, [](auto) {});
+  require(c.coarse.type == c.kernel.type && c.fine.type == c.kernel.type, "the types differ");
+  require(c.coarse.outer == c.fine.outer && c.fine.outer % c.stacks == 0, "the batches differ");
+  double phases = 1;
+  for (int axis = 0; axis < kRank; ++axis) {
+    const Window& w = c.windows[axis];
+    for (Int n : {w.size, w.stride, w.dilation, b.box[axis]}) require_small(n, 1);
+    require_small(w.before);
+    require_small(w.size * w.dilation + c.coarse.spatial[axis] * w.stride);
+    require(w.mode == Mode::kConstant || (!c.sizes && w.before >= 0), "a border is out of place");
+    phases *= w.stride;
+  }
+  require(!c.upsamples || phases <= kMostPhases, "there are too many phases");
+  const Int across = (c.transpose_kernel ? c.coarse : c.fine).inner;
+  const Int within = (c.transpose_kernel ? c.fine : c.coarse).inner;
+  const Ints window = {c.windows[1].size, c.windows[2].size, within / c.groups};
+  require(within % c.groups == 0 && across % c.groups == 0 && c.kernel.inner == across &&
+              c.kernel.spatial == window && c.kernel.outer == c.stacks * c.windows[0].size,
+          "the kernel does not fit the grids");
+  const Int columns = (c.upsamples ? c.fine : c.coarse).inner;
+  require(!c.bias || (c.bias->type == c.kernel.type && c.bias->size() == c.stacks * columns),
+          "the bias does not fit");
+  require(
+      !c.sizes || (c.sizes->type == Type::kInt32 && c.sizes->size() == c.fine.outer * 2 * kRank),
+      "the sizes do not fit");
+  require(!b.pairs || (c.kernel.type == Type::kBFloat16 && has_pair_products()),
+          "there are no pairs to multiply");
+  return c;
+}
+
+// Piece `index` of `total`, in pieces of `most`.
+Span piece(Int index, Int most, Int total) {
+  return {index * most, std::min(most, total - index * most)};
+}
+
+}  // namespace
+
+Workspace& workspace() {
+  thread_local Workspace own;
+  return own;
+}
+
+Scratch& Job::partial_sums() {
+  thread_local Scratch own;
+  return own;
+}
+
+Job::Job(const Convolution& c, Ints units, Ints overhang)
+    : source(make_grid(checked(c), !c.upsamples)),
+      target(make_grid(c, c.upsamples)),
+      blocking(c.blocking),
+      groups(c.groups),
+      channels(source.array().inner / groups),
+      columns(target.array().inner / groups),
+      channels_first(c.channels_first),
+      call_(c),
+      units_(units) {
+  require(blocking.groups == 1 || (blocking.channels >= channels && blocking.columns >= columns),
+          "a task with several groups must take them whole");
+  std::array<std::vector<std::vector<AxisTap>>, kRank> taps_of;
+  std::array<Span, kRank> extent;
+  Ints sizes;
+  double floats =
+      double(blocking.items) * blocking.groups * std::max(blocking.channels, blocking.columns);
+  for (int axis = 0; axis < kRank; ++axis) {
+    const Window& w = c.windows[axis];
+    const Int span = (w.size - 1) * w.dilation;
+    sizes[axis] = w.size;
+    steps[axis] = c.upsamples ? 1 : w.stride;
+    strides[axis] = c.upsamples ? w.stride : 1;
+    extent[axis] = {0, target.array().spatial[axis]};
+    if (c.upsamples && w.mode != Mode::kConstant) {
+      const Int reached = (c.coarse.spatial[axis] - 1) * w.stride + span + 1;
+      extent[axis] = {-w.before, std::max(reached, w.before + extent[axis].count)};
+    }
+    origins_[axis] = extent[axis].first;
+    blocks_[axis] = round_up(ceil_div(extent[axis].count, strides[axis]), units[axis]);
+    taps_of[axis] = axis_taps(c, w, origins_[axis]);
+    const Int first = -w.before - origins_[axis];
+    lowest_shifts_[axis] = c.upsamples ? -floor_div(first + span, w.stride) : first;
+    const Int highest = c.upsamples ? -floor_div(first, w.stride) : first + span;
+    reach[axis] = highest - lowest_shifts_[axis] + 1 + overhang[axis];
+    require(blocking.box[axis] % units[axis] == 0, "a box is not whole tiles");
+    floats *= double(blocking.box[axis]) * w.stride + reach[axis];
+  }
+  require(floats <= kMostFloats, "a task is too large");
+  taps = product(sizes);
+
+  for_each_index(strides, [&](Ints offset) {
+    const auto &depth = taps_of[0][offset[0]], &height = taps_of[1][offset[1]],
+               &width = taps_of[2][offset[2]];
+    phases.push_back({offset, {}});
+    for_each_index({Int(depth.size()), Int(height.size()), Int(width.size())}, [&](Ints at) {
+      const AxisTap d = depth[at[0]], h = height[at[1]], w = width[at[2]];
+      const Ints shift = {d.shift - lowest_shifts_[0], h.shift - lowest_shifts_[1],
+                          w.shift - lowest_shifts_[2]};
+      phases.back().taps.push_back({(d.index * sizes[1] + h.index) * sizes[2] + w.index, shift});
+    });
+  });
+
+  const Ints whole = {extent[0].count, extent[1].count, extent[2].count};
+  if (whole != target.array().spatial) {
+    require(!c.bias, "a border would add the bias twice");
+    require(double(whole[0]) * whole[1] * whole[2] <= 64. * target.array().positions() + 4096,
+            "a border is too wide");
+    target.keep_rim(extent);
+  }
+  if (c.bias) {
+    bias_.resize(c.bias->size() + kLanes);
+    copy_matrix({bias_.data(), 1, 1}, matrix_in(*c.bias, 0, 1, 1), 1, c.bias->size());
+  }
+}
+
+Region Job::source_region(const Box& box, const Share& share, Int lanes) const {
+  const Span own{share.groups.first * channels + share.channels.first,
+                 share.groups.count * share.channels.count};
+  Region region{box, own, round_up(own.count, lanes)};
+  for (int axis = 0; axis < kRank; ++axis) {
+    region.box.first[axis] = box.first[axis] * steps[axis] + lowest_shifts_[axis];
+    region.box.counts[axis] = (box.counts[axis] - 1) * steps[axis] + reach[axis];
+  }
+  return region;
+}
+
+Region Job::target_region(const Box& box, const Share& share, Int lanes) const {
+  const Span own{share.groups.first * columns + share.columns.first,
+                 share.groups.count * share.columns.count};
+  Region region{box, own, round_up(own.count, lanes)};
+  for (int axis = 0; axis < kRank; ++axis) {
+    region.box.first[axis] = box.first[axis] * strides[axis] + origins_[axis];
+    region.box.counts[axis] = box.counts[axis] * strides[axis];
+  }
+  return region;
+}
+
+Box Job::live_part(Box box) const {
+  for (int axis = 0; call_.sizes && axis < kRank; ++axis) {
+    Int longest = 0;
+    for (Int item = box.items.first; item < box.items.end(); ++item) {
+      longest = std::max(longest, target.lengths(item)[axis]);
+    }
+    const Int blocks = round_up(ceil_div(longest, strides[axis]), units_[axis]);
+    box.counts[axis] = std::clamp<Int>(blocks - box.first[axis], 0, box.counts[axis]);
+  }
+  return box;
+}
+
+Matrix Job::weights(const Array& kernel, const Share& share, Int tap) const {
+  const Int across = kernel.inner, matrix = kernel.spatial[2] * across;
+  const bool columns_are_across = call_.transpose_kernel != call_.upsamples;
+  const Int row_pitch = columns_are_across ? across : 1;
+  const Int column_pitch = columns_are_across ? 1 : across;
+  const Int group = (share.stack * taps + tap) * matrix + share.groups.first * (across / groups);
+  const Int corner = share.channels.first * row_pitch + share.columns.first * column_pitch;
+  return matrix_in(kernel, group + corner, row_pitch, column_pitch);
+}
+
+Matrix Job::scales(const Array& kernel, const Share& share, Int tap) const {
+  return matrix_in(kernel, (share.stack * taps + tap) * groups + share.groups.first, groups, 1);
+}
+
+const float* Job::bias(const Share& share) const {
+  const Int column = (share.stack * groups + share.groups.first) * columns + share.columns.first;
+  return bias_.empty() ? nullptr : bias_.data() + column;
+}
+
+Int Job::count_shares(Int most_channels) const {
+  return ceil_div(groups, blocking.groups) * ceil_div(channels, most_channels) *
+         ceil_div(columns, blocking.columns);
+}
+
+Share Job::share(Int stack, Int index, Int most_channels) const {
+  const Int across = ceil_div(columns, blocking.columns), down = ceil_div(channels, most_channels);
+  return {stack, piece(index / across / down, blocking.groups, groups),
+          piece(index / across % down, most_channels, channels),
+          piece(index % across, blocking.columns, columns)};
+}
+
+Int Job::count_boxes() const {
+  Int boxes = ceil_div(target.array().outer / call_.stacks, blocking.items);
+  for (int axis = 0; axis < kRank; ++axis) boxes *= ceil_div(blocks_[axis], blocking.box[axis]);
+  return boxes;
+}
+
+Box Job::box(Int stack, Int index) const {
+  Box box;
+  for (int axis = kRank - 1; axis >= 0; --axis) {
+    const Int boxes = ceil_div(blocks_[axis], blocking.box[axis]);
+    const Span span = piece(index % boxes, blocking.box[axis], blocks_[axis]);
+    box.first[axis] = span.first;
+    box.counts[axis] = span.count;
+    index /= boxes;
+  }
+  const Int items = target.array().outer / call_.stacks;
+  box.items = piece(index, blocking.items, items);
+  box.items.first += stack * items;
+  return box;
+}
+
+void Job::add_parts(const Threads& threads, const float* partial, Int parts) const {
+  const Int size = call_.kernel.size();
+  with_float_type(call_.kernel.type, [&](auto type) {
+    auto* kernel = call_.kernel.as<decltype(type)>();
+    parallel_ranges<NoState>(threads, ceil_div(size, kLanes), size * parts / 4,
+                             [&](NoState, Int begin, Int end) {
+                               for (Int i = begin * kLanes; i < end * kLanes; i += kLanes) {
+                                 Vec sum{};
+                                 for (Int part = 0; part < parts; ++part)
+                                   sum += load(partial + part * size + i, size - i);
+                                 store(kernel + i, sum, size - i);
+                               }
+                             });
+  });
+}
+
+}  // namespace jaxpad

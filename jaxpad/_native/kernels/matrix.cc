@@ -1,0 +1,122 @@
+#include "matrix.h"
+
+namespace jaxpad {
+namespace {
+
+// `kCount` vectors as one sequence. Each round interleaves its halves, or undoes that; all the
+// rounds together turn a matrix of `kLanes` rows into one of `kLanes` columns, or back.
+template <int kCount, bool kUndo>
+JAXPAD_INLINE void shuffle_rounds(Vec (&vectors)[kCount]) {
+  constexpr int kHalf = kLanes / 2;
+  JAXPAD_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    Vec mixed[kCount];
+    JAXPAD_UNROLL for (int v = 0; v < kCount; ++v) {
+      // Two half vectors make each result.
+      const int a = kUndo ? 2 * v : v, b = kUndo ? 2 * v + 1 : v + kCount;
+      if constexpr (kUndo) {
+        const IntVec is_high = kLaneNumbers / kHalf;
+        const IntVec halves = (1 - is_high) * (a / kCount) + is_high * (b / kCount);
+        mixed[v] = permute(vectors[a % kCount], vectors[b % kCount], 2 * kLaneNumbers + halves);
+      } else {
+        const IntVec odd = kLaneNumbers & 1,
+                     starts = (1 - odd) * (a % 2 * kHalf) + odd * int(kLanes + b % 2 * kHalf);
+        mixed[v] = permute(vectors[a / 2], vectors[b / 2], starts + (kLaneNumbers >> 1));
+      }
+    }
+    JAXPAD_UNROLL for (int v = 0; v < kCount; ++v) vectors[v] = mixed[v];
+  }
+}
+
+// Between `kCount` planes, `pitch` apart, and the one array that interleaves them.
+template <int kCount, bool kMerges, class To, class From>
+void turn_narrow(To* to, const From* from, Int pitch, Int length) {
+  for_vectors(length, [&](Int i, Int lanes) JAXPAD_ALWAYS {
+    const auto lanes_of = [&](int v) { return std::max<Int>(lanes * kCount - v * kLanes, 0); };
+    Vec vectors[kCount];
+    JAXPAD_UNROLL for (int v = 0; v < kCount; ++v) {
+      vectors[v] = kMerges ? load(from + v * pitch + i, lanes)
+                           : load(from + i * kCount + v * kLanes, lanes_of(v));
+    }
+    shuffle_rounds<kCount, kMerges>(vectors);
+    JAXPAD_UNROLL for (int v = 0; v < kCount; ++v) {
+      kMerges ? store(to + i * kCount + v * kLanes, vectors[v], lanes_of(v))
+              : store(to + v * pitch + i, vectors[v], lanes);
+    }
+  });
+}
+
+// to[j * to_pitch + i] = from[i * from_pitch + j], for i below `rows` and j below `columns`.
+template <class To, class From>
+void copy_turned(To* to, Int to_pitch, const From* from, Int from_pitch, Int rows, Int columns) {
+  for_vectors(rows, [&](Int row, Int height) {
+    for_vectors(columns, [&](Int column, Int width) {
+      Vec square[kLanes];
+      JAXPAD_UNROLL for (int i = 0; i < kLanes; ++i) {
+        square[i] = i < height ? load(from + (row + i) * from_pitch + column, width) : Vec{};
+      }
+      shuffle_rounds<kLanes, false>(square);
+      JAXPAD_UNROLL for (int j = 0; j < kLanes; ++j) {
+        if (j < width) store(to + (column + j) * to_pitch + row, square[j], height);
+      }
+    });
+  });
+}
+
+template <class T>
+struct Typed {
+  T* data;
+  Int row_pitch, column_pitch;
+};
+
+template <class To, class From>
+void copy_typed(Typed<To> to, Typed<const From> from, Int rows, Int columns) {
+  constexpr int kNarrow = std::min<int>(kLanes / 2, 6);
+  if (to.row_pitch == 1 && (to.column_pitch != 1 || columns == 1)) {  // Make `to` lie by rows.
+    std::swap(to.row_pitch, to.column_pitch);
+    std::swap(from.row_pitch, from.column_pitch);
+    std::swap(rows, columns);
+  }
+  if (to.column_pitch == 1 && from.column_pitch == 1) {
+    if (to.row_pitch == columns && from.row_pitch == columns) {
+      return copy(to.data, from.data, rows * columns);
+    }
+    for (Int row = 0; row < rows; ++row) {
+      copy(to.data + row * to.row_pitch, from.data + row * from.row_pitch, columns);
+    }
+  } else if (to.column_pitch != 1 || from.row_pitch != 1) {
+    for (Int row = 0; row < rows; ++row) {
+      for (Int column = 0; column < columns; ++column) {
+        const From* element = from.data + row * from.row_pitch + column * from.column_pitch;
+        copy(to.data + row * to.row_pitch + column * to.column_pitch, element, 1);
+      }
+    }
+  } else if (columns <= kNarrow && to.row_pitch == columns) {
+    with_constant<kNarrow>(columns, [&](auto n) {
+      turn_narrow<n, true>(to.data, from.data, from.column_pitch, rows);
+    });
+  } else if (rows <= kNarrow && from.column_pitch == rows) {
+    with_constant<kNarrow>(
+        rows, [&](auto n) { turn_narrow<n, false>(to.data, from.data, to.row_pitch, columns); });
+  } else {
+    copy_turned(to.data, to.row_pitch, from.data, from.column_pitch, columns, rows);
+  }
+}
+
+template <class T>
+Typed<T> typed(const Matrix& m) {
+  return {static_cast<T*>(m.data), m.row_pitch, m.column_pitch};
+}
+
+}  // namespace
+
+void copy_matrix(const Matrix& to, const Matrix& from, Int rows, Int columns) {
+  if (to.type == Type::kBFloat16) {
+    copy_typed(typed<BFloat16>(to), typed<const float>(from), rows, columns);
+  } else if (from.type == Type::kBFloat16) {
+    copy_typed(typed<float>(to), typed<const BFloat16>(from), rows, columns);
+  } else {
+    copy_typed(typed<float>(to), typed<const float>(from), rows, columns);
+  }
+}
+
+}  // namespace jaxpad
