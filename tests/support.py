@@ -109,3 +109,18 @@ def collectives(program):
 def python(code, **environment):
     command, environment = [sys.executable, "-c", code], os.environ | environment
     return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
+
+
+def kernels_in(lowered):
+    return re.findall(r"custom_call @jaxpad_(\w+)_[a-z0-9]+\(", lowered.as_text())
+
+
+def into_poison(function, *arrays):
+    """The results, written over buffers that held rubbish, and the kernels that ran."""
+    poison = jax.tree.map(
+        lambda t: jnp.array(np.full(t.shape, 77, t.dtype)), jax.eval_shape(function, *arrays)
+    )
+    lowered = jax.jit(lambda _, *a: function(*a), donate_argnums=0, keep_unused=True).lower(
+        poison, *arrays
+    )
+    return lowered.compile()(poison, *arrays), kernels_in(lowered)

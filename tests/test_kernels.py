@@ -13,8 +13,22 @@ import numpy as np
 import pytest
 
 import jaxpad
-from jaxpad._native import library
-from tests.support import back_end, ints, normal, pick, python, seeds, with_ties
+from jaxpad._native import library, seam
+from tests.operations import KERNEL, OPERATIONS, X
+from tests.support import (
+    assert_close,
+    back_end,
+    cpu_mesh,
+    into_poison,
+    ints,
+    kernels_in,
+    normal,
+    pick,
+    python,
+    seeds,
+    value_and_pullback,
+    with_ties,
+)
 
 LEVELS = library.LEVELS[1 : library.LEVELS.index(jaxpad.cpu_kernels()) + 1]
 pytestmark = pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off")
@@ -93,20 +107,10 @@ def draw_patches(rng, rank, channels):
     )
 
 
-def draw_convolution(rng, rank, channels):
-    groups = pick(rng, 1, 1, channels, next(n for n in (4, 3, 2, 1) if channels % n == 0))
-    features = pick(rng, 1, 1, 2) if groups == channels > 1 else pick(rng, 1, 3, 10, 16, 21, 70)
-    window = ints(rng, 1, (17, 5, 3)[rank - 1], rank)
-    is_transposed, within = pick(rng, False, True), (channels // groups, features)
-    a, b = within[::-1] if is_transposed else within
-    options = {
-        "strides": ints(rng, 1, (8, 3, 2)[rank - 1], rank),
-        "padding": pick(rng, "SAME", "VALID", "CAUSAL", "CIRCULAR", 1),
-        "kernel_dilation": pick(rng, 1, 1, 1, ints(rng, 1, 3, rank)),
-        "feature_group_count": groups,
-        "transpose_kernel": is_transposed,
-    }
-    return partial(jaxpad.conv_transpose, **options), with_ties(rng, (*window, a, b * groups))
+def draw_norm(rng, rank, channels):
+    return partial(
+        jaxpad.lp_pool, **draw_window(rng, rank) | {"window_shape": ints(rng, 1, 3, rank)}
+    )
 
 
 def draw_case(rng, draw):
@@ -117,13 +121,12 @@ def draw_case(rng, draw):
         longest = pick(rng, *[(20, 300, 5000), (6, 20, 70), (4, 8, 14)][rank - 1])
         spatial = ints(rng, longest // 3 + 1, longest, rank)
         x = with_ties(rng, (pick(rng, 1, 2, 5), *spatial, channels))
-        if draw is not draw_convolution:
+        if draw is not draw_norm:
             for value in np.nan, np.inf, -np.inf:
                 x[rng.random(x.shape) < pick(rng, 0, 0, 0.01, 0.5)] = value
-        operation, *kernels = jax.tree.leaves(draw(rng, rank, channels))
-        function = partial(operation, channels_first=first)
+        function = partial(draw(rng, rank, channels), channels_first=first)
         dtype = pick(rng, jnp.float32, jnp.float32, jnp.bfloat16)
-        arrays = [a.astype(dtype) for a in (np.moveaxis(x, -1, 1) if first else x, *kernels)]
+        arrays = [(np.moveaxis(x, -1, 1) if first else x).astype(dtype)]
         try:
             y = jax.tree.leaves(jax.eval_shape(function, *arrays))[0]
         except ValueError:  # The window does not fit.
@@ -138,20 +141,23 @@ def all_results(function, arrays, cotangent):
         tangent = jax.linear_transpose(pullback, cotangent)(arrays)
         return function(*arrays), y, pullback(cotangent), tangent
 
-    return [np.asarray(a, float) for a in jax.tree.leaves(jax.jit(run)(cotangent, *arrays))]
+    return [np.asarray(a, float) for a in jax.tree.leaves(into_poison(run, cotangent, *arrays)[0])]
 
 
 DRAWS = [draw_pad, draw_average, draw_maximum, draw_unpool, draw_resampling, draw_patches]
 
 
 @seeds(4)
-@pytest.mark.parametrize("draw", [*DRAWS, draw_ragged, draw_convolution, draw_convolution])
+@pytest.mark.parametrize("draw", [*DRAWS, draw_ragged, draw_norm])
 def test_random_geometry(draw, seed, request):
     rng = np.random.default_rng([seed, *request.node.name.encode()])
     _, arrays, _ = case = draw_case(rng, draw)
     with jaxpad.limit_cpu_kernels("jax"):
         expected = all_results(*case)
-    rounds = draw in (draw_average, draw_resampling, draw_ragged) or arrays[0].dtype == jnp.bfloat16
+    rounds = (
+        draw in (draw_average, draw_resampling, draw_ragged, draw_norm)
+        or arrays[0].dtype == jnp.bfloat16
+    )
     tolerance = rounds * (2**-7 if arrays[0].dtype == jnp.bfloat16 else 2e-5)
     for level in LEVELS:
         with jaxpad.limit_cpu_kernels(level):
@@ -159,8 +165,31 @@ def test_random_geometry(draw, seed, request):
                 np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=level)
 
 
-def calls(function, *arrays):
-    return jax.jit(function).lower(*arrays).as_text().count("custom_call @jaxpad_")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        ("edge pad", {"stencil"}),
+        ("max pool", {"window_max", "place"}),
+        ("cubic resize", {"stencil"}),
+        ("conv", {"channel_sums"}),
+    ],
+)
+def test_which_kernels_run(name, kernels, dtype):
+    gradient = jax.value_and_grad(lambda *a: OPERATIONS[name](*a).sum(), (0, 1))
+    assert kernels <= set(
+        kernels_in(jax.jit(gradient).lower(X.astype(dtype), KERNEL.astype(dtype)))
+    )
+
+
+def test_a_euclidean_norm_has_kernels_that_keep_its_range():
+    x = np.float32([[3e30], [4e30], [3e-30], [4e-30], [0], [0]]) * np.ones(8, "f")
+    run = jax.jit(partial(value_and_pullback, partial(jaxpad.lp_pool, window_shape=[2], strides=2)))
+    ones = np.ones((3, 8), "f")
+    assert kernels_in(run.lower(ones, x)) == ["window_norm", "norm_gradient"]
+    y, (dx,) = run(ones, x)
+    np.testing.assert_allclose(y[:, 0], [5e30, 5e-30, 0], 1e-6)
+    np.testing.assert_allclose(dx[:, 0], [0.6, 0.8, 0.6, 0.8, 0, 0], 1e-6)
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -170,18 +199,42 @@ def test_the_ceiling_picks_the_level(level):
         assert f"jaxpad_stencil_{level}" in pool.lower(x).as_text()
 
 
-def test_only_one_cpu_device_gets_the_kernels():
-    pool, x = partial(jaxpad.max_pool, window_shape=(2,)), normal((2, 8, 2))
-    assert calls(pool, x) == 1
-    mesh = jax.make_mesh((2,), ("a",), (jax.sharding.AxisType.Auto,))
-    assert calls(pool, jax.device_put(x, jax.NamedSharding(mesh, jax.P("a")))) == 0
-    assert "@jaxpad_" not in jax.export.export(jax.jit(pool))(x).mlir_module()
+def test_only_plain_arrays_on_a_cpu_get_the_kernels():
+    pool, x = jax.jit(partial(jaxpad.max_pool, window_shape=(2,))), normal((2, 8, 2))
+    assert kernels_in(pool.lower(x)) == ["window_max"]
+    split = jax.device_put(x, jax.NamedSharding(cpu_mesh({"a": 2}), jax.P(None, "a")))
+    assert kernels_in(pool.lower(split)) == []
+    assert "@jaxpad_" not in jax.export.export(pool)(x).mlir_module()
     for platform in "cuda", "tpu":
-        assert (
-            "@jaxpad_" not in jax.jit(pool).trace(x).lower(lowering_platforms=(platform,)).as_text()
-        )
+        assert kernels_in(pool.trace(x).lower(lowering_platforms=(platform,))) == []
     with back_end("gpu"):
-        assert calls(pool, x) == 0
+        assert kernels_in(pool.lower(x)) == []
+
+
+@pytest.mark.parametrize("style", ["shard_map", "pmap", "explicit", "automatic"])
+def test_a_split_batch_gets_the_kernels(style):
+    def step(x, kernel):
+        y, pullback = jax.vjp(
+            lambda k: jaxpad.max_pool(jaxpad.conv(x, k, bias=k[0, 0, 0]), (2, 2)), kernel
+        )
+        return y, pullback(y)[0]
+
+    mesh = cpu_mesh(
+        {"a": 2}, getattr(jax.sharding.AxisType, "Auto" if style == "automatic" else "Explicit")
+    )
+    x, run = jax.device_put(X, jax.NamedSharding(mesh, jax.P("a"))), jax.jit(step)
+    if style == "shard_map":
+        specs = jax.P("a"), jax.P()
+        run = jax.jit(jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=specs))
+    if style == "pmap":
+        x, run = X.reshape(2, 2, *X.shape[1:]), jax.pmap(step, in_axes=(0, None))
+    assert {"window_max", "place"} < set(kernels := kernels_in(run.lower(x, KERNEL)))
+    assert any(name.endswith("_gradient") for name in kernels)
+    y, gradient = jax.device_get(run(x, KERNEL))
+    expected = jax.jit(step)(X, KERNEL)
+    assert_close(
+        (y.reshape(expected[0].shape), gradient.reshape(-1, *KERNEL.shape).sum(0)), expected, 1e-3
+    )
 
 
 def test_the_environment_sets_the_ceiling():
@@ -205,6 +258,7 @@ import jax, jaxpad
 from tests.support import normal
 def layers(x, kernel):
     x = jaxpad.max_pool(jaxpad.conv_transpose(x, kernel, 2), (3, 3), 1)
+    x = jaxpad.conv(x, kernel[:3, :3, :1].repeat(12, 2), mode="reflect", bias=kernel[0, 0, 0])
     return jaxpad.avg_pool(jaxpad.pad(x, (2, 2), mode="reflect"), (3, 3), 2)
 y, pullback = jax.vjp(layers, normal((1, 90, 70, 10)), normal((4, 4, 10, 12)))
 print([hashlib.sha1(a.tobytes()).hexdigest() for a in (y, *pullback(y))])
@@ -222,56 +276,84 @@ def test_calls_from_several_threads():
     np.testing.assert_array_equal(actual, expected * 5)
 
 
-def recorded_calls(monkeypatch):
+@pytest.fixture(scope="module")
+def recorded():
     """The arguments of a call to each kernel."""
-    recorded = {}
+    calls = {}
 
-    def record(name, arrays, results, shapes, plan=()):
+    def record(name, arrays, types, fields):
         arrays = [np.ones(a.shape, a.dtype) if isinstance(a, jax.Array) else a for a in arrays]
-        recorded[name] = results, [*arrays, np.array(shapes), np.array(jax.tree.leaves(plan), int)]
-        return [jnp.zeros(r.shape, r.dtype) for r in results]
+        calls[name] = arrays, types, fields
+        return [jnp.zeros(t.shape, t.dtype) for t in types]
 
-    def layers(x, wide, narrow):
-        for kernel in wide, narrow:
-            x = jaxpad.conv_transpose(x, kernel, 2, channels_first=True)
-        sizes = jnp.full((2, 2), 3)
+    def layers(x, kernel):
+        x = jaxpad.conv(x, kernel, mode="reflect", bias=kernel[0, 0, 0])
+        x = jaxpad.conv(x, kernel[:, :, :1], feature_group_count=32)
+        x = jaxpad.conv(x[..., :2], jnp.resize(kernel, (7, 7, 2, 2))).repeat(16, -1)
+        x, sizes = jaxpad.ragged.conv(x, jnp.full((2, 2), 9), kernel, 2, 1)
         x = jaxpad.ragged.avg_pool(*jaxpad.ragged.max_pool(x, sizes, (2, 2)), (2, 2))[0]
         x = jaxpad.ragged.avg_pool(
             *jaxpad.ragged.max_pool(x, np.full((*x.shape[:2], 1), 9), [2]), [2]
         )[0]
-        pooled = jaxpad.max_pool_with_indices(jaxpad.avg_pool(x, (3, 3)), (3, 3), 2)
+        pooled = jaxpad.max_pool_with_indices(
+            jaxpad.avg_pool(jaxpad.lp_pool(x, (2, 2)), (3, 3)), (3, 3), 2
+        )
         return jaxpad.adaptive_max_pool(jaxpad.max_unpool(*pooled, (9, 9)), (1, 1)).sum()
 
-    arrays = map(normal, [(2, 400, 5, 6), (3, 3, 400, 3), (3, 3, 3, 17)])
-    with monkeypatch.context() as patch:
-        patch.setattr(library, "call", record)
-        jax.jit(jax.value_and_grad(layers, (0, 1, 2))).lower(*arrays)
+    with pytest.MonkeyPatch.context() as patch, jax.default_matmul_precision(None):
+        patch.setattr(seam, "send", record)
+        jax.jit(jax.value_and_grad(layers, (0, 1))).lower(
+            normal((2, 24, 24, 32)), normal((3, 3, 32, 32))
+        )
     jax.clear_caches()
-    return recorded
+    assert set(calls) == set(library.KERNELS)
+    return calls
 
 
-@seeds(2)
-def test_a_kernel_refuses_or_survives_damaged_arguments(seed, monkeypatch):
+def refuses(name, arrays, types, fields):
+    try:
+        jax.block_until_ready(seam.send(name, arrays, types, seam._plain(fields)))
+    except (ValueError, jax.errors.JaxRuntimeError) as error:
+        assert "jaxpad: " in str(error)
+        return str(error)
+    return ""
+
+
+@pytest.mark.parametrize("name", library.KERNELS)
+def test_a_kernel_refuses_a_missing_or_surplus_field(name, recorded):
+    arrays, types, fields = recorded[name]
+    assert not refuses(name, arrays, types, fields)
+    assert "a field is surplus" in refuses(name, arrays, types, fields | {"more": 1})
+    assert "a buffer is surplus" in refuses(name, [*arrays, arrays[0]], types, fields)
+    key = next(key for key, value in fields.items() if isinstance(value, dict) and "inner" in value)
+    lacking = {key: {k: v for k, v in fields[key].items() if k != "inner"}}
+    assert "the field inner is missing" in refuses(name, arrays, types, fields | lacking)
+
+
+@seeds(1)
+def test_a_kernel_refuses_or_survives_damaged_arguments(seed, recorded):
     rng, refusals = np.random.default_rng(seed), set()
 
     def damaged(value):
-        if value.dtype.kind == "f" or value.size == 0:
+        wild = pick(rng, -1, 0, 1, 2, 7, 255, 5000, 2**31 + 1, -(2**31) - 1, 2**62)
+        if isinstance(value, dict):
+            key = pick(rng, *value)
+            return value | {key: damaged(value[key])}
+        if not isinstance(value, np.ndarray):
+            return pick(rng, "wrap", "edge") if isinstance(value, str) else wild
+        if value.dtype.kind != "i":
             return value[..., 1:]
-        wild = np.array(pick(rng, -1, 0, 1, 2, 7, 255, 5000, 2**31 + 1, -(2**31) - 1, 2**62))
         value = value.copy()
-        value.flat[rng.integers(value.size)] = wild.astype(value.dtype)
+        value.flat[rng.integers(value.size)] = np.array(wild).astype(value.dtype)
         return value
 
-    recorded = recorded_calls(monkeypatch)
-    assert set(recorded) == set(library.KERNELS)
-    for name, (results, arguments) in recorded.items():
-        for _ in range(16):
-            given, chosen = list(arguments), pick(rng, -1, -1, -1, *range(len(arguments)))
-            given[chosen] = damaged(given[chosen])
-            *arrays, shapes, plan = given
-            try:
-                jax.block_until_ready(library.call(name, arrays, results, shapes, plan.tolist()))
-            except (ValueError, jax.errors.JaxRuntimeError) as error:
-                assert "jaxpad: " in str(error)
+    for name, (arrays, types, fields) in recorded.items():
+        for turn in range(16):
+            given = [
+                *(
+                    dict(enumerate(arrays)) if turn % 4 else damaged(dict(enumerate(arrays)))
+                ).values()
+            ]
+            if refuses(name, given, types, damaged(fields) if turn % 4 else fields):
                 refusals.add(name)
     assert refusals == set(library.KERNELS)

@@ -226,7 +226,7 @@ def median_seconds(calls: list[Callable[[], Any]]) -> list[float]:
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(ROUNDS):
         for call, durations in zip(calls, samples):
-            if sum(durations) > 1 and len(durations) >= 2:
+            if sum(durations) > 3 and len(durations) >= 2:
                 continue
             if not durations or durations[0] < 0.2:
                 _repeat(call, WARM_UP_SECONDS)  # The last library's threads spin for a while.

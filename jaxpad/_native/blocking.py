@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from jaxpad._plan.lengths import ceil_div
 
 __all__ = ["Axis", "Job", "choose"]
 
-_CACHE = 150_000  # The floats that a task can go over several times, at little cost.
 _MOST_FLOATS = 2**22
-_TASK = 2000  # The cycles that it takes to start one.
 # A choice should suit a few cores best, and still keep many busy.
 _MACHINES = {2: 1, 16: 0.12, 64: 0.05}
+
+
+_LONG = Form(4, 4)  # It takes any window in chunks. On two axes it would round too much.
+_FORMS = {3: [Form(2, 3), Form(4, 3)], 5: [Form(2, 5), _LONG]}
 
 
 class Choice(NamedTuple):
@@ -67,25 +69,15 @@ def _candidates(job: Job) -> Iterator[_Candidate]:
             "planes", cycles.planes, shares + [(1, a, b) for a in parts for b in columns]
         )
     if not job.is_exact and all(a.step == a.stride == 1 for a in job.axes) and job.channels > 4:
-        for forms in itertools.product([DIRECT], *map(_forms, job.axes[1:])):
-            # Rounding errors multiply, so the longest form goes only with a direct axis.
-            if any(f != DIRECT for f in forms) and (Form(4, 4) not in forms or forms[1] == DIRECT):
-                yield _Candidate("winograd", cycles.winograd, matrices, forms)
-
-
-def _forms(axis: Axis) -> list[Form]:
-    short = {
-        1: [DIRECT],
-        2: [Form(3, 2)],
-        3: [Form(2, 3), Form(4, 3)],
-        4: [Form(3, 4)],
-        5: [Form(2, 5)],
-    }
-    return short.get(axis.size, []) + [DIRECT, Form(4, 4)] * (axis.size >= 4)
+        height, width = (axis.size for axis in job.axes[1:])
+        for form in _FORMS.get(width, [_LONG] * (width > 3)):
+            yield _Candidate("winograd", cycles.winograd, matrices, (DIRECT, DIRECT, form))
+            if height == width and form != _LONG:
+                yield _Candidate("winograd", cycles.winograd, matrices, (DIRECT, form, form))
 
 
 def _pieces(total: int, unit: int, most: int, growth: float = 2) -> list[int]:
-    """Sizes that cut `total` into nearly equal pieces. They are multiples of `unit`, or all of it."""
+    """Sizes that cut `total` nearly evenly. They are multiples of `unit`, or all of it."""
     units = ceil_div(total, unit)
     counts = {round(growth**power) for power in range(int(math.log(units, growth)) + 2)}
     sizes = sorted({min(ceil_div(units, count) * unit, total) for count in counts})
@@ -106,34 +98,11 @@ def _best_blocking(job: Job, candidate: _Candidate) -> Choice:
     # Every combination at once: boxes along the first axis, shares the second, and parts the third.
     box = np.array(_boxes(job, candidate.forms), float).T[:, :, None, None]
     share = np.array(candidate.shares, float).T[:, None, :, None]
-    boxes = math.prod(
-        np.ceil(n / b) for n, b in zip([job.items, *(a.blocks for a in job.axes)], box)
-    )
-    cuts = [np.ceil(n / piece) for n, piece in zip((job.groups, job.channels, job.columns), share)]
-    parts = np.minimum(boxes, [1, 2, 4, 8, 16, 32, 64] if job.is_gradient else [1])
-    task: Any = Blocking(*box, *share, parts, job.pairs)  # type: ignore[call-arg]
-    cost = candidate.estimate(job, task, candidate.forms)
-    spill = 1 + 0.2 * np.log2(np.maximum(cost.floats / _CACHE, 1))
-
-    total: Any = 0
-    for threads, weight in _MACHINES.items():
-        if job.is_gradient:
-            weights = math.prod(share) * job.taps / job.lanes
-            each = (
-                np.ceil(boxes / parts) * (cost.box * spill + _TASK / 4)
-                + cost.weights
-                + (parts > 1) * 8 * weights
-            )
-            total += (
-                weight
-                * (np.ceil(job.stacks * math.prod(cuts) * parts / threads) + 0.2)
-                * (each + _TASK)
-            )
-        else:
-            turns = np.ceil(job.stacks * cuts[0] * cuts[2] * boxes / threads) + 0.2
-            packs = np.where(cuts[1] > 1, turns * cuts[1], np.ceil(turns / boxes - 0.2))
-            total += weight * (turns * cuts[1] * (cost.box * spill + _TASK) + packs * cost.weights)
+    parts = np.array([1, 2, 4, 8, 16, 32, 64] if job.is_gradient else [1])
+    options = Blocking._make([*box, *share, parts, job.pairs])
+    cost = candidate.estimate(job, options, candidate.forms)
+    total = sum(weight * cycles.whole_job(job, options, cost, n) for n, weight in _MACHINES.items())
     total = np.where(cost.floats > _MOST_FLOATS, np.inf, total)
     best = np.unravel_index(total.argmin(), total.shape)
-    chosen = (int(np.broadcast_to(field, total.shape)[best]) for field in task)
+    chosen = (int(np.broadcast_to(field, total.shape)[best]) for field in options)
     return Choice(float(total[best]), candidate.kernel, Blocking(*chosen), candidate.forms)

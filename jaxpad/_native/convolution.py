@@ -19,9 +19,12 @@ _MOST_PHASES = 2**16
 
 
 def upsample(x: jax.Array, kernel: jax.Array, sizes: Any, bias: Any, plan: Convolution) -> Any:
-    if bias is not None and plan.inner != plan:  # The border would add it in again.
-        y = upsample(x, kernel, sizes, None, plan)
-        return y if y is None else add_along(y, bias, plan.layout(()).channel_axis)
+    # A border is added onto stored results, which must be unrounded and without the bias.
+    if plan.inner != plan and (bias is not None or x.dtype == jnp.bfloat16) and _suits(x, plan):
+        y = upsample(x.astype("float32"), kernel.astype("float32"), sizes, None, plan)
+        if y is not None and bias is not None:
+            y = add_along(y, bias, plan.layout(()).channel_axis)
+        return y if y is None else y.astype(x.dtype)
     fine = jax.ShapeDtypeStruct(plan.grid_shape(x.shape, kernel.shape, is_fine=True), x.dtype)
     return _call("fine", x, fine, kernel, sizes, bias, plan)
 
@@ -138,5 +141,6 @@ def _describe(
         is_gradient=made == "kernel",
         is_exact=lax.Precision.HIGHEST in jax.tree.leaves(plan.precision),
         channels_first=plan.channels_first,
+        columns_are_last=plan.transpose_kernel != (made == "fine"),
         pairs=dtype == "bfloat16" and library.has_pair_products(),
     )

@@ -7,12 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_PRODUCT = 0.56
-_READ = 7  # From memory.
-_TURN = 6  # Between channels last and channels first.
-_PACK = 9
-_POINT = 3.5  # Through one of Winograd's transforms.
-_LINE = 60  # For each line that is copied, however short.
+# They were fitted to timings of many blockings of 24 layers, on a Xeon with AVX-512.
+_PRODUCT = 0.68
+_NARROW = 1.5  # A tile that is one vector wide takes this much longer.
+_WAIT = 1.8  # For a line of a panel to arrive.
+_SUM = 1  # To store a result.
+_SEGMENT, _TILE = 4, 11  # To start one.
+_SCALE = 1.3  # A depthwise product.
+_UNALIGNED, _LOAD = 1.1, 2.5  # A product in the planes, and a load from them.
+_READ = 10  # From memory.
+_PIECE = 1.3  # The vectors that it costs to skip the other channels of a pixel.
+_RUN = 6.5  # To start on a channel's line, when channels are first.
+_TURN = 8  # Between channels last and channels first.
+_PACK, _START = 22, 25  # Weights from memory, and each run of them.
+_POINT, _SPREAD = 10, 4.3  # Through one of Winograd's transforms: pixels, and weights.
+_ADD = 6  # A part of a gradient to the others.
+_LINE, _BOX = 150, 500  # For each of these, however short.
+_CACHE, _SPILL = 150_000, 0.17  # Each doubling past so many floats slows a task by this share.
+_UNEVEN = 0.16  # The tasks by which the last thread is late.
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,7 @@ class Job:
     is_gradient: bool
     is_exact: bool  # Whether only the direct sum will do.
     channels_first: bool
+    columns_are_last: bool  # In the kernel's array.
     pairs: bool
 
     @property
@@ -77,6 +90,24 @@ class Cost(NamedTuple):
     floats: Any  # The memory that it goes over.
 
 
+def whole_job(job: Job, b: Blocking, cost: Cost, threads: int) -> Any:
+    """The cycles from start to end."""
+    lengths = zip([job.items, *(a.blocks for a in job.axes)], (b.items, b.depth, b.height, b.width))
+    boxes = math.prod(np.ceil(whole / piece) for whole, piece in lengths)
+    shares = job.stacks * np.ceil(job.groups / b.groups) * np.ceil(job.columns / b.columns)
+    rounds = np.ceil(job.channels / b.channels)
+    spill = 1 + _SPILL * np.log2(np.maximum(cost.floats / _CACHE, 1))
+    box, weights = cost.box * spill + _BOX, cost.weights * spill
+    if job.is_gradient:
+        parts = np.minimum(b.parts, boxes)
+        adding = (parts > 1) * _ADD * b.groups * b.channels * job.vectors(b.columns) * job.taps
+        turns = np.ceil(shares * rounds * parts / threads) + _UNEVEN
+        return turns * (np.ceil(boxes / parts) * box + weights + adding + _BOX)
+    turns = np.ceil(shares * boxes / threads)
+    packs = np.where(rounds > 1, turns * rounds, np.ceil(turns / boxes))
+    return (turns + _UNEVEN) * rounds * box + packs * weights
+
+
 def dense(job: Job, b: Blocking, _: Any) -> Cost:
     blocks, vectors, terms = (
         b.items * b.depth * b.height * b.width,
@@ -85,12 +116,12 @@ def dense(job: Job, b: Blocking, _: Any) -> Cost:
     )
     (source, reading), (target, writing) = _grids(job, b, b.channels, b.columns)
     if job.is_gradient:
-        work = _product(terms, blocks, vectors, np.ceil(blocks / 96), blocks / b.width, job.pairs)
+        work = _product(terms, blocks, vectors, 1, blocks / b.width, job.pairs)
     else:
         work = _product(blocks, terms, vectors, target / blocks, job.taps, job.pairs)
         writing = writing * b.channels / job.channels
     floats = source * b.channels + (terms + target) * vectors * job.lanes
-    return Cost(work + reading + writing, _PACK * terms * vectors + _LINE * job.taps, floats)
+    return Cost(work + reading + writing, _moving_weights(job, b), floats)
 
 
 def winograd(job: Job, b: Blocking, forms: Sequence[Form]) -> Cost:
@@ -106,27 +137,27 @@ def winograd(job: Job, b: Blocking, forms: Sequence[Form]) -> Cost:
         job.vectors(b.columns),
         math.prod(chunks) * b.channels,
     )
-    (source, reading), (target, writing) = _grids(job, b, b.channels, b.columns)
+    (source, reading), (_, writing) = _grids(job, b, b.channels, b.columns)
     point = _POINT * (0.7 if forms[1] == DIRECT else 1)
-    writing = writing + tiles * (points * vectors * point + _LINE)
+    writing = writing + tiles * points * vectors * point
     if job.is_gradient:
         work = _product(terms, tiles, vectors, 2, 1, False)
     else:
         work = _product(tiles, terms, vectors, 1.5, math.prod(chunks), False)
         writing = writing * b.channels / job.channels
-    reading = reading + inputs * (points * channels * point + _LINE)
+    reading = reading + inputs * points * channels * point
     floats = (
         points * (inputs * channels + (terms + tiles) * vectors) * job.lanes
         + source * b.channels / 2
     )
-    packing = (_PACK * job.taps * b.channels + _POINT * points * terms) * vectors
+    packing = _moving_weights(job, b) + _SPREAD * points * terms * vectors
     return Cost(points * (work + 2 * _LINE) + reading + writing, packing, floats)
 
 
 def depthwise(job: Job, b: Blocking, _: Any) -> Cost:
     blocks, vectors = b.items * b.depth * b.height * b.width, job.vectors(b.groups)
     (source, reading), (target, writing) = _grids(job, b, b.groups, b.groups)
-    work = blocks * job.taps * vectors * 0.8 + target * 4
+    work = blocks * job.taps * vectors * _SCALE + target * 4
     return Cost(
         work + reading + writing,
         job.taps * (vectors + _LINE),
@@ -144,7 +175,7 @@ def planes(job: Job, b: Blocking, _: Any) -> Cost:
     (source, reading), (target, writing) = _grids(job, b, channels, columns, as_planes=True)
     phases, weights = math.prod(a.stride for a in job.axes), channels * job.taps * b.columns
     # An unaligned vector is loaded once for every few columns.
-    each = np.maximum(_PRODUCT * 1.15, 1.5 / np.minimum(b.columns, 3 if job.is_gradient else 6))
+    each = np.maximum(_UNALIGNED, _LOAD / np.minimum(b.columns, 3 if job.is_gradient else 6))
     work = weights * length * each + phases * (columns * length * 2 + b.groups * _LINE)
     floats = 1.5 * (source * channels + target * columns)
     if job.is_gradient:
@@ -154,16 +185,23 @@ def planes(job: Job, b: Blocking, _: Any) -> Cost:
     return Cost(work + b.groups * job.taps * length * 1.5 + reading + writing, 0, floats)
 
 
+def _moving_weights(job: Job, b: Blocking) -> Any:
+    runs, length = (b.channels, b.columns) if job.columns_are_last else (b.columns, b.channels)
+    each = job.vectors(length) * (_PACK + _TURN * (not job.columns_are_last)) + _START
+    return job.taps * (runs * each + _LINE)
+
+
 def _product(rows: Any, terms: Any, vectors: Any, results: Any, segments: Any, pairs: bool) -> Any:
     """A narrow or a short tile waits for its loads. Each row has `results` sums to store."""
     each = np.maximum(
-        rows * _PRODUCT * np.where(vectors == 1, 1.3, np.where(vectors == 2, 1.1, 1)), 2
+        rows * _PRODUCT * np.where(vectors == 1, _NARROW, np.where(vectors == 2, 1.1, 1)), _WAIT
     )
     tiles = np.ceil(rows * vectors / 20)
+    each = each + _WAIT  # The panel comes from a far cache once.
     return (
         terms * vectors * each / (1 + pairs)
-        + 2.5 * rows * vectors * results
-        + tiles * (5 * segments + 25 * results)
+        + _SUM * rows * vectors * results
+        + tiles * (_SEGMENT * segments + _TILE * results)
     )
 
 
@@ -182,11 +220,13 @@ def _grid(
     job: Job, items: Any, counts: Sequence[Any], some: Any, channels: int, as_planes: bool
 ) -> Any:
     lines, width = items * counts[0] * counts[1], counts[2]
-    if job.channels_first:
-        # A short run of memory starts slowly, and every channel has one.
-        moving = some * (width / job.lanes * _READ + (_LINE if as_planes else 6))
+    if job.channels_first:  # Each channel is a run of its own, and a CPU follows only a few.
+        each = _LINE if as_planes else _RUN * np.log2(some)
+        moving = some * (width / job.lanes * _READ + each)
     else:
-        moving = _READ * width * np.where(some == channels, some / job.lanes, job.vectors(some) + 1)
+        moving = (
+            _READ * width * np.where(some == channels, some / job.lanes, job.vectors(some) + _PIECE)
+        )
     if job.channels_first != as_planes:
         turned = np.where((some <= 6) & (some == channels), some, job.vectors(some) * job.lanes)
         moving = moving + _TURN * job.vectors(width) * turned

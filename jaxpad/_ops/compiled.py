@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import jax
@@ -12,6 +13,8 @@ from jaxpad._plan.layout import Layout
 from jaxpad._plan.stream import check_stateless, phase, refuse_stream
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SHARED = ("kernel", "bias", "fill")  # All other arrays have the batch axes of `x`.
 
 
 def compiled(
@@ -27,13 +30,17 @@ def compiled(
     """
 
     def decorate(operation: Function) -> Function:
+        parameters = inspect.signature(operation).parameters.values()
+        names = [p.name for p in parameters][1:]
+
         @functools.wraps(operation)
         def sharded(x: jax.Array, *arrays: Any, layout: Layout, **plan: Any) -> Any:
             whole = layout.axes * (not keeps_split) + (layout.channel_axis,) * mixes_channels
+            if _splits_only_items(x, layout, [a for a, n in zip(arrays, names) if n in _SHARED]):
+                return _by_shard(operation, x, dict(zip(names, arrays)), layout, plan)
             run = functools.partial(operation, layout=layout, **plan)
             return _keep_sharding(run, x, arrays, layout, whole)
 
-        parameters = inspect.signature(operation).parameters.values()
         jitted = jax.jit(
             sharded, static_argnames=[p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         )
@@ -49,6 +56,37 @@ def compiled(
         return cast(Function, checked)
 
     return decorate
+
+
+def _splits_only_items(x: jax.Array, layout: Layout, shared: Any) -> bool:
+    """Whether an explicit mesh of CPUs splits the batch, and nothing else."""
+    sharding, batch = jax.typeof(x).sharding, len(layout.batch)
+    others = [
+        sharding.spec[batch:],
+        *(tuple(jax.typeof(a).sharding.spec) for a in jax.tree.leaves(shared)),
+    ]
+    is_split = any(sharding.spec[:batch]) and not jax.tree.leaves(others)
+    mesh = sharding.mesh
+    return is_split and mesh.are_all_axes_explicit and mesh.abstract_device.device_kind == "cpu"
+
+
+def _by_shard(
+    operation: Any, x: jax.Array, arrays: dict[str, Any], layout: Layout, plan: Any
+) -> Any:
+    """Each device then holds a plain array, which the kernels can serve."""
+    mesh, items = (
+        jax.typeof(x).sharding.mesh,
+        jax.P(*jax.typeof(x).sharding.spec[: len(layout.batch)]),
+    )
+    specs = (items, *(jax.P() if name in _SHARED else items for name in arrays))
+
+    def run(x: jax.Array, *others: Any) -> Any:
+        shape = x.shape[: len(layout.batch)] + layout.shape[len(layout.batch) :]
+        return operation(x, *others, layout=replace(layout, shape=shape), **plan)
+
+    with jax.sharding.use_abstract_mesh(mesh):
+        placed = map(jax.sharding.reshard, (x, *arrays.values()), specs)
+        return jax.shard_map(run, in_specs=specs, out_specs=items)(*placed)
 
 
 def _keep_sharding(

@@ -107,12 +107,20 @@ def _batch(
     return bind(primitive, *arrays, plan=plan), plan.stacks
 
 
+def _shares(primitive: str, arrays: Sequence[Any], _: Any, *, plan: Convolution) -> Any:
+    if not plan.layout(arrays[0].shape).batch:
+        return None
+    is_gradient = primitive == "kernel_gradient"
+    are_grids = [True, is_gradient, plan.is_ragged, False][: len(arrays)]
+    return [is_grid or plan.stacks > 0 for is_grid in are_grids], not is_gradient or plan.stacks > 0
+
+
 def _define(name: str) -> Primitive:
     def unpacking(run: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *arrays, plan, **target: run(*_unpack(arrays, plan), plan, **target)
 
     back_ends = (unpacking(getattr(module, name)) for module in (stock, native))
-    primitive = define(name, partial(_result_type, name), *back_ends)
+    primitive = define(name, partial(_result_type, name), *back_ends, shares=partial(_shares, name))
     ad.primitive_jvps[primitive] = partial(_jvp, primitive)
     ad.primitive_transposes[primitive] = partial(_transpose, primitive)
     batching.fancy_primitive_batchers[primitive] = partial(_batch, primitive)

@@ -10,6 +10,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxpad._native import library
+from jaxpad._primitives.split_batch import batch_axes, on_each_shard
 from jaxpad._stock.target import Target
 
 # Lets tests run another platform's stock forms on a CPU. It is part of jit's cache key.
@@ -17,21 +18,34 @@ forms_of = jax.make_user_context(default_value=None)
 
 
 def register_back_ends(
-    primitive: Primitive, stock: Callable[..., Any], native: Callable[..., Any]
+    primitive: Primitive,
+    stock: Callable[..., Any],
+    native: Callable[..., Any],
+    shares: Callable[..., Any],
 ) -> None:
-    """Both take the primitive's arguments. `native` returns None for a call that it leaves out."""
+    """Both take the primitive's arguments. `native` returns None for a call that it leaves out.
+
+    `shares` says which of them have the batch in front, as split_batch.py describes.
+    """
 
     def lower(platform: str, ctx: mlir.LoweringRuleContext, *operands: Any, **plan: Any) -> Any:
-        is_alone, is_partitioned = _read_context(ctx)
+        is_export, is_partitioned, batch = _read_context(ctx)
         target = Target(forms_of.value or platform, is_partitioned, platform == "cpu")
-        may_be_native = is_alone and platform == "cpu" and not forms_of.value
+
+        def run_natively(*arrays: jax.Array) -> Any:
+            if is_export or platform != "cpu" or forms_of.value or not library.is_ready():
+                return None
+            if not is_partitioned:
+                return native(*arrays, **plan)
+            shared = batch and shares(arrays, ctx.avals_out, **plan)
+            return on_each_shard(partial(native, **plan), arrays, batch, shared) if shared else None
 
         def run(*arrays: jax.Array) -> Any:
             types: Any = ctx.avals_out
             if any(0 in array.shape for array in (*arrays, *types)):
                 zeros = [jnp.zeros(t.shape, t.dtype) for t in types]
                 return zeros if primitive.multiple_results else zeros[0]
-            result = native(*arrays, **plan) if may_be_native and library.is_ready() else None
+            result = run_natively(*arrays)
             return stock(*arrays, **plan, target=target) if result is None else result
 
         return mlir.lower_fun(run, primitive.multiple_results)(ctx, *operands)
@@ -41,14 +55,15 @@ def register_back_ends(
         mlir.register_lowering(primitive, partial(lower, platform), platform)
 
 
-def _read_context(ctx: mlir.LoweringRuleContext) -> tuple[bool, bool]:
-    """Whether the program is for one device of this process, and whether XLA will partition it.
+def _read_context(ctx: mlir.LoweringRuleContext) -> tuple[bool, bool, tuple[str, ...]]:
+    """Whether it is an export, whether XLA will partition it, and what splits its batch alone.
 
     JAX does not document these attributes, so they are read only here.
     """
     module: Any = ctx.module_context
-    axes = module.axis_context
+    axes, is_export = module.axis_context, module.lowering_parameters.for_export
     if hasattr(axes, "manual_axes"):
-        return False, any(n > 1 and a not in axes.manual_axes for a, n in axes.mesh.shape.items())
+        sizes = (n for name, n in axes.mesh.shape.items() if name not in axes.manual_axes)
+        return is_export, any(n > 1 for n in sizes), ()
     is_partitioned = getattr(axes, "num_devices", 1) > 1
-    return not (is_partitioned or module.lowering_parameters.for_export), is_partitioned
+    return is_export, is_partitioned, batch_axes(module.module) if is_partitioned else ()

@@ -11,6 +11,7 @@ from jax.interpreters import batching, xla
 from jaxpad._arrays.axes import varying_like
 from jaxpad._primitives import tools
 from jaxpad._primitives.lowering import register_back_ends
+from jaxpad._primitives.split_batch import share_all
 
 
 def define(
@@ -20,12 +21,13 @@ def define(
     native: Callable[..., Any],
     *,
     multiple_results: bool = False,
+    shares: Callable[..., Any] = share_all,
 ) -> Primitive:
     """A primitive whose operands and results share their leading axes, which may be any."""
     primitive = Primitive(f"jaxpad_{name}")
     primitive.multiple_results = multiple_results
     primitive.def_abstract_eval(result_type)
-    register_back_ends(primitive, stock, native)
+    register_back_ends(primitive, stock, native, shares)
 
     primitive.def_impl(partial(xla.apply_primitive, primitive))
     tools.expand_by(primitive, tools.linear_series)

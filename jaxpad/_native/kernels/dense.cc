@@ -11,23 +11,23 @@
 namespace jaxpad {
 namespace {
 
-constexpr Int kPixelsAtOnce = 96;  // Their lines of one panel stay in the first cache.
-
 // Lays the weights out by panel, then by tap in the order of the phases, and then by channel.
 void pack(float* to, const Job& job, const Share& share, bool paired) {
   const Int channels = share.channels.count;
-  for_panels(share.columns.count, [&](Int column, Int width) {
-    Share own = share;
-    own.columns = {share.columns.first + column, std::min(width, share.columns.count - column)};
-    for (const Phase& phase : job.phases) {
-      for (const Term& tap : phase.taps) {
-        if (own.columns.count < width) clear(to, channels * width);
-        copy_matrix({to, width, 1}, job.weights(own, tap.index), channels, own.columns.count);
-        if (paired) pair_up(to, channels / 2 * width, channels / 2 * width);
-        to += channels * width;
-      }
+  Int line = 0;
+  for (const Phase& phase : job.phases) {
+    for (const Term& tap : phase.taps) {
+      for_panels(share.columns.count, [&](Int column, Int width) {
+        Share own = share;
+        own.columns = {share.columns.first + column, std::min(width, share.columns.count - column)};
+        float* lines = to + column * job.taps * channels + line * width;
+        if (own.columns.count < width) clear(lines, channels * width);
+        copy_matrix({lines, width, 1}, job.weights(own, tap.index), channels, own.columns.count);
+        if (paired) pair_up(lines, channels / 2 * width, channels / 2 * width);
+      });
+      line += channels;
     }
-  });
+  }
 }
 
 // `packed` is the share whose weights this thread holds.
@@ -105,26 +105,15 @@ void add_pixels(const Job& job, const Share& share, Box box, Product p) {
   p.right = out.data;
   p.right_step = out.pitch[2];
 
-  Int pixels = 0;
-  const auto flush = [&] {
-    p.segments = list_of(own.segments);
-    if (std::exchange(pixels, 0)) multiply(p);
-    own.segments.clear();
-  };
-  flush();
-  const Int most = kPixelsAtOnce * kTileVectors * kLanes / panel_width(p.width);
-  const Int run = ceil_div(box.counts[2], ceil_div(box.counts[2], most));
+  own.segments.clear();
   for_each_index({box.items.count, box.counts[0], box.counts[1]}, [&](Ints at) {
-    for (Int w = 0; w < box.counts[2]; w += run) {
-      const Ints read = {at[1] * job.steps[0], at[2] * job.steps[1], w * job.steps[2]};
-      const Segment next{at[0] * in.item_pitch + in.offset(read),
-                         at[0] * out.item_pitch + out.offset({at[1], at[2], w}),
-                         std::min(run, box.counts[2] - w)};
-      append(own.segments, next, p.left_step, p.right_step);
-      if ((pixels += next.length) + run / 2 >= most) flush();
-    }
+    const Int left =
+        at[0] * in.item_pitch + in.offset({at[1] * job.steps[0], at[2] * job.steps[1], 0});
+    const Int right = at[0] * out.item_pitch + out.offset({at[1], at[2], 0});
+    append(own.segments, {left, right, box.counts[2]}, p.left_step, p.right_step);
   });
-  flush();
+  p.segments = list_of(own.segments);
+  multiply(p);
 }
 
 }  // namespace
@@ -134,13 +123,12 @@ void dense(const Threads& threads, const Convolution& call) {
   require(job.blocking.groups == 1, "a dense task has one group");
   const bool keeps_weights = job.blocking.channels >= job.channels;
   job.make_target<std::optional<Share>>(
-      threads, keeps_weights, [&](auto& packed, Share share, const Box& box) {
+      threads, keeps_weights, [&](auto& packed, const Share& share, const Box& box) {
         const Region region = job.target_region(box, share, kLanes);
         const View out = job.target.reserve(region, workspace().target);
-        const Box live = job.live_part(box);
-        for (Int c = 0; c < job.channels && product(live.counts); c += job.blocking.channels) {
-          share.channels = {c, std::min(job.blocking.channels, job.channels - c)};
-          add_channels(job, share, live, out, packed);
+        if (const Box live = job.live_part(box); product(live.counts)) {
+          job.for_channels(share,
+                           [&](const Share& some) { add_channels(job, some, live, out, packed); });
         }
         job.target.write(region, out);
       });

@@ -41,7 +41,7 @@ struct Share {
 // A thread's working memory. It outlives the call, as fresh pages would cost more than the work.
 struct Workspace {
   Scratch source, target, weights, left, right, sums, spare;
-  std::vector<Int> rows, result_rows;
+  std::vector<Int> rows, result_rows, corners;
   std::vector<Segment> segments;
 };
 Workspace& workspace();
@@ -88,6 +88,15 @@ class Job {
       body(state, own, box(stack, by_share ? rest % boxes : rest / shares));
     });
     target.fold_rim(threads);
+  }
+
+  // Calls `body(share)` for each block of the channels.
+  template <class Body>
+  void for_channels(Share share, Body body) const {
+    for (Int first = 0; first < channels; first += blocking.channels) {
+      share.channels = {first, std::min(blocking.channels, channels - first)};
+      body(share);
+    }
   }
 
   // Calls `body(share, boxes, kernel)`, which stores the share's sum over `boxes` in `kernel`.

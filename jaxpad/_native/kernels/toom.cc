@@ -1,5 +1,7 @@
 #include "toom.h"
 
+#include "simd.h"
+
 namespace jaxpad {
 namespace {
 
@@ -58,91 +60,121 @@ JAXPAD_INLINE Vec dot(const Row& weights, const Vec (&terms)[kCount], int first)
   return sum;
 }
 
-// Calls `body(inputs, outputs, column)` on each vector of each line.
-template <int kInputs, int kOutputs, class Body>
-JAXPAD_INLINE void for_lines(const Pass& given, Body body) {
-  const Pass pass = given;
-  for (Int line = 0; line < pass.count; ++line) {
-    const float* from = pass.from + line * pass.from_line;
-    float* to = pass.to + line * pass.to_line;
-    for (Int i = 0; i < pass.width; i += kLanes) {
-      Vec in[kInputs], out[kOutputs];
-      JAXPAD_UNROLL for (int k = 0; k < kInputs; ++k) in[k] =
-          in_register(load(from + k * pass.from_point + i));
-      body(in, out, i);
-      JAXPAD_UNROLL for (int k = 0; k < kOutputs; ++k) store(to + k * pass.to_point + i, out[k]);
+// Along one axis.
+template <bool kOfInputs, int kCount, int kPoints>
+JAXPAD_INLINE void evaluate(const Vec (&in)[kCount], Vec (&out)[kPoints]) {
+  using P = Points<kPoints>;
+  constexpr auto kMatrix = kOfInputs ? P::lagrange() : P::powers();
+  JAXPAD_UNROLL for (int i = 0; i < 2 * P::kPairs; i += 2) {
+    const Vec even = dot<2>(kMatrix[i], in, 0), odd = dot<2>(kMatrix[i], in, 1);
+    out[i] = even + odd;
+    out[i + 1] = even - odd;
+  }
+  if constexpr (P::kHasZero) out[kPoints - 2] = dot<1>(kMatrix[kPoints - 2], in, 0);
+  out[kPoints - 1] = kOfInputs ? dot<1>(kMatrix[kPoints - 1], in, 0) : in[kCount - 1];
+}
+
+template <int kPoints, int kCount>
+JAXPAD_INLINE void combine(const Vec (&in)[kPoints], Vec (&out)[kCount]) {
+  using P = Points<kPoints>;
+  constexpr auto kPowers = P::powers();
+  if constexpr (kPoints == 1) return void(out[0] = in[0]);
+  JAXPAD_UNROLL for (int k = 0; k < kCount; ++k) {
+    JAXPAD_UNROLL for (int i = 0; i < 2 * P::kPairs; i += 2) {
+      const Vec term = kPowers[i][k] * (k % 2 ? in[i] - in[i + 1] : in[i] + in[i + 1]);
+      out[k] = i ? out[k] + term : term;
     }
+  }
+  if constexpr (P::kHasZero) out[0] += in[kPoints - 2];
+  out[kCount - 1] += in[kPoints - 1];
+}
+
+// Calls `body(pixels, points, column)` for each vector of each tile.
+template <class Body>
+JAXPAD_INLINE void for_squares(const Squares& s, Body body) {
+  float* points = s.points;
+  for (const Int corner : s.corners) {
+    for (Int i = 0; i < s.width; i += kLanes, points += kLanes)
+      body(s.pixels + corner + i, points, i);
   }
 }
 
-template <int kInputs, int kPoints, bool kPrepares>
-bool to_points(const Pass& pass) {
-  using P = Points<kPoints>;
-  for_lines<kInputs, kPoints>(pass, [](const auto& in, auto& out, Int) JAXPAD_ALWAYS {
-    constexpr auto kMatrix = kPrepares ? P::lagrange() : P::powers();
-    JAXPAD_UNROLL for (int i = 0; i < 2 * P::kPairs; i += 2) {
-      const Vec even = dot<2>(kMatrix[i], in, 0), odd = dot<2>(kMatrix[i], in, 1);
-      out[i] = even + odd;
-      out[i + 1] = even - odd;
-    }
-    if constexpr (P::kHasZero) out[kPoints - 2] = dot<1>(kMatrix[kPoints - 2], in, 0);
-    out[kPoints - 1] = kPrepares ? dot<1>(kMatrix[kPoints - 1], in, 0) : in[kInputs - 1];
-  });
-  return true;
+// Keeps the compiler from working out every address in advance, and spilling them.
+JAXPAD_INLINE void advance(float*& pointer, Int pitch) {
+  pointer += pitch;
+  asm("" : "+r"(pointer));
 }
 
-template <int kPoints, int kOutputs>
-bool from_points(const Pass& pass) {
-  using P = Points<kPoints>;
-  BitVec faults{};
-  const float* bias = pass.bias;
-  for_lines<kPoints, kOutputs>(pass, [&](const auto& in, auto& out, Int column) JAXPAD_ALWAYS {
-    constexpr auto kPowers = P::powers();
-    const Vec start = bias ? load(bias + column) : Vec{};
-    JAXPAD_UNROLL for (int k = 0; k < kOutputs; ++k) {
-      out[k] = start;
-      JAXPAD_UNROLL for (int i = 0; i < 2 * P::kPairs; i += 2) {
-        out[k] += kPowers[i][k] * (k % 2 ? in[i] - in[i + 1] : in[i] + in[i + 1]);
-      }
+template <bool kOfInputs, int kRows, int kColumns, int kHigh, int kWide>
+void to_points(const Squares& given) {
+  const Squares s = given;
+  for_squares(s, [&](float* row, float* point, Int) JAXPAD_ALWAYS {
+    Vec between[kWide][kRows];
+    JAXPAD_UNROLL for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
+      Vec in[kColumns], out[kWide];
+      JAXPAD_UNROLL for (int w = 0; w < kColumns; ++w) in[w] =
+          in_register(load(row + w * s.column_pitch));
+      evaluate<kOfInputs>(in, out);
+      JAXPAD_UNROLL for (int w = 0; w < kWide; ++w) between[w][h] = out[w];
     }
-    if constexpr (P::kHasZero) out[0] += in[kPoints - 2];
-    out[kOutputs - 1] += in[kPoints - 1];
-    JAXPAD_UNROLL for (const Vec& value : out) faults |= BitVec(value - value);
+    JAXPAD_UNROLL for (const auto& column : between) {
+      Vec out[kHigh];
+      evaluate<kOfInputs>(column, out);
+      JAXPAD_UNROLL for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch))
+          store(point, out[h]);
+    }
   });
-  constexpr BitVec kNone{};
-  return std::memcmp(&faults, &kNone, sizeof faults) == 0;
 }
 
-// Calls `body` with both numbers as constants. Only some have code.
-template <class Body>
-Step with_form(Int coefficients, Int points, Body body) {
-  Step step = nullptr;
-  with_constant<kMostPoints>(points, [&](auto p) {
-    with_constant<5>(coefficients, [&](auto c) {
-      if constexpr ((p == 1 && c == 1) || (p > 3 && p != 5 && c > 1 && c < p)) {
-        if (p == points && c == coefficients) step = body(c, p);
+template <int kRows, int kColumns, int kHigh, int kWide>
+bool from_points(const Squares& given) {
+  const Squares s = given;
+  Vec faults{};
+  for_squares(s, [&](float* row, float* point, Int column) JAXPAD_ALWAYS {
+    Vec between[kRows][kWide];
+    JAXPAD_UNROLL for (int w = 0; w < kWide; ++w) {
+      Vec in[kHigh], out[kRows];
+      JAXPAD_UNROLL for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch)) in[h] =
+          in_register(load(point));
+      combine(in, out);
+      JAXPAD_UNROLL for (int h = 0; h < kRows; ++h) between[h][w] = out[h];
+    }
+    const Vec bias = s.bias ? load(s.bias + column) : Vec{};
+    JAXPAD_UNROLL for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
+      Vec out[kColumns];
+      combine(between[h], out);
+      JAXPAD_UNROLL for (int w = 0; w < kColumns; ++w) {
+        faults += out[w] * 0;  // Only a NaN or an infinity changes it.
+        store(row + w * s.column_pitch, out[w] + bias);
       }
-    });
+    }
   });
-  require(step, "there is no such form");
-  return step;
+  return sum_lanes(faults) == 0;
+}
+
+template <int kOutputs, int kTaps, bool kIsSquare>
+constexpr Transforms transforms() {
+  constexpr int kWide = kOutputs + kTaps - 1, kHigh = kIsSquare ? kWide : 1;
+  constexpr int kOutputRows = kIsSquare ? kOutputs : 1, kTapRows = kIsSquare ? kTaps : 1;
+  return {
+      to_points<true, kHigh, kWide, kHigh, kWide>, to_points<false, kTapRows, kTaps, kHigh, kWide>,
+      to_points<false, kOutputRows, kOutputs, kHigh, kWide>,
+      from_points<kTapRows, kTaps, kHigh, kWide>, from_points<kOutputRows, kOutputs, kHigh, kWide>};
 }
 
 }  // namespace
 
-Transform evaluate(Int coefficients, Int points) {
-  const auto pick = [](auto c, auto p) -> Step { return to_points<c, p, false>; };
-  return {with_form(coefficients, points, pick), coefficients, points};
-}
-
-Transform prepare(Int points) {
-  const auto pick = [](auto, auto p) -> Step { return to_points<p, p, true>; };
-  return {with_form(std::min<Int>(points, 2), points, pick), points, points};
-}
-
-Transform combine(Int points, Int coefficients) {
-  const auto pick = [](auto c, auto p) -> Step { return from_points<p, c>; };
-  return {with_form(coefficients, points, pick), points, coefficients};
+Transforms transforms_for(Form height, Form width) {
+  const auto is = [](Form form, Int outputs, Int taps) {
+    return form.outputs == outputs && form.taps == taps;
+  };
+  const bool is_square = !is(height, 1, 1);
+  require(!is_square || is(height, width.outputs, width.taps), "the two forms differ");
+  if (is(width, 2, 3)) return is_square ? transforms<2, 3, true>() : transforms<2, 3, false>();
+  if (is(width, 4, 3)) return is_square ? transforms<4, 3, true>() : transforms<4, 3, false>();
+  if (is(width, 2, 5)) return is_square ? transforms<2, 5, true>() : transforms<2, 5, false>();
+  require(is(width, 4, 4) && !is_square, "there is no such form");
+  return transforms<4, 4, false>();
 }
 
 }  // namespace jaxpad

@@ -1,4 +1,4 @@
-// The transforms of Winograd's convolution (Toom and Cook's, transposed), along one axis.
+// The transforms of Winograd's convolution (Toom and Cook's, transposed).
 //
 // A product of polynomials can be had from their values at enough points. With V the matrix that
 // evaluates a polynomial at them, m outputs of r taps need only m + r - 1 products:
@@ -6,32 +6,31 @@
 // and the weights' gradient is the same with the outputs and the weights exchanged.
 #pragma once
 
-#include "simd.h"
+#include "kernels.h"
 
 namespace jaxpad {
 
-constexpr Int kMostPoints = 7;
-
-// `count` lines of points. Each point is `width` floats, which are whole vectors.
-struct Pass {
-  float* to;
-  Int to_point, to_line;
-  const float* from;
-  Int from_point, from_line;
-  Int count, width;
-  const float* bias;  // `combine` adds this to its results. It may be null.
+// Tiles of pixels or of taps, and their points. Each of those is `width` floats, in whole vectors.
+struct Squares {
+  float* pixels;
+  List<Int> corners;
+  Int row_pitch, column_pitch;
+  float* points;  // Point p of tile t is at points[p * point_pitch + t * width].
+  Int point_pitch;
+  Int width;
+  const float* bias = nullptr;  // It is added to outputs.
 };
 
-// Returns whether the results are finite. Only `combine` looks.
-using Step = bool (*)(const Pass&);
-
-struct Transform {
-  Step step;
-  Int inputs, outputs;
+// Those that leave the points return whether their results are finite.
+struct Transforms {
+  void (*from_inputs)(const Squares&);   // V^-T
+  void (*from_weights)(const Squares&);  // V
+  void (*from_outputs)(const Squares&);  // V
+  bool (*to_weights)(const Squares&);    // V^T
+  bool (*to_outputs)(const Squares&);    // V^T
 };
 
-Transform evaluate(Int coefficients, Int points);  // V
-Transform prepare(Int points);                     // V^-T
-Transform combine(Int points, Int coefficients);   // V^T
+// The height's form is the width's, or (1, 1).
+Transforms transforms_for(Form height, Form width);
 
 }  // namespace jaxpad

@@ -15,74 +15,52 @@
 namespace jaxpad {
 namespace {
 
-constexpr Int kStrip = 4 * kLanes;  // So many channels are transformed at once.
-
-// Rows and columns of pixels or of points.
-struct Square {
-  float* data;
-  Int row_pitch, column_pitch;
-};
-
-// A transform along the height, and then one along the width.
-struct Separable {
-  Transform height, width;
-
-  bool operator()(Square to, Square from, Int floats, const float* bias = nullptr) const {
-    if (height.inputs == 1) {
-      return width.step(
-          {to.data, to.column_pitch, 0, from.data, from.column_pitch, 0, 1, floats, bias});
-    }
-    bool is_finite = true;
-    Vec between[kMostPoints * kMostPoints * kStrip / kLanes];
-    float* middle = reinterpret_cast<float*>(between);
-    for (Int i = 0; i < floats; i += kStrip) {
-      const Int n = std::min(kStrip, floats - i), row = width.inputs * n;
-      height.step({middle, row, n, from.data + i, from.row_pitch, from.column_pitch, width.inputs,
-                   n, nullptr});
-      is_finite &= width.step({to.data + i, to.column_pitch, to.row_pitch, middle, n, row,
-                               height.outputs, n, bias ? bias + i : nullptr});
-    }
-    return is_finite;
-  }
+// For each point, a view with a pixel for each tile.
+struct Tiles {
+  Int items;
+  Ints counts;
+  View view;
+  Int point_pitch;
 };
 
 class Tiling {
  public:
-  explicit Tiling(const Convolution& call) : forms_{Form{1, 1}, call.height, call.width} {
+  explicit Tiling(const Convolution& call)
+      : transforms(transforms_for(call.height, call.width)),
+        forms_{Form{1, 1}, call.height, call.width} {
     for (int a = 0; a < kRank; ++a) {
       const Window& w = call.windows[a];
       const Form form = forms_[a];
-      for (Int n : {form.outputs, form.taps, w.size, w.dilation}) require_small(n, 1);
-      require(a == 0 || w.stride == 1, "Winograd's forms need a stride of 1");
+      for (Int n : {w.size, w.dilation}) require_small(n, 1);
+      require(w.stride == 1, "Winograd's forms need a stride of 1");
       sizes_[a] = w.size;
       gaps_[a] = w.dilation;
       chunks[a] = ceil_div(w.size, form.taps);
       require(chunks[a] == 1 || form.taps == form.outputs, "a chunk must be as long as a tile");
       units[a] = form.outputs > 1 ? form.outputs * w.dilation : 1;
+      points *= form.outputs + form.taps - 1;
       overhang[a] = (chunks[a] * form.taps - w.size) * w.dilation;
     }
-    require(call.windows[0].stride == 1 && call.blocking.groups == 1, "the task does not suit");
-    const Form h = call.height, w = call.width;
-    const Int rows = h.outputs + h.taps - 1, columns = w.outputs + w.taps - 1;
-    from_inputs = {prepare(rows), prepare(columns)};
-    from_weights = {evaluate(h.taps, rows), evaluate(w.taps, columns)};
-    from_outputs = {evaluate(h.outputs, rows), evaluate(w.outputs, columns)};
-    to_weights = {combine(rows, h.taps), combine(columns, w.taps)};
-    to_outputs = {combine(rows, h.outputs), combine(columns, w.outputs)};
-    points = rows * columns;
+    require(call.blocking.groups == 1, "a task has one group");
   }
 
+  const Transforms transforms;
   Ints chunks, units, overhang;
-  Int points;
-  Separable from_inputs, from_weights, from_outputs, to_weights, to_outputs;
+  Int points = 1;
 
   // The tiles of a box's outputs, or of its inputs, which go on for the later chunks.
-  Ints count(const Box& box, bool of_inputs) const {
-    Ints tiles;
+  Tiles reserve(Scratch& scratch, const Box& box, bool of_inputs, Int width) const {
+    Ints n;
     for (int a = 0; a < kRank; ++a) {
-      tiles[a] = box.counts[a] / forms_[a].outputs + of_inputs * (chunks[a] - 1) * gaps_[a];
+      n[a] = box.counts[a] / forms_[a].outputs + of_inputs * (chunks[a] - 1) * gaps_[a];
     }
-    return tiles;
+    const Int item_pitch = product(n) * width,
+              point_pitch = odd_pitch(box.items.count * item_pitch);
+    const View view{scratch.get(points * point_pitch),
+                    item_pitch,
+                    {n[1] * n[2] * width, n[2] * width, width},
+                    true};
+    return {box.items.count, n, view, point_pitch};
   }
 
   // How many tiles further on a chunk reads.
@@ -90,29 +68,30 @@ class Tiling {
     return {chunk[0] * gaps_[0], chunk[1] * gaps_[1], chunk[2] * gaps_[2]};
   }
 
-  // Calls `body(pixels)` for each tile of a view, in row-major order.
-  template <class Body>
-  void for_tiles(const View& view, Int items, Ints tiles, Body body) const {
+  // The tiles of a view, in row-major order, and their points.
+  Squares squares(const View& pixels, const Tiles& tiles) const {
     const auto corner = [&](int a, Int tile) {
-      return gaps_[a] == 1 ? tile * forms_[a].outputs
-                           : tile / gaps_[a] * gaps_[a] * forms_[a].outputs + tile % gaps_[a];
+      const Int gap = gaps_[a], size = forms_[a].outputs;
+      return gap == 1 ? tile * size : tile / gap * gap * size + tile % gap;
     };
-    for (Int item = 0; item < items; ++item) {
-      for_each_index(tiles, [&](Ints at) {
-        const Int offset =
-            item * view.item_pitch + view.offset({at[0], corner(1, at[1]), corner(2, at[2])});
-        body(Square{view.data + offset, gaps_[1] * view.pitch[1], gaps_[2] * view.pitch[2]});
+    std::vector<Int>& corners = workspace().corners;
+    corners.clear();
+    for (Int item = 0; item < tiles.items; ++item) {
+      for_each_index(tiles.counts, [&](Ints at) {
+        corners.push_back(item * pixels.item_pitch +
+                          pixels.offset({at[0], corner(1, at[1]), corner(2, at[2])}));
       });
     }
+    return {
+        pixels.data,     list_of(corners),  gaps_[1] * pixels.pitch[1], gaps_[2] * pixels.pitch[2],
+        tiles.view.data, tiles.point_pitch, tiles.view.pitch[2]};
   }
 
-  // Points that lie `pitch` apart.
-  Square square(float* first, Int pitch) const {
-    return {first, from_inputs.width.outputs * pitch, pitch};
+  // One square, of a chunk's taps, which lie `pitch` apart.
+  Squares square(float* taps, Int pitch, float* points, Int point_pitch, Int width) const {
+    static constexpr Int kCorner = 0;
+    return {taps, {&kCorner, 1}, forms_[2].taps * pitch, pitch, points, point_pitch, width};
   }
-
-  // A chunk's taps, which lie `pitch` apart.
-  Square taps(float* first, Int pitch) const { return {first, forms_[2].taps * pitch, pitch}; }
   Int taps_in_chunk() const { return forms_[1].taps * forms_[2].taps; }
 
   // Calls `body(place, index)` for each tap of a chunk that the window has.
@@ -131,36 +110,16 @@ class Tiling {
   Ints sizes_, gaps_;
 };
 
-// For each point, a view with a pixel for each tile.
-struct Tiles {
-  View view;
-  Int point_pitch;
-};
-
-Tiles reserve(const Tiling& tiling, Scratch& scratch, Int items, Ints tiles, Int width) {
-  const Int item = product(tiles) * width, pitch = odd_pitch(items * item);
-  return {{scratch.get(tiling.points * pitch),
-           item,
-           {tiles[1] * tiles[2] * width, tiles[2] * width, width},
-           true},
-          pitch};
-}
-
 Tiles read_tiles(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
                  bool of_inputs) {
   Workspace& own = workspace();
   const Region region =
       of_inputs ? job.source_region(box, share, kLanes) : job.target_region(box, share, kLanes);
   const View pixels = (of_inputs ? job.source : job.target).read(region, own.source);
-  const Ints count = tiling.count(box, of_inputs);
   const Tiles tiles =
-      reserve(tiling, of_inputs ? own.left : own.right, box.items.count, count, region.width);
-  const Separable& transform = of_inputs ? tiling.from_inputs : tiling.from_outputs;
-  float* next = tiles.view.data;
-  tiling.for_tiles(pixels, box.items.count, count, [&](Square tile) {
-    transform(tiling.square(next, tiles.point_pitch), tile, region.width);
-    next += region.width;
-  });
+      tiling.reserve(of_inputs ? own.left : own.right, box, of_inputs, region.width);
+  (of_inputs ? tiling.transforms.from_inputs
+             : tiling.transforms.from_outputs)(tiling.squares(pixels, tiles));
   return tiles;
 }
 
@@ -180,8 +139,8 @@ void pack(float* to, Int point_pitch, const Job& job, const Tiling& tiling, cons
           copy_matrix({taps + place * pitch, width, 1}, job.weights(some, index),
                       some.channels.count, some.columns.count);
         });
-        tiling.from_weights(tiling.square(to, point_pitch), tiling.taps(taps, pitch),
-                            some.channels.count * width);
+        tiling.transforms.from_weights(
+            tiling.square(taps, pitch, to, point_pitch, some.channels.count * width));
         to += some.channels.count * width;
       }
     });
@@ -199,24 +158,26 @@ void add_channels(const Job& job, const Tiling& tiling, const Share& share, cons
   packed = share;
 
   const Tiles in = read_tiles(job, tiling, share, box, true);
-  const Ints count = tiling.count(box, false);
   Product p{};
-  p.rows = in.view.list(own.rows, box.items.count, count, {1, 1, 1});
+  p.rows = in.view.list(own.rows, box.items.count, sums.counts, {1, 1, 1});
   p.left_step = 1;
   p.result_rows = evenly_spaced(own.result_rows, p.rows.size, sums.view.pitch[2]);
   p.adds = share.channels.first > 0;
   for (Int point = 0; point < tiling.points; ++point) {
     for_panels(share.columns.count, [&](Int column, Int width) {
-      own.segments.clear();
-      Int line = 0;
-      for_each_index(tiling.chunks, [&](Ints chunk) {
-        append(own.segments, {in.view.offset(tiling.lag(chunk)), line * width, channels}, 1, width);
-        line += channels;
-      });
+      if (std::exchange(p.right_step, width) != width) {
+        own.segments.clear();
+        Int line = 0;
+        for_each_index(tiling.chunks, [&](Ints chunk) {
+          append(own.segments,
+                 {in.view.offset(tiling.lag(chunk)), line++ * channels * width, channels}, 1,
+                 width);
+        });
+      }
       p.segments = list_of(own.segments);
       p.left = in.view.data + point * in.point_pitch;
       p.right = weights + point * point_pitch + column * terms;
-      p.right_step = p.width = width;
+      p.width = width;
       p.result = sums.view.data + point * sums.point_pitch + column;
       multiply(p);
     });
@@ -224,23 +185,15 @@ void add_channels(const Job& job, const Tiling& tiling, const Share& share, cons
 }
 
 // Returns whether the outputs are finite.
-bool convolve(const Job& job, const Tiling& tiling, Share share, const Box& box, const View& out,
-              std::optional<Share>& packed) {
-  const Ints count = tiling.count(box, false);
-  const Int width = round_up(share.columns.count, kLanes);
-  const Tiles sums = reserve(tiling, workspace().sums, box.items.count, count, width);
-  for (Int c = 0; c < job.channels; c += job.blocking.channels) {
-    share.channels = {c, std::min(job.blocking.channels, job.channels - c)};
-    add_channels(job, tiling, share, box, sums, packed);
-  }
-  bool is_finite = true;
-  float* next = sums.view.data;
-  tiling.for_tiles(out, box.items.count, count, [&](Square tile) {
-    is_finite &=
-        tiling.to_outputs(tile, tiling.square(next, sums.point_pitch), width, job.bias(share));
-    next += width;
-  });
-  return is_finite;
+bool convolve(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
+              const View& out, std::optional<Share>& packed) {
+  const Tiles sums =
+      tiling.reserve(workspace().sums, box, false, round_up(share.columns.count, kLanes));
+  job.for_channels(share,
+                   [&](const Share& some) { add_channels(job, tiling, some, box, sums, packed); });
+  Squares outputs = tiling.squares(out, sums);
+  outputs.bias = job.bias(share);
+  return tiling.transforms.to_outputs(outputs);
 }
 
 // Each point of `sums` has a row for each chunk and channel.
@@ -259,7 +212,7 @@ void add_tiles(const Job& job, const Tiling& tiling, const Share& share, const B
   p.left_step = in.view.pitch[2];
   p.right = out.view.data;
   p.right_step = out.view.pitch[2];
-  const Ints count = tiling.count(box, false);
+  const Ints count = out.counts;
   own.segments.clear();
   Int line = 0;
   in.view.for_each(box.items.count, {count[0], count[1], 1}, {1, 1, 1}, [&](Int offset) {
@@ -285,8 +238,8 @@ bool unpack(const Array& kernel, const Job& job, const Tiling& tiling, const Sha
     for (Int c = share.channels.first; c < share.channels.end(); c += kLanes) {
       Share some = share;
       some.channels = {c, std::min(kLanes, share.channels.end() - c)};
-      is_finite &= tiling.to_weights(tiling.taps(taps, pitch), tiling.square(sums, point_pitch),
-                                     some.channels.count * width);
+      is_finite &= tiling.transforms.to_weights(
+          tiling.square(taps, pitch, sums, point_pitch, some.channels.count * width));
       tiling.for_taps(job, chunk, [&](Int place, Int index) {
         copy_matrix(job.weights(kernel, some, index), {taps + place * pitch, width, 1},
                     some.channels.count, share.columns.count);

@@ -1,0 +1,211 @@
+"""Each convolution kernel gives the stock path's results, however its work is cut up.
+
+CI runs this file under the sanitizers too.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpad
+from jaxpad._native import blocking, library
+from tests.support import (
+    into_poison,
+    ints,
+    kernels_in,
+    normal,
+    pick,
+    seeds,
+    value_and_pullback,
+    with_ties,
+)
+
+LEVELS = library.LEVELS[1 : library.LEVELS.index(jaxpad.cpu_kernels()) + 1]
+pytestmark = pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off")
+MODES = ["constant", "reflect", "symmetric", "edge", "wrap"]
+
+
+@pytest.fixture(autouse=True)
+def usual_precision():
+    with jax.default_matmul_precision(None):
+        yield
+
+
+def draw_layer(rng, kernel):
+    """A function of the input, the kernel and the bias, and those."""
+    rank, first, groups = pick(rng, 1, 2, 2, 3), pick(rng, False, True), pick(rng, 1, 1, 3)
+    channels, features = pick(rng, 1, 3, 8, 17, 32), pick(rng, 1, 3, 16, 21, 70)
+    window = pick(rng, (3,) * rank, ints(rng, 1, (11, 5, 3)[rank - 1], rank))
+    strides = pick(rng, 1, 2, ints(rng, 1, 3, rank))
+    if kernel == "depthwise":
+        groups, channels, features = pick(rng, 1, 16, 37), 1, 1
+    if kernel == "winograd":
+        window, strides = pick(rng, (3,) * rank, (5,) * rank, (*window[:-1], pick(rng, 3, 4, 9))), 1
+        channels, features = max(channels, 6), max(features, 6)
+    spatial = ints(rng, *[(12, 90), (6, 20), (4, 8)][rank - 1], rank)
+    name, sizes = (
+        pick(rng, "conv", "conv_transpose"),
+        np.int32(rng.random((3, rank)) * spatial + 0.7),
+    )
+    options = {
+        "strides": strides,
+        "padding": pick(rng, "SAME", "VALID", "CAUSAL", "CIRCULAR", 2),
+        "kernel_dilation": pick(rng, 1, 1, 2, ints(rng, 1, 3, rank)),
+        "feature_group_count": groups,
+        "channels_first": first,
+    }
+    shape = (*window, channels, groups * features)
+    if name == "conv" and options["padding"] != "CIRCULAR":
+        options["mode"] = [pick(rng, *MODES) for _ in spatial]
+    if name != "conv" and pick(rng, False, True):
+        options["transpose_kernel"], shape = True, (*window, features, groups * channels)
+    is_ragged = rng.random() < 0.3
+
+    def layer(x, kernel, bias, sizes):
+        if is_ragged:
+            return getattr(jaxpad.ragged, name)(x, sizes, kernel, bias=bias, **options)[0]
+        return getattr(jaxpad, name)(x, kernel, bias=bias, **options)
+
+    if rng.random() < 0.25:
+        layer, shape = jax.vmap(layer, (0, 0, None, 0)), (3, *shape)
+    x = (3, groups * channels, *spatial) if first else (3, *spatial, groups * channels)
+    dtype = pick(rng, jnp.float32, jnp.float32, jnp.bfloat16)
+    return lambda *a: layer(*a, sizes), [
+        with_ties(rng, s).astype(dtype) for s in (x, shape, [groups * features])
+    ]
+
+
+def draw_choice(rng, kernel, pairs, job):
+    """Half the time, tasks are far smaller than the planner would make them."""
+    choice = pick(rng, *(c for c in blocking.choices(job) if c.kernel == kernel))
+    if pick(rng, False, True):
+        return choice
+    units = [f.outputs * a.dilation if f.outputs > 1 else 1 for a, f in zip(job.axes, choice.forms)]
+    cuts = dict(zip(("depth", "height", "width"), np.multiply(units, ints(rng, 1, 5, 3))))
+    cuts |= {"items": pick(rng, 1, 2), "parts": pick(rng, 1, 3), "pairs": pairs}
+    if kernel == "depthwise":
+        cuts["groups"] = 16
+    elif choice.blocking.groups == 1:
+        takes_all = kernel == "planes" and not job.is_gradient
+        cuts |= {
+            "columns": pick(rng, 16, 32),
+            "channels": job.channels if takes_all else pick(rng, 6, 16),
+        }
+    return choice._replace(blocking=choice.blocking._replace(**cuts))
+
+
+@seeds(8)
+@pytest.mark.parametrize("kernel", ["dense", "winograd", "depthwise", "planes"])
+def test_random_geometry(kernel, seed, monkeypatch):
+    rng = np.random.default_rng([seed, *kernel.encode()])
+    while True:
+        layer, arrays = draw_layer(rng, kernel)
+        try:
+            y = jax.eval_shape(layer, *arrays)
+            break
+        except ValueError:  # The window does not fit.
+            continue
+    run, cotangent = (
+        partial(value_and_pullback, layer, jit=False),
+        with_ties(rng, y.shape).astype(y.dtype),
+    )
+    with jaxpad.limit_cpu_kernels("jax"):
+        expected = jax.tree.leaves(jax.jit(run)(cotangent, *arrays))
+    for level in LEVELS:
+        with jaxpad.limit_cpu_kernels(level):
+            pairs = y.dtype == jnp.bfloat16 and (level != "avx512" or library.has_pair_products())
+            monkeypatch.setattr(blocking, "choose", partial(draw_choice, rng, kernel, pairs))
+            actual, kernels = into_poison(run, cotangent, *arrays)
+        assert (kernels.count(kernel), kernels.count(f"{kernel}_gradient")) == (2, 1)
+        # Sums of small whole numbers are exact, unless they are transformed or rounded.
+        tolerance = 2**-7 if y.dtype == jnp.bfloat16 else 5e-6 * (kernel == "winograd")
+        for ours, theirs in zip(jax.tree.leaves(actual), expected, strict=True):
+            ours, theirs = np.float32(ours), np.float32(theirs)
+            np.testing.assert_allclose(
+                ours, theirs, 0, tolerance * abs(theirs).max(), err_msg=level
+            )
+
+
+def chosen(shape, kernel_shape, dtype="float32", **options):
+    types = (jax.ShapeDtypeStruct(s, dtype) for s in (shape, kernel_shape))
+    step = jax.value_and_grad(lambda *a: jaxpad.conv(*a, **options).sum(), (0, 1))
+    return set(kernels_in(jax.jit(step).lower(*types)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("kernel", "shape", "kernel_shape", "options"),
+    [
+        ("winograd", (4, 56, 56, 64), (3, 3, 64, 64), {}),
+        ("winograd", (2, 4096, 128), (11, 128, 128), {"kernel_dilation": 3}),
+        ("dense", (4, 56, 56, 64), (3, 3, 64, 64), {"precision": "highest"}),
+        ("dense", (4, 56, 56, 64), (3, 3, 64, 128), {"strides": 2}),
+        ("dense", (4, 64, 56, 56), (1, 1, 64, 128), {"channels_first": True}),
+        ("depthwise", (4, 56, 56, 96), (3, 3, 1, 96), {"feature_group_count": 96}),
+        ("planes", (4, 96, 96, 2), (7, 7, 2, 2), {}),
+    ],
+)
+def test_which_kernel_runs(kernel, shape, kernel_shape, options, dtype):
+    if kernel == "winograd" and dtype == "bfloat16" and library.has_pair_products():
+        pytest.skip("two products to a lane may beat it")
+    assert chosen(shape, kernel_shape, dtype, **options) == {kernel, f"{kernel}_gradient"}
+
+
+def test_the_highest_default_precision_keeps_the_direct_sum():
+    with jax.default_matmul_precision("highest"):
+        assert chosen((4, 56, 56, 64), (3, 3, 64, 64)) == {"dense", "dense_gradient"}
+
+
+def test_what_the_kernels_leave_to_the_stock_forms():
+    assert not chosen((1, 4, 4, 4, 4, 2), (2, 2, 2, 2, 2, 2))
+    assert not chosen((1, 8, 2), (3, 2, 2), precision="F32_F32_F32")
+    assert not chosen((1, 2, 2), (3, 2, 2), padding=200, mode="wrap")
+    assert not chosen((1, 2**23, 2), (2, 2, 2), kernel_dilation=2**23 - 1, padding="VALID")
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [((2, 32, 32, 64), (3, 3)), ((2, 32, 32, 32), (5, 5)), ((2, 1024, 64), (11,))],
+)
+def test_fewer_products_round_little_more(shape, window):
+    x, kernel, cotangent = (
+        normal(shape),
+        normal((*window, shape[-1], shape[-1]), 1),
+        normal(shape, 2),
+    )
+
+    def results(dtype, **options):
+        arrays = (a.astype(dtype) for a in (cotangent, x, kernel))
+        return jax.tree.leaves(
+            jax.device_get(value_and_pullback(partial(jaxpad.conv, **options), *arrays))
+        )
+
+    with jax.enable_x64(True):
+        exact = results("float64")
+    assert chosen(x.shape, kernel.shape) == {"winograd", "winograd_gradient"}
+    for fast, direct, true in zip(
+        results("float32"), results("float32", precision="highest"), exact
+    ):
+        assert np.linalg.norm(fast - true) < 4 * np.linalg.norm(direct - true)
+
+
+def test_a_nan_in_the_cotangent_keeps_to_its_windows_in_both_gradients():
+    x, kernel, cotangent = normal((2, 32, 32, 32)), normal((3, 3, 32, 32)), normal((2, 32, 32, 32))
+    cotangent[1, 9, 9, 5] = np.inf
+    dx, dk = value_and_pullback(jaxpad.conv, cotangent, x, kernel)[1]
+    assert np.isinf(dx).sum() == np.isinf(dk).sum() == 9 * 32
+    assert not np.isnan(dx).any() and not np.isnan(dk).any()
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+@pytest.mark.parametrize("first", [False, True])
+def test_a_step_needs_no_temporaries(mode, first):
+    def layer(x, kernel):
+        return jaxpad.conv(x, kernel, mode=mode, channels_first=first)
+
+    x, kernel = (jax.ShapeDtypeStruct(s, "float32") for s in [(2, 64, 64, 64), (3, 3, 64, 64)])
+    program = jax.jit(partial(value_and_pullback, layer, jit=False)).lower(x, x, kernel).compile()
+    assert program.memory_analysis().temp_size_in_bytes == 0
