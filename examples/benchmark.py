@@ -9,9 +9,20 @@ import jax
 import torch
 
 import jaxpad
-from benchmarks import layers, models, ragged, report, timing
+from benchmarks import layers, models, ragged, report, situations, timing
 
-SUITES = ("layers", "resampling", "more", "shapes", "growth", "ragged", "scaling")
+SUITES = (
+    "models",
+    "convolutions",
+    "layers",
+    "resampling",
+    "more",
+    "shapes",
+    "growth",
+    "ragged",
+    "situations",
+    "scaling",
+)
 # Without these glibc returns each large buffer to the system, and page faults swamp the work.
 MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -21,6 +32,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--suite", choices=SUITES, action="append", help="default: all of them")
     parser.add_argument("--only", default="", metavar="TEXT", help="rows with this in their name")
     parser.add_argument("--batch-factor", type=int, default=1, help="enlarges batches, for a GPU")
+    parser.add_argument(
+        "--no-plain", action="store_true", help="leave out plain JAX, which is slow"
+    )
     parser.add_argument("--chart", type=Path, help="where to draw the 'layers' suite")
     parser.add_argument(
         "--default-malloc", action="store_true", help="leave glibc's settings alone"
@@ -35,11 +49,13 @@ def build(spec: layers.Spec, batch: int, height: int = 1) -> layers.Row:
     return models.build(**spec) if "model" in spec else layers.build(spec)
 
 
-def run(specs: list[layers.Spec], batch: int) -> list[timing.Result]:
+def run(specs: list[layers.Spec], batch: int, with_plain: bool) -> list[timing.Result]:
     print(report.HEADER)
     results = []
     for spec in specs:
-        results.append(timing.measure(build(spec, batch), spec.get("without_kernels", False)))
+        row = build(spec, batch)
+        row.plain = row.plain if with_plain else None
+        results.append(timing.measure(row, with_plain and spec.get("without_kernels", False)))
         print(report.line(results[-1]), flush=True)
     print(report.mean_line(results), report.without_kernels_line(results), sep="\n")
     return results
@@ -69,7 +85,9 @@ def main() -> None:
     if not arguments.default_malloc and not MALLOC.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | MALLOC)
     suites = layers.read_specs("more_workloads.json")
-    suites["more"] += models.SPECS
+    suites["more"] += models.MORE
+    suites["models"], suites["situations"] = models.SPECS, situations.SPECS
+    suites["convolutions"] = layers.read_specs("workloads-conv.json")
     suites["growth"] = with_tenfold(suites["growth"])
     suites["scaling"] = layers.read_specs("workloads.json")
     suites["layers"] = [spec | {"without_kernels": True} for spec in suites["scaling"]]
@@ -92,10 +110,13 @@ def main() -> None:
         if suite == "scaling":
             run_scaling(specs, arguments.batch_factor)
             continue
+        if suite == "situations":
+            print(situations.HEADER, *map(situations.line, specs), sep="\n", flush=True)
+            continue
         if suite == "ragged":
             print(ragged.HEADER, *map(ragged.line, specs), sep="\n")
             continue
-        results = run(specs, arguments.batch_factor)
+        results = run(specs, arguments.batch_factor, not arguments.no_plain)
         if suite == "layers" and arguments.chart:
             report.draw(results, arguments.chart)
 

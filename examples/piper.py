@@ -1,29 +1,53 @@
-"""Runs the pads and convolutions of a Piper voice, and checks them in ONNX Runtime.
+"""Runs the pads and convolutions of a Piper voice, and streams its decoder.
 
-ONNX Runtime speaks a phrase, and jaxpad recomputes each of those nodes from its real inputs.
+ONNX Runtime speaks a phrase, and jaxpad recomputes each of those nodes from its real inputs. Then
+the decoder, a HiFi-GAN that looks ahead, gets its frames a few at a time.
 """
 
 import argparse
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
 from compare import require_match
-from jaxpad import onnxlike
+from jaxpad import onnxlike, tiling
 
 REPOSITORY = "rhasspy/piper-voices"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PHONEMES = "həlˈoʊ wˈɜːld."  # noqa: RUF001
+POINTWISE: dict[str, Callable[..., jax.Array]] = {
+    "Add": jnp.add,
+    "Div": jnp.divide,
+    "Tanh": jnp.tanh,
+    "LeakyRelu": lambda x, alpha: jax.nn.leaky_relu(x, alpha),
+}
 
 
-def run(node: onnx.NodeProto, *inputs: np.ndarray | None) -> jax.Array:
+def run(node: onnx.NodeProto, *inputs: Any) -> jax.Array:
     attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
-    return getattr(onnxlike, node.op_type)(*inputs, **attributes)
+    return (POINTWISE.get(node.op_type) or getattr(onnxlike, node.op_type))(*inputs, **attributes)
+
+
+def decoder(model: onnx.ModelProto, tensors: dict[str, Any]) -> tuple[str, str, Callable[..., Any]]:
+    """The names of its input and its output, and the decoder as a function."""
+    nodes = [node for node in model.graph.node if node.name.startswith("/dec/")]
+    nodes = [node for node in nodes if node.op_type != "Constant"]
+
+    def decode(frames: jax.Array) -> jax.Array:
+        values = tensors | {nodes[0].input[0]: frames}
+        for node in nodes:
+            values[node.output[0]] = run(node, *map(values.get, node.input))
+        return values[nodes[-1].output[0]]
+
+    return nodes[0].input[0], nodes[-1].output[0], decode
 
 
 def speak(model: onnx.ModelProto, tensors: list[str]) -> dict[str, np.ndarray]:
@@ -48,6 +72,7 @@ def main() -> None:
         tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer
     }
     names = {name for node in nodes for name in (*node.input, *node.output)}
+    names |= {n.output[0] for n in model.graph.node if n.name.startswith(("/dec/Con", "/dec/Tanh"))}
     tensors = weights | speak(model, sorted(names - {"", *weights}))
     with jax.default_matmul_precision("highest"):
         for kind in sorted({node.op_type for node in nodes}):
@@ -58,6 +83,11 @@ def main() -> None:
                 raise SystemExit(f"{kind}: MISMATCH in a shape")
             flat = (np.concatenate(arrays, axis=None) for arrays in (ours, theirs))
             require_match(f"{len(chosen)} {kind} nodes", next(flat), next(flat), 1e-5)
+
+    source, result, decode = decoder(model, tensors)
+    print(tiling.reach(decode, tensors[source], channels_first=True)[0])
+    pieces = tiling.stream(decode, np.array_split(tensors[source], 9, -1), axis=-1, block=16)
+    require_match("the streamed audio", np.concatenate(list(pieces), -1), tensors[result], 1e-4)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ These are the pure functions, which do not import Flax. The modules are in `jaxp
 conventions.
 """
 
-from jaxpad import initializers, ragged, streaming
-from jaxpad._native.library import cpu_kernels, limit_cpu_kernels
+from jaxpad import initializers, ragged, streaming, tiling
+from jaxpad._native.library import cpu_kernels, explain_cpu_kernels, limit_cpu_kernels
 from jaxpad._native.library import register_early as _register_early
 from jaxpad._ops.adaptive_pool import (
     adaptive_avg_pool,
@@ -28,7 +28,7 @@ from jaxpad._ops.resize import resize
 from jaxpad._ops.shuffle import depth_to_space, space_to_depth
 from jaxpad._ops.unpool import max_unpool
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "adaptive_avg_pool",
@@ -40,6 +40,7 @@ __all__ = [
     "conv_transpose",
     "cpu_kernels",
     "depth_to_space",
+    "explain_cpu_kernels",
     "fold",
     "fractional_max_pool",
     "fractional_max_pool_with_indices",
@@ -59,6 +60,7 @@ __all__ = [
     "resize",
     "space_to_depth",
     "streaming",
+    "tiling",
     "unfold",
     "upfirdn",
 ]

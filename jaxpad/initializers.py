@@ -3,6 +3,8 @@
 They make kernels in the default layout, (*window, in / groups, out), for undilated layers.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

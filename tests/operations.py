@@ -97,6 +97,9 @@ OPERATIONS = {
     "global max pool": lambda x, _: jaxpad.adaptive_max_pool(x, (1, 1)),
     "nearest resize": lambda x, _: jaxpad.resize(x, scale=(2, 2), method="nearest"),
     "cubic resize": lambda x, _: jaxpad.resize(x, (4, 8), method="cubic", antialias=True),
+    "ragged resize": lambda x, _: ragged.resize(
+        x, _sizes(x), (2, 5), origins=_sizes(x) % 2, antialias=True
+    )[0],
     "depth to space": lambda x, _: jaxpad.depth_to_space(x, (2, 2), order="crd"),
     "space to depth": lambda x, _: jaxpad.space_to_depth(jaxpad.pad_to(x, multiple=(2, 2)), (2, 2)),
     "unfold and fold": _unfold_and_fold,

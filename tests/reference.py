@@ -195,6 +195,8 @@ ROUNDINGS = {
 def _filter(d, method, a):
     if method == "linear":
         return max(1 - d, 0)
+    if method == "lanczos":
+        return np.sinc(d) * np.sinc(d / 3) if d < 3 else 0
     if d < 1:
         return (a + 2) * d**3 - (a + 3) * d**2 + 1
     return a * (d**3 - 5 * d**2 + 8 * d - 4) if d < 2 else 0
@@ -210,9 +212,15 @@ def resize_matrix(
         if method == "nearest":
             row[np.clip(ROUNDINGS[rounding](position), 0, n - 1)] = 1
             continue
-        for i in range(math.floor(position - 2 * width), math.ceil(position + 2 * width)):
-            if 0 <= i < n or not exclude_outside:
-                row[np.clip(i, 0, n - 1)] += _filter(
-                    float(abs(i - position) / width), method, cubic_coefficient
+        reach = 3 * max(width, 1 / scale)
+        for i in range(math.floor(position - reach), math.ceil(position + reach)):
+            if method == "area":
+                weight = max(
+                    min(i + HALF, position + HALF / scale) - max(i - HALF, position - HALF / scale),
+                    0,
                 )
+            else:
+                weight = _filter(float(abs(i - position) / width), method, cubic_coefficient)
+            if 0 <= i < n or not exclude_outside:
+                row[np.clip(i, 0, n - 1)] += float(weight)
     return matrix / matrix.sum(1, keepdims=True)

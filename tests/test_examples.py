@@ -61,7 +61,7 @@ def test_a_mismatch_ends_the_program(ours):
         pytest.param("streaming_decoder", 2, marks=pytest.mark.slow),
         pytest.param("periodic_grid", 2, marks=pytest.mark.slow),
         pytest.param("resnet18", 2, marks=[pytest.mark.download, pytest.mark.torch]),
-        pytest.param("piper", 3, marks=pytest.mark.download),
+        pytest.param("piper", 4, marks=pytest.mark.download),
         pytest.param("dinov2", 1, marks=[pytest.mark.download, pytest.mark.torch]),
     ],
 )
@@ -70,9 +70,15 @@ def test_self_checking_example(name, matches):
 
 
 @pytest.mark.slow
+def test_a_large_image_is_segmented_exactly(tmp_path):
+    assert ": match" in run("segment_large_image", "--side", "1500", "--output", tmp_path / "a.png")
+    assert (tmp_path / "a.png").exists()
+
+
+@pytest.mark.slow
 def test_the_manuals_pictures_are_drawn(tmp_path):
     run("draw_figures", tmp_path)
-    kept = {path.name for path in ROOT.glob("docs/images/*")} - {"speed.png"}
+    kept = {path.name for path in ROOT.glob("docs/images/*")} - {"speed.png", "seams.png"}
     assert {path.name for path in tmp_path.iterdir()} == kept
 
 

@@ -89,6 +89,12 @@ def draw_ragged(rng, rank, channels):
         partial(jaxpad.ragged.max_pool, **window),
         partial(jaxpad.ragged.avg_pool, **window, ceil_mode=True),
         partial(jaxpad.ragged.adaptive_avg_pool, output_size=ints(rng, 1, 9, rank)),
+        partial(
+            jaxpad.ragged.resize,
+            size=ints(rng, 1, 90 // rank, rank),
+            method=pick(rng, "linear", "area"),
+            antialias=True,
+        ),
         partial(jaxpad.ragged.pad, **draw_pad(rng, rank, channels).keywords),
     )
 
@@ -244,6 +250,16 @@ def test_the_environment_sets_the_ceiling():
     assert "JAXPAD_CPU_KERNELS must be one of jax, baseline, avx2, avx512; got 'sse'" in error
 
 
+def test_a_user_can_find_out_why_they_are_off(monkeypatch):
+    assert jaxpad.explain_cpu_kernels() == f"The {LEVELS[-1]} kernels run."
+    with jaxpad.limit_cpu_kernels("jax"):
+        assert "limit_cpu_kernels turns" in jaxpad.explain_cpu_kernels()
+    monkeypatch.setattr(library, "_refused", {LEVELS[-1]: "too old"})
+    assert "jaxlib refused them: too old" in jaxpad.explain_cpu_kernels()
+    monkeypatch.setattr(library, "_load", lambda level: None)
+    assert "shadows any installed package" in jaxpad.explain_cpu_kernels()
+
+
 def test_a_library_built_for_a_newer_jaxlib_is_not_used(monkeypatch):
     monkeypatch.setattr(library, "_api_version", lambda: (0, 0))
     assert library._best_level.__wrapped__("avx512") == "jax"
@@ -282,7 +298,10 @@ def recorded():
     calls = {}
 
     def record(name, arrays, types, fields):
-        arrays = [np.ones(a.shape, a.dtype) if isinstance(a, jax.Array) else a for a in arrays]
+        arrays = [
+            np.full(a.shape, a.dtype.kind == "f", a.dtype) if isinstance(a, jax.Array) else a
+            for a in arrays
+        ]
         calls[name] = arrays, types, fields
         return [jnp.zeros(t.shape, t.dtype) for t in types]
 
@@ -291,6 +310,7 @@ def recorded():
         x = jaxpad.conv(x, kernel[:, :, :1], feature_group_count=32)
         x = jaxpad.conv(x[..., :2], jnp.resize(kernel, (7, 7, 2, 2))).repeat(16, -1)
         x, sizes = jaxpad.ragged.conv(x, jnp.full((2, 2), 9), kernel, 2, 1)
+        x, sizes = jaxpad.ragged.resize(x, sizes, (12, 12))
         x = jaxpad.ragged.avg_pool(*jaxpad.ragged.max_pool(x, sizes, (2, 2)), (2, 2))[0]
         x = jaxpad.ragged.avg_pool(
             *jaxpad.ragged.max_pool(x, np.full((*x.shape[:2], 1), 9), [2]), [2]

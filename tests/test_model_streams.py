@@ -224,5 +224,60 @@ def test_an_nnx_model(path):
     assert_close(jnp.concatenate(scan(stream, jnp.stack(np.split(x, 2, 1)))[1], 1), expected)
     with pytest.raises(ValueError, match="multiple of 2"):
         stream(x[:, :3])
+    with pytest.warns(streaming.StreamWarning, match="pads each chunk"):
+        jaxpad.nnx.Stream(nnx.Conv(3, 3, 3, rngs=rngs), x)(x)
     with pytest.raises(ValueError, match="inside a transform of its own"):
         jaxpad.nnx.Stream(lambda x: nnx.remat(lambda m, x: m(x))(model, x), x)
+
+
+class Calls(nn.Module):
+    function: object
+
+    @nn.compact
+    def __call__(self, x):
+        return linen.Conv(2, 3, padding="CAUSAL")(self.function(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda x: nn.Conv(2, 3)(x), "Conv_1 .* pads each chunk"),
+        (lambda x: nn.Conv(2, 3, padding="CAUSAL")(x), "Conv_1 .* pads each chunk"),
+        (lambda x: nn.Conv(2, 3, padding="REFLECT")(x), "Conv_1 .* pads each chunk"),
+        (lambda x: nn.ConvTranspose(2, 4, 2)(x), "ConvTranspose_0 .* pads each chunk"),
+        (lambda x: nn.RNN(nn.GRUCell(2))(x), "RNN_0.* recurrence"),
+        (lambda x: nn.MultiHeadAttention(1)(x), "MultiHeadAttention_0.* attention"),
+        (lambda x: nn.GroupNorm(1)(x), "GroupNorm_0 .* sums over"),
+        (lambda x: nn.Conv(2, 3, padding="VALID")(linen.CausalPad(1)(x)), "Conv_1 .* CausalPad"),
+        (lambda x: nn.Conv(2, 3, padding="VALID")(linen.CausalPad(3)(x)), "Conv_1 .* CausalPad"),
+        (lambda x: nn.Conv(2, 4, 3, "VALID")(linen.CausalPad(2)(x)), "Conv_1 .* CausalPad"),
+    ],
+)
+def test_another_librarys_layer_across_time_is_a_warning(function, name):
+    model, x = Calls(function), normal((2, 4, 2))
+    with jax.numpy_rank_promotion("allow"):
+        variables = jax.eval_shape(model.init, KEY, x)
+        state = jax.eval_shape(partial(streaming.initial_state, model), variables, x)
+        with pytest.warns(streaming.StreamWarning, match=f"{name}.*tiling.stream"):
+            jax.eval_shape(partial(streaming.apply, model), variables, state, x)
+
+
+@pytest.mark.parametrize("frames", [1, 4])
+def test_layers_within_a_frame_give_no_warning(frames):
+    def layers(x):
+        x = nn.LayerNorm()(nn.Conv(4, 1)(nn.Dense(3)(x))).repeat(2, 1)
+        x = nn.Conv(2, 3, padding="VALID")(nn.Conv(2, 2, padding="VALID")(linen.CausalPad(3)(x)))
+        return x.reshape(len(x), -1, 4)
+
+    model, x = Calls(layers), normal((1, 8, 2))
+    expected, variables = jax.jit(model.init_with_output)(KEY, x)
+    assert_close(in_chunks(model, variables, x, [frames]), expected)
+
+
+def test_restart_refuses_a_variable_of_the_models_own():
+    state = {
+        "past": ({"frames": jnp.ones((2, 1, 1)), "seen": jnp.ones(2, int)},),
+        "total": jnp.ones(2),
+    }
+    with pytest.raises(ValueError, match=r"state\['total'\] is the model's own"):
+        streaming.restart(state, [True, False])

@@ -13,7 +13,7 @@ LAYERS = [
     {"_arrays"},
     {"_stock", "_native"},
     {"_primitives"},
-    {"_ops", "ragged", "streaming", "initializers"},
+    {"_ops", "ragged", "streaming", "tiling", "initializers"},
     {"_flax"},
     {"linen", "nnx", "torchlike", "paddlelike", "onnxlike", "__init__"},
 ]

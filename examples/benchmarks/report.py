@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from benchmarks.timing import Result
 
 HEADER = (
-    "| row | forward, ms | vs plain | vs PyTorch | both, ms | vs plain | vs PyTorch | floor, ms "
-    "| compile, s | temporaries, MB | operands, MB |\n| --- |" + " ---: |" * 10
+    "| row | forward, ms | vs plain | vs PyTorch | both, ms | vs plain | vs PyTorch "
+    "| compile, s | temporaries, MB | operands, MB |\n| --- |" + " ---: |" * 9
 )
 SCALING_HEADER = (
     "| row | batch: time | a copy's time | temporaries | pixels: time | a copy's time "
@@ -29,7 +29,7 @@ def line(result: Result) -> str:
     for measure in "forward", "both":
         cells.append(f"{1000 * getattr(result.jaxpad, measure):.2f}")
         cells += [_cell(speedup(result, rival, measure), ".2f") for rival in ("plain", "torch")]
-    cells += [f"{1000 * result.floor:.2f}", f"{result.jaxpad.compile_seconds:.2f}"]
+    cells += [f"{result.jaxpad.compile_seconds:.2f}"]
     cells += [f"{size / 1e6:.1f}" for size in (result.jaxpad.temporary_bytes, result.operand_bytes)]
     return _table_row(cells)
 
@@ -41,7 +41,7 @@ def mean_line(results: Sequence[Result]) -> str:
         for rival in "plain", "torch":
             ratios = [ratio for result in results if (ratio := speedup(result, rival, measure))]
             cells.append(f"**{geometric_mean(ratios):.2f}**" if ratios else "")
-    return _table_row(cells + [""] * 4)
+    return _table_row(cells + [""] * 3)
 
 
 def without_kernels_line(results: Sequence[Result]) -> str:

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -46,9 +46,6 @@ class Result:
     plain: Timing | None
     torch: Timing
     without_kernels: Timing | None
-    floor: (
-        float  # For both passes: a copy of the bytes, or the products at a matrix product's rate.
-    )
     operand_bytes: int  # The input, the output and the parameters.
 
 
@@ -67,9 +64,7 @@ def measure(row: Row, without_kernels: bool = False) -> Result:
             _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, x.dtype)
 
     forward = median_seconds([version.forward for version in versions.values()])
-    *both, floor = median_seconds([*(v.both for v in versions.values()), _copy(x, cotangent)])
-    if row.products:
-        floor = max(floor, 3 * row.products * _seconds_per_product(x.dtype.name))
+    both = median_seconds([version.both for version in versions.values()])
     timings = {
         name: Timing(forward[i], both[i], version.compile_seconds, version.temporary_bytes)
         for i, (name, version) in enumerate(versions.items())
@@ -83,7 +78,7 @@ def measure(row: Row, without_kernels: bool = False) -> Result:
         min(t.forward for t in timings.values()), min(t.both for t in timings.values()), 0, 0
     )
     size = sum(array.nbytes for array in jax.tree.leaves((x, cotangent, row.parameters)))
-    return Result(row.name, ours, plain, fastest, stock, floor, size)
+    return Result(row.name, ours, plain, fastest, stock, size)
 
 
 def _copy(*arrays: jax.Array) -> Callable[[], Any]:
@@ -91,21 +86,6 @@ def _copy(*arrays: jax.Array) -> Callable[[], Any]:
     source = torch.ones(sum(a.nbytes for a in arrays) // 4, device=_DEVICE)
     target = torch.empty_like(source)
     return lambda: (torch.neg(source, out=target), torch.get_device_module(_DEVICE).synchronize())
-
-
-@cache
-def _seconds_per_product(dtype: str) -> float:
-    """The best of either library, in a large matrix product."""
-    side = 2048
-    matrix, tensor = (
-        random((side, side), dtype),
-        torch.ones(side, side, dtype=getattr(torch, dtype)),
-    )
-    in_jax, in_torch = (
-        partial(wait_for, jnp.matmul, matrix, matrix),
-        partial(torch.mm, tensor, tensor),
-    )
-    return min(min(_repeat(call, 1)) for call in (in_jax, in_torch)) / side**3
 
 
 def growth(*rows: Row) -> np.ndarray:
@@ -226,7 +206,7 @@ def median_seconds(calls: list[Callable[[], Any]]) -> list[float]:
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(ROUNDS):
         for call, durations in zip(calls, samples):
-            if sum(durations) > 3 and len(durations) >= 2:
+            if sum(durations) > 1.5 and len(durations) >= 2:
                 continue
             if not durations or durations[0] < 0.2:
                 _repeat(call, WARM_UP_SECONDS)  # The last library's threads spin for a while.

@@ -2,16 +2,20 @@
 
 import contextlib
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg
 from jaxpad._plan.limits import MAX_INDEX
+
+# An array, or nested lists, as `sizes` and other small arguments are often written.
+Sizes: TypeAlias = ArrayLike | Sequence[Any]
 
 
 def as_array(name: str, value: Any) -> jax.Array:

@@ -1,14 +1,15 @@
 """The convolutions as linen and NNX share them. A `layer` is either one's: the fields are alike."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
 
 from jaxpad import ragged
-from jaxpad._arrays.dtypes import as_array, read_dtype
+from jaxpad._arrays.dtypes import Sizes, as_array, read_dtype
 from jaxpad._flax.memory import memory_of
 from jaxpad._ops.conv import read_conv
 from jaxpad._ops.conv_transpose import read_conv_transpose
@@ -96,7 +97,7 @@ def upsample(
 
 
 def convolve(
-    layer: Any, x: jax.Array, kernel: jax.Array, bias: jax.Array | None, sizes: ArrayLike | None
+    layer: Any, x: jax.Array, kernel: jax.Array, bias: jax.Array | None, sizes: Sizes | None
 ) -> Any:
     layout = read_factors(x, kernel, layer.channels_first)[2]
     x, sizes = _stuffed(x, sizes, layout, layer.input_dilation)
@@ -121,7 +122,7 @@ def convolve(
     return _run(layer, call) if sizes is None else call.run_on_items(sizes)
 
 
-def check_plain(layer: Any, sizes: ArrayLike | None) -> None:
+def check_plain(layer: Any, sizes: Sizes | None) -> None:
     """A layer with a convolution of the user's own is left to Flax."""
     refuse_stream("has a conv_general_dilated of its own")
     if sizes is not None or layer.mode != "constant" or layer.channels_first:

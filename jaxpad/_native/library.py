@@ -13,6 +13,7 @@ import jax
 
 from jaxpad._plan.arguments import choice
 from jaxpad._plan.errors import named
+from jaxpad._plan.types import Level
 
 LEVELS = ("jax", "baseline", "avx2", "avx512")
 _NEWEST_API = (0, 6)  # Of XLA's interfaces, the newest that is known to take these kernels.
@@ -23,6 +24,7 @@ KERNELS = (
     "pick",
     "place",
     "last_writers",
+    "bands",
     "window_norm",
     "norm_gradient",
     "channel_sums",
@@ -42,7 +44,8 @@ KERNELS = (
 
 _ceiling = jax.make_user_context(default_value=None)  # It is part of jit's cache key.
 _registered: set[str] = set()
-_refused: set[str] = set()
+_refused: dict[str, str] = {}
+_unloadable: dict[str, str] = {}
 
 
 @named
@@ -59,7 +62,37 @@ def cpu_kernels() -> str:
 
 
 @named
-def limit_cpu_kernels(level: str) -> contextlib.AbstractContextManager[Any]:
+def explain_cpu_kernels() -> str:
+    """A sentence on which kernels run or, if none do, on why that is and what to do."""
+    folder, baseline = Path(__file__).parent, _load("baseline")
+    if is_ready():
+        return f"The {cpu_kernels()} kernels run."
+    if (_ceiling.value or _ceiling_in_environment()) == "jax":
+        return f"{'limit_cpu_kernels' if _ceiling.value else 'JAXPAD_CPU_KERNELS'} turns them off."
+    if "baseline" in _unloadable:
+        return (
+            f"They were built, but do not load here: {_unloadable['baseline']}. Reinstall jaxpad."
+        )
+    if baseline is None and (folder / "kernels").exists():
+        return (
+            f"jaxpad was imported from the checkout at {folder.parents[1]}, which has no kernels, "
+            "and shadows any installed package. Run from another folder, or use "
+            "`pip install -e .`, which builds them if there is a C++17 compiler."
+        )
+    if baseline is None:
+        return (
+            "jaxpad was installed without them, for want of a C++17 compiler. Install one, and "
+            "then reinstall jaxpad with `pip install -v --no-cache-dir`."
+        )
+    built = baseline.jaxpad_api_major(), baseline.jaxpad_api_minor()
+    cause = next(
+        iter(_refused.values()), f"they use its interface {built}, and it has {_api_version()}"
+    )
+    return f"jaxlib refused them: {cause}. Upgrade jaxpad and jaxlib together."
+
+
+@named
+def limit_cpu_kernels(level: Level | str) -> contextlib.AbstractContextManager[Any]:
     """Programs that are compiled within this context use no kernels above `level`.
 
     XLA cannot count the work of a kernel, so use "jax" around `cost_analysis` or `nn.tabulate`.
@@ -115,9 +148,11 @@ def _best_level(highest: str) -> str:
 
 @functools.cache
 def _load(level: str) -> ctypes.CDLL | None:
+    file = resources.files(__package__) / f"libjaxpad_{level}.so"
     try:
-        return ctypes.CDLL(str(resources.files(__package__) / f"libjaxpad_{level}.so"))
-    except OSError:
+        return ctypes.CDLL(str(file)) if file.is_file() else None
+    except OSError as error:
+        _unloadable[level] = str(error)
         return None
 
 
@@ -129,7 +164,7 @@ def _api_version() -> tuple[int, ...]:
 
 
 def _register(level: str, starts_back_end: bool = True) -> bool:
-    if level not in _registered | _refused:
+    if level not in _registered | set(_refused):
         try:
             if starts_back_end:  # From then on, XLA refuses a target at once.
                 jax.devices("cpu")
@@ -137,6 +172,6 @@ def _register(level: str, starts_back_end: bool = True) -> bool:
                 handler = jax.ffi.pycapsule(getattr(_load(level), f"jaxpad_{name}"))
                 jax.ffi.register_ffi_target(f"jaxpad_{name}_{level}", handler, platform="cpu")
             _registered.add(level)
-        except (RuntimeError, AttributeError):
-            _refused.add(level)
+        except (RuntimeError, AttributeError) as error:
+            _refused[level] = str(error)
     return level in _registered

@@ -6,11 +6,11 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxpad._native import seam
+from jaxpad._native import bands, seam
 from jaxpad._plan.border import Border
 from jaxpad._plan.regions import Mean
-from jaxpad._plan.stencil import Stencil, result_shape
-from jaxpad._plan.table import Table, from_taps, stored_size, tabulate
+from jaxpad._plan.stencil import Stencil, reads_bytes, result_shape
+from jaxpad._plan.table import Table, from_taps, is_too_long, stored_size, tabulate
 
 # The kernel keeps a running sum, which drifts if it is long.
 _MOST_TAPS = 512
@@ -20,6 +20,10 @@ _IDENTITY = from_taps(1, np.zeros((1, 1), int), np.ones((1, 1)))
 
 
 def stencil(x: jax.Array, *, stencils: Sequence[Stencil], transposed: bool) -> jax.Array | None:
+    if any(is_too_long(s, x.size) for s in stencils):
+        return None
+    if reads_bytes(x.dtype, stencils):
+        return bands.from_bytes(x, stencils)
     if not suits_tables(x, stencils):
         return None
     tables = [tabulate(s, transposed) for s in stencils]

@@ -1,5 +1,7 @@
 """Pooling to a chosen output size."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """Average pooling."""
 
+from __future__ import annotations
+
 import math
 
 import jax

@@ -1,5 +1,7 @@
 """The one step that writes out what lies past the ends of an array, or of its items."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial

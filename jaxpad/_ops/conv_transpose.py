@@ -1,5 +1,7 @@
 """Transposed convolution."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

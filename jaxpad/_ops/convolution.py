@@ -1,5 +1,7 @@
 """A call of either convolution: read once, and run on whole arrays, on items or on a chunk."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +12,7 @@ from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxpad._arrays.axes import add_along, keep
-from jaxpad._arrays.dtypes import as_array, promote, read_dtype, read_precision
+from jaxpad._arrays.dtypes import Sizes, as_array, promote, read_dtype, read_precision
 from jaxpad._arrays.items import sizes_after, trimmed
 from jaxpad._ops.borders import inner, inner_sizes, surround
 from jaxpad._ops.compiled import compiled, is_split
@@ -48,7 +50,7 @@ class Call:
     def run(self) -> jax.Array:
         return self._run(None, self.plan.windows)
 
-    def run_on_items(self, sizes: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    def run_on_items(self, sizes: Sizes) -> tuple[jax.Array, jax.Array]:
         self.layout.require_known("a ragged batch")
         refuse_poles(self.plan.windows)
         given, windows = read_sizes(sizes, self.layout), self.plan.windows
@@ -68,7 +70,7 @@ class Call:
             coarse, fine = sizes_after(given, items), given
         return self._run((coarse, fine), items), fine if self.upsamples else coarse
 
-    def after(self, signal: jax.Array) -> "Call":
+    def after(self, signal: jax.Array) -> Call:
         """The call with the same outputs, on a `signal` that has past frames in front of `x`."""
         time, *others = self.plan.windows
         history = signal.shape[time.axis] - self.x.shape[time.axis]

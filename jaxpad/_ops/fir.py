@@ -1,5 +1,7 @@
 """Filtering with fixed taps while the rate changes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +13,7 @@ from jaxpad._arrays.dtypes import as_array, inexact
 from jaxpad._ops.borders import extend
 from jaxpad._ops.compiled import compiled
 from jaxpad._plan.arguments import Ints, Shape, integers, is_sequence, on_host, pairs, real, steps
-from jaxpad._plan.border import Border, check_poles, plan_borders
+from jaxpad._plan.border import Border, Modes, check_poles, plan_borders
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.fir import Fir
 from jaxpad._plan.layout import Layout, layout_for
@@ -67,7 +69,7 @@ def blur_pool(
     window_shape: Shape,
     strides: Ints | None = 2,
     *,
-    mode: str | Sequence[str] = "reflect",
+    mode: Modes = "reflect",
     channels_first: bool = False,
 ) -> jax.Array:
     """Blurs with binomial taps before it subsamples, against aliasing (Zhang, 2019).

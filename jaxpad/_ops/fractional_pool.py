@@ -1,5 +1,7 @@
 """Fractional max pooling, after Graham (2014), with PyTorch's placement of the windows."""
 
+from __future__ import annotations
+
 import math
 
 import jax

@@ -1,5 +1,7 @@
 """Padding of a spatially sharded array, from inside `jax.shard_map`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +15,7 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.dtypes import as_array, fill_value
 from jaxpad._ops.borders import cross_poles, extend
 from jaxpad._plan.arguments import Amounts, per_axis, rank_of
-from jaxpad._plan.border import Border, check_poles, read_borders
+from jaxpad._plan.border import Border, Modes, check_poles, read_borders
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import read_layout
 from jaxpad._plan.stream import check_stateless
@@ -25,7 +27,7 @@ def halo_pad(
     padding: Amounts,
     *,
     axis_names: Sequence[Hashable | None],
-    mode: str | Sequence[str] = "constant",
+    mode: Modes = "constant",
     value: ArrayLike = 0,
     channels_first: bool = False,
 ) -> jax.Array:

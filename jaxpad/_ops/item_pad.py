@@ -1,5 +1,7 @@
 """Padding each item of a ragged batch at its own end."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import all_of, varying_like
-from jaxpad._arrays.dtypes import as_positions, is_zero
+from jaxpad._arrays.dtypes import Sizes, as_positions, is_zero
 from jaxpad._arrays.items import is_within, item_ranges, sizes_after
 from jaxpad._ops.compiled import compiled
 from jaxpad._plan.border import Border
@@ -21,14 +23,14 @@ from jaxpad._plan.stream import refuse_stream
 from jaxpad._primitives.items import item_stencil
 
 
-def read_sizes(sizes: ArrayLike, layout: Layout) -> jax.Array:
+def read_sizes(sizes: Sizes, layout: Layout, name: str = "sizes") -> jax.Array:
     """Traced sizes cannot be refused, so they are clamped to the array."""
     refuse_stream("takes the sizes of whole items")
-    array = as_positions("sizes", sizes)
+    array = as_positions(name, sizes)
     expected = (*layout.batch, layout.rank)
     if array.shape != expected:
         raise layout.error(
-            f"sizes has shape {array.shape} but needs {expected}: a size per item and spatial axis"
+            f"{name} has shape {array.shape} but needs {expected}: one per item and spatial axis"
         )
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(sizes))
     if is_traced or is_symbolic(*layout.spatial):
@@ -37,7 +39,7 @@ def read_sizes(sizes: ArrayLike, layout: Layout) -> jax.Array:
     known = np.asarray(sizes)
     if (wrong := (known < 0) | (known > layout.spatial)).any():
         raise layout.error(
-            f"sizes holds {known[wrong][0]}, but sizes run from 0 to {layout.spatial}"
+            f"{name} holds {known[wrong][0]}, but {name} run from 0 to {layout.spatial}"
         )
     return array
 

@@ -1,5 +1,7 @@
 """The layouts of a convolution's kernel."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike

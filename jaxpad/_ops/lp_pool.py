@@ -1,5 +1,7 @@
 """Pooling by a p-norm."""
 
+from __future__ import annotations
+
 import math
 
 import jax

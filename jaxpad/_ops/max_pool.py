@@ -1,5 +1,7 @@
 """Max and min pooling."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any

@@ -1,16 +1,17 @@
 """Padding and cropping."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array, fill_value, is_zero
+from jaxpad._arrays.dtypes import Sizes, as_array, fill_value, is_zero
 from jaxpad._ops.borders import extend
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.item_pad import pad_items, read_sizes
 from jaxpad._plan.arguments import Amounts, Shape, flag, integers, lengths, on_host, one_of
-from jaxpad._plan.border import Border, check_poles, plan_borders, read_borders
+from jaxpad._plan.bins import OutputSize
+from jaxpad._plan.border import Border, Modes, check_poles, plan_borders, read_borders
 from jaxpad._plan.errors import named
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.lengths import larger
@@ -21,9 +22,9 @@ def pad(
     x: ArrayLike,
     padding: Amounts,
     *,
-    mode: str | Sequence[str] = "constant",
+    mode: Modes = "constant",
     value: ArrayLike = 0,
-    sizes: ArrayLike | None = None,
+    sizes: Sizes | None = None,
     channels_first: bool = False,
 ) -> jax.Array:
     """Pads or crops the spatial axes of `x`, keeping its dtype.
@@ -56,11 +57,11 @@ def pad(
 @named
 def pad_to(
     x: ArrayLike,
-    size: Shape | None = None,
+    size: OutputSize | None = None,
     *,
     multiple: Shape | None = None,
     center: bool = False,
-    mode: str | Sequence[str] = "constant",
+    mode: Modes = "constant",
     value: ArrayLike = 0,
     channels_first: bool = False,
 ) -> jax.Array:

@@ -1,5 +1,7 @@
 """Copying windows out of a grid, and adding them back."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

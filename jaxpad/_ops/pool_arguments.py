@@ -1,5 +1,7 @@
 """The arguments that the pools have in common, read once."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import jax

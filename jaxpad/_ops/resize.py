@@ -1,4 +1,6 @@
-"""Resizing by nearest, linear or cubic sampling."""
+"""Resizing by sampling, or by the mean over areas."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
@@ -19,7 +21,10 @@ from jaxpad._plan.resampling import (
     COORDINATES,
     METHODS,
     ROUNDINGS,
+    Coordinates,
+    Method,
     Resampling,
+    Rounding,
     check_counts,
     counts_for_scale,
     counts_for_size,
@@ -34,9 +39,9 @@ def resize(
     size: OutputSize | None = None,
     *,
     scale: Sequence[float] | np.ndarray | None = None,
-    method: str = "linear",
-    coordinates: str = "half_pixel",
-    rounding: str = "round_prefer_ceil",
+    method: Method | str = "linear",
+    coordinates: Coordinates | str = "half_pixel",
+    rounding: Rounding | str = "round_prefer_ceil",
     antialias: bool = False,
     cubic_coefficient: float = -0.75,
     exclude_outside: bool = False,
@@ -55,12 +60,13 @@ def resize(
         size: The new length of each spatial axis. None keeps an axis.
         scale: Instead of `size`: a factor per spatial axis. The length is rounded down, and the
             factor itself places the samples.
-        method: "nearest", "linear" or "cubic".
+        method: "nearest", "linear", "cubic", "lanczos" (three lobes), or "area" for the mean over
+            each output's footprint.
         coordinates: Where the samples lie: "half_pixel", "half_pixel_symmetric",
             "pytorch_half_pixel", "align_corners" or "asymmetric".
         rounding: Which input is nearest: "round_prefer_ceil", "round_prefer_floor", "floor" or
             "ceil".
-        antialias: Whether the linear or cubic filter widens as an axis shrinks.
+        antialias: Whether the linear, cubic or Lanczos filter widens as an axis shrinks.
         cubic_coefficient: The slope of the cubic filter at a distance of 1.
         exclude_outside: Whether taps past the ends are dropped, and the others scaled up. By
             default they read the edge.
@@ -106,7 +112,7 @@ def plan_axes(
             length,
             count,
             *place_samples(coordinates, length, count, step),
-            width=max(step, Fraction(1)) if widens else Fraction(1),
+            width=step if options["method"] == "area" else max(step * widens, Fraction(1)),
             **options,
         )
         for axis, length, count, step in zip(layout.axes, layout.spatial, counts, steps)
@@ -115,4 +121,6 @@ def plan_axes(
 
 @compiled(time="axes")
 def resample(x: jax.Array, *, layout: Layout, axes: tuple[Resampling, ...]) -> jax.Array:
-    return stencil(x if axes[0].method == "nearest" else x.astype(inexact(x.dtype)), axes)
+    return stencil(
+        x if axes[0].method == "nearest" or x.dtype == "uint8" else x.astype(inexact(x.dtype)), axes
+    )

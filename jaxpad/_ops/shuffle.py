@@ -1,5 +1,7 @@
 """Trading channels for pixels. These only move entries, so they are plain JAX."""
 
+from __future__ import annotations
+
 import math
 
 import jax
@@ -12,12 +14,13 @@ from jaxpad._plan.errors import arg, named
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import check_lengths
 from jaxpad._plan.stream import check_stateless
+from jaxpad._plan.types import Order
 from jaxpad._plan.window import Window
 
 
 @named
 def depth_to_space(
-    x: ArrayLike, block: Shape, *, order: str = "dcr", channels_first: bool = False
+    x: ArrayLike, block: Shape, *, order: Order | str = "dcr", channels_first: bool = False
 ) -> jax.Array:
     """Spreads each pixel's channels over a block of pixels.
 
@@ -44,7 +47,7 @@ def depth_to_space(
 
 @named
 def space_to_depth(
-    x: ArrayLike, block: Shape, *, order: str = "dcr", channels_first: bool = False
+    x: ArrayLike, block: Shape, *, order: Order | str = "dcr", channels_first: bool = False
 ) -> jax.Array:
     """The inverse of `depth_to_space`, with the same arguments.
 

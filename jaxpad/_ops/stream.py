@@ -1,5 +1,7 @@
 """Layers that continue from the frames before a chunk. How many they need is their plans' reach."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -18,7 +20,7 @@ from jaxpad._plan.arguments import flag
 from jaxpad._plan.errors import ArgumentValueError, arg
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import MAX_INDEX
-from jaxpad._plan.stream import looks_back, phase, refusal
+from jaxpad._plan.stream import PAST_SCOPE, looks_back, phase, refusal
 from jaxpad._plan.window import place_window, read_padding, unplaced_windows
 
 Past = dict[str, jax.Array]
@@ -97,7 +99,8 @@ def _recall(
                 f"{x.dtype} of shape {shape}; start the stream with a chunk of this batch and "
                 "dtype, and give a mask always or never"
             )
-    results, past = _join(x, mask, fill, past, layout=layout, history=history)
+    with jax.named_scope(PAST_SCOPE):
+        results, past = _join(x, mask, fill, past, layout=layout, history=history)
     memory.put(past)
     return results
 

@@ -1,5 +1,7 @@
 """The partial inverse of max pooling."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 

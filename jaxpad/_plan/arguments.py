@@ -11,11 +11,14 @@ import numpy as np
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.limits import MAX_LENGTH
+from jaxpad._plan.types import PaddingName
 
 Shape: TypeAlias = Sequence[SupportsIndex] | np.ndarray
 Ints: TypeAlias = SupportsIndex | Shape
 Amounts: TypeAlias = Sequence[Ints] | np.ndarray
-Padding: TypeAlias = str | SupportsIndex | Sequence[str | Ints] | np.ndarray
+Padding: TypeAlias = (
+    PaddingName | str | SupportsIndex | Sequence[PaddingName | str | Ints] | np.ndarray
+)
 
 PAIRS_ADVICE = ", each an int or a (before, after) pair"
 

@@ -13,6 +13,7 @@ from jaxpad._plan.errors import ArgumentValueError, arg
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import ceil_div, certainly, clamp, larger, smaller
 from jaxpad._plan.limits import check_elements, check_lengths
+from jaxpad._plan.types import Mode
 
 MODES = {
     "constant": "constant",
@@ -25,7 +26,7 @@ MODES = {
     "pole_reflect": "pole_reflect",
     "pole_symmetric": "pole_symmetric",
 }
-Modes: TypeAlias = str | Sequence[str]
+Modes: TypeAlias = Mode | str | Sequence[Mode | str]
 TORCH_MODES = ("constant", "reflect", "replicate", "circular")  # PaddlePaddle's are the same.
 
 

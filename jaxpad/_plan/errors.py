@@ -4,12 +4,15 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 
+from jaxpad._plan.types import WithAliases
+
 P = ParamSpec("P")
 R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 # One mapping for each face that the call has come through, the innermost first.
 _spellings: ContextVar[tuple[Mapping[str, str], ...]] = ContextVar("spellings", default=())
@@ -39,7 +42,7 @@ def arg(name: str) -> str:
     return name
 
 
-def named(function: Callable[P, R], name: str = "", /, **spellings: str) -> Callable[P, R]:
+def named(function: F, name: str = "", /, **spellings: str) -> F:
     """Puts the name of `function`, or of its layer, on argument errors and in profiles.
 
     In an error the outermost name wins. `spellings` maps the core's argument names to those of a
@@ -47,7 +50,7 @@ def named(function: Callable[P, R], name: str = "", /, **spellings: str) -> Call
     """
 
     @functools.wraps(function)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
         token = _spellings.set((spellings, *_spellings.get()))
         is_layer = not name and function.__name__ in ("__init__", "__call__")
         label = type(args[0]).__name__ if is_layer else name or function.__name__
@@ -60,13 +63,13 @@ def named(function: Callable[P, R], name: str = "", /, **spellings: str) -> Call
         finally:
             _spellings.reset(token)
 
-    return wrapper
+    return cast(F, wrapper)
 
 
-def also_called(**aliases: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def also_called(**aliases: str) -> Callable[[Callable[P, R]], WithAliases[P, R]]:
     """Takes another library's keywords. Each maps to one of ours, or to advice if there is none."""
 
-    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+    def decorate(function: Callable[P, R]) -> WithAliases[P, R]:
         parameters = list(inspect.signature(function).parameters)
 
         @functools.wraps(function)
@@ -82,6 +85,6 @@ def also_called(**aliases: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
                 kwargs[ours] = value
             return function(*args, **kwargs)
 
-        return wrapper
+        return cast(WithAliases[P, R], wrapper)
 
     return decorate

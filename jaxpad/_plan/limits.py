@@ -9,6 +9,7 @@ from jaxpad._plan.errors import ArgumentValueError, arg
 MAX_LENGTH = 2**30 - 1
 MAX_INDEX = 2**31 - 1
 MAX_ELEMENTS = 2**40
+MAX_RAGGED_SIZE = 2**24  # Past it, the exact positions of `ragged.resize` outgrow int32.
 MAX_BLUR = 1024  # The outer taps of a longer binomial filter underflow, even in float64.
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -13,15 +13,12 @@ from jaxpad._plan.errors import ArgumentValueError, arg
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.limits import MAX_LENGTH, check_elements, check_lengths
 
-METHODS = ("nearest", "linear", "cubic")
-COORDINATES = (
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-)
-ROUNDINGS = ("round_prefer_ceil", "round_prefer_floor", "floor", "ceil")
+Method: TypeAlias = Literal["nearest", "linear", "cubic", "lanczos", "area"]
+Coordinates: TypeAlias = Literal[
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
+]
+Rounding: TypeAlias = Literal["round_prefer_ceil", "round_prefer_floor", "floor", "ceil"]
+METHODS, COORDINATES, ROUNDINGS = map(get_args, (Method, Coordinates, Rounding))
 _HALF = Fraction(1, 2)
 
 
@@ -36,14 +33,25 @@ class Resampling:
     step: Fraction
     method: str = "linear"
     rounding: str = "round_prefer_ceil"
-    width: Fraction = Fraction(1)  # Antialiasing stretches the filter by this much.
+    width: Fraction = Fraction(1)  # Antialiasing stretches the filter by this much; or an area.
     cubic_coefficient: float = -0.75
     exclude_outside: bool = False
+    to_bytes: bool = False  # Whether uint8 stays uint8, rounded and saturated.
     in_float32: bool = False  # Rounds a nearest position, (o + start / step) * step, as PyTorch.
 
     @property
     def radius(self) -> int:
-        return math.ceil(self.width * {"cubic": 2, "lanczos": 3}.get(self.method, 1))
+        return math.ceil(self.support(self.width))
+
+    @property
+    def overshoots(self) -> bool:
+        return self.method in ("cubic", "lanczos")
+
+    def support(self, width: Any) -> Any:
+        """How far from a sample the filter ends."""
+        if self.method == "area":
+            return (width + 1) / 2
+        return width * {"cubic": 2, "lanczos": 3}.get(self.method, 1)
 
     @property
     def size(self) -> int:
@@ -71,7 +79,11 @@ class Resampling:
         if self.exclude_outside:
             inside = np.where(clamped == positions, weights, 0)
             weights = np.where(inside.any(1, keepdims=True), inside, weights)
-        return clamped, weights / weights.sum(1, keepdims=True)
+        weights = weights / weights.sum(1, keepdims=True)
+        if self.to_bytes and self.overshoots:  # PyTorch's are int16, and a slip of 1 could double.
+            scale = 2.0 ** min(math.floor(math.log2((2**15 - 0.5) / weights.max())), 22)
+            weights = np.trunc(weights * scale + np.copysign(0.5, weights)) / scale
+        return clamped, weights
 
     def shortened(self, periods: int) -> "Resampling":
         outputs, inputs = (periods * n for n in self.period)
@@ -81,16 +93,16 @@ class Resampling:
         unit = math.lcm(self.start.denominator, self.step.denominator)
         whole, part = np.divmod(outputs * int(self.step * unit) + int(self.start * unit), unit)
         if self.method == "nearest":
-            nearest = whole + self._rounds_up(part, unit)
+            nearest = whole + self.rounds_up(part, unit)
             if self.in_float32:
                 centres = outputs.astype(np.float32) + np.float32(self.start / self.step)
                 nearest = (centres * np.float32(self.step)).astype(np.int64)
             return nearest[:, None], np.ones((len(outputs), 1))
         offsets = np.arange(1 - self.radius, self.radius + 1)
         distances = abs(offsets * unit - part[:, None]) / float(unit * self.width)
-        return whole[:, None] + offsets, self._filter(distances)
+        return whole[:, None] + offsets, self.filter(distances, float(self.width))
 
-    def _rounds_up(self, part: np.ndarray, unit: int) -> np.ndarray:
+    def rounds_up(self, part: Any, unit: int) -> Any:
         threshold = {
             "round_prefer_ceil": (unit + 1) // 2,
             "round_prefer_floor": unit // 2 + 1,
@@ -99,14 +111,20 @@ class Resampling:
         }
         return part >= threshold[self.rounding]
 
-    def _filter(self, d: np.ndarray) -> np.ndarray:
+    def filter(self, d: Any, width: Any) -> Any:
+        """The weights at distances `d`, in units of `width`. They are NumPy's arrays or JAX's."""
+        xp = d.__array_namespace__()
         if self.method == "linear":
-            return np.maximum(1 - d, 0)
+            return xp.maximum(1 - d, 0)
+        if self.method == "area":
+            overlap = (width + 1) / 2 - d * width
+            is_real = overlap > 4 * xp.finfo(d.dtype).eps * (width + 1)
+            return xp.where(is_real, xp.minimum(overlap, xp.minimum(width, 1)), 0)
         if self.method == "lanczos":
-            return np.where((d < 3) & ((d % 1 != 0) | (d == 0)), np.sinc(d) * np.sinc(d / 3), 0)
+            return xp.where((d < 3) & ((d % 1 != 0) | (d == 0)), xp.sinc(d) * xp.sinc(d / 3), 0)
         # Keys's cubic, factored so that its zeros are exact.
         a = self.cubic_coefficient
-        return (d - 1) * np.where(d < 1, (a + 2) * d * d - d - 1, a * np.minimum(d - 2, 0) ** 2)
+        return (d - 1) * xp.where(d < 1, (a + 2) * d * d - d - 1, a * xp.minimum(d - 2, 0) ** 2)
 
 
 def counts_for_size(layout: Layout, size: Any) -> tuple[list[int], list[Fraction]]:

@@ -12,6 +12,8 @@ Every kind of stencil has:
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.border import Border
 from jaxpad._plan.fir import Fir
@@ -36,3 +38,14 @@ def only_copies(stencil: Stencil) -> bool:
 def is_identity(stencil: Stencil) -> bool:
     is_same_grid = isinstance(stencil, Resampling) and (stencil.start, stencil.step) == (0, 1)
     return is_same_grid and stencil.count == stencil.length and stencil.width == 1  # type: ignore[union-attr]
+
+
+def reads_bytes(dtype: Any, stencils: Sequence[Stencil]) -> bool:
+    """Resampling takes uint8 as it is, and gives float32 unless its plan says otherwise."""
+    return dtype == "uint8" and isinstance(stencils[0], Resampling) and not only_copies(stencils[0])
+
+
+def result_dtype(dtype: Any, stencils: Sequence[Any]) -> Any:
+    return (
+        np.dtype("float32") if reads_bytes(dtype, stencils) and not stencils[0].to_bytes else dtype
+    )

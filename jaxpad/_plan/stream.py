@@ -10,6 +10,7 @@ import jax
 from jaxpad._plan.errors import ArgumentValueError
 
 COLLECTION = "stream"
+PAST_SCOPE = "past_frames"  # It names the equations that put a layer's past before a chunk.
 # "starting" while a state is made, "running" for a chunk, or None. It is part of jit's cache key.
 phase = jax.make_user_context(default_value=None)
 # The length of the latest `CausalPad`'s result, and how many of those frames are past ones.

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxpad._plan.lengths import ceil_div, clamp
+from jaxpad._plan.lengths import ceil_div, clamp, is_symbolic
 from jaxpad._plan.regions import Mean
-from jaxpad._plan.stencil import Stencil
+from jaxpad._plan.resampling import Resampling
+from jaxpad._plan.stencil import Stencil, only_copies
 
 # The repeating block is at least this many outputs and inputs long, to be worth a loop.
 _BLOCK = 256
@@ -83,6 +84,15 @@ def stored_size(stencil: Stencil, taps: int) -> int:
     """A bound on the size of the table, whichever way it runs, with up to `taps` for an output."""
     short = _shorten(stencil)[0]
     return short.length + short.count * taps
+
+
+def is_too_long(stencil: Stencil, elements: Any) -> bool:
+    """Whether a table would take longer to make than an array of so many elements to resample."""
+    if not isinstance(stencil, Resampling) or only_copies(stencil):
+        return False
+    return stored_size(stencil, stencil.size) > max(
+        2**19, 0 if is_symbolic(elements) else elements // 4
+    )
 
 
 def from_taps(length: int, positions: np.ndarray, weights: np.ndarray) -> Table:

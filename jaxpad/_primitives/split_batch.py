@@ -16,12 +16,10 @@ Shares = tuple[Sequence[bool], bool]  # Which operands have the batch in front, 
 
 
 def batch_axes(module: Any) -> tuple[str, ...]:
-    """The mesh axes, if every argument of `module` that is split has them on its first axis alone."""
+    """The mesh axes, if each split argument of `module` has them on its first axis alone."""
     main = next(op for op in module.body.operations if str(op.name) == '"main"')
-    layouts = re.findall(
-        r"sdy\.sharding<@\w+, \[(.*?)\]",
-        str(main.attributes["arg_attrs"]) if "arg_attrs" in main.attributes else "",
-    )
+    arguments = str(main.attributes["arg_attrs"]) if "arg_attrs" in main.attributes else ""
+    layouts = re.findall(r"#sdy\.sharding<.*?, \[(\{.*?)\]", arguments)
     splits = {
         tuple(tuple(re.findall(r'"(.*?)"', axis)) for axis in layout.split("}"))
         for layout in layouts

@@ -7,7 +7,7 @@ import jax
 from jax.interpreters import ad
 
 from jaxpad._native import stencil as native
-from jaxpad._plan.stencil import Stencil, result_shape
+from jaxpad._plan.stencil import Stencil, result_dtype, result_shape
 from jaxpad._primitives.rules import bind, define, like
 from jaxpad._stock import stencil as stock
 
@@ -18,7 +18,7 @@ def stencil(x: jax.Array, stencils: Iterable[Stencil], transposed: bool = False)
 
 
 def _result_type(x: Any, *, stencils: tuple[Stencil, ...], transposed: bool) -> Any:
-    return like(x, result_shape(x.shape, stencils, transposed))
+    return like(x, result_shape(x.shape, stencils, transposed), result_dtype(x.dtype, stencils))
 
 
 def _transpose(y: Any, _: Any, *, stencils: tuple[Stencil, ...], transposed: bool) -> list[Any]:

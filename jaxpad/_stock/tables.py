@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,9 @@ from jaxpad._arrays.axes import along, arange, keep, merge_axes, take
 from jaxpad._plan.fir import Fir
 from jaxpad._plan.lengths import ceil_div, is_symbolic
 from jaxpad._plan.stencil import Stencil, is_identity, only_copies
-from jaxpad._plan.table import Table, tabulate
+from jaxpad._plan.table import Table, is_too_long, tabulate
 from jaxpad._plan.window import Window
+from jaxpad._stock import frames
 from jaxpad._stock.taps import combine_all, interleave, read_tap
 from jaxpad._stock.target import Target
 
@@ -31,7 +33,10 @@ def apply_transposed(y: jax.Array, stencils: Sequence[Stencil], target: Target) 
 def _apply(
     x: jax.Array, stencils: Sequence[Stencil], transposed: bool, target: Target
 ) -> jax.Array:
-    tables = [(s, tabulate(s, transposed)) for s in stencils if not is_identity(s)]
+    long: Any = [s for s in stencils if is_too_long(s, x.size) and not target.is_partitioned]
+    for plan in long:
+        x = frames.apply(x, plan, transposed)
+    tables = [(s, tabulate(s, transposed)) for s in stencils if not (is_identity(s) or s in long)]
     # Shrinking first keeps the arrays in between small.
     for stencil, table in sorted(tables, key=lambda pair: pair[1].count / pair[1].length):
         copies = only_copies(stencil) and not transposed
@@ -51,8 +56,8 @@ def _gather_frames(x: jax.Array, table: Table, axis: int, copies: bool) -> jax.A
     block = table.part(table.head, tail)
     low, high = int(block.positions.min()), int(block.positions.max())
     cut = partial(lax.dynamic_slice_in_dim, x, slice_size=high - low + 1, axis=axis)
-    frames = jax.vmap(cut, out_axes=x.ndim + axis)(low + table.advance * arange(table.repeats))
-    middle = _gather(frames, replace(block, positions=block.positions - low), axis, copies)
+    middle = jax.vmap(cut, out_axes=x.ndim + axis)(low + table.advance * arange(table.repeats))
+    middle = _gather(middle, replace(block, positions=block.positions - low), axis, copies)
     ends = table.part(0, table.head), table.part(tail, len(table.divisors))
     first, last = (_gather(x, end, axis, copies) for end in ends)
     return jnp.concatenate([first, merge_axes(middle, [axis - 1, axis]), last], axis)

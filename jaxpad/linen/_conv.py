@@ -1,5 +1,7 @@
 """The convolution module, and what the transposed ones share with it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -7,7 +9,7 @@ import flax.linen as nn
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.dtypes import Sizes, as_array
 from jaxpad._flax import convolution as shared
 from jaxpad._flax.module import Module
 from jaxpad._plan.arguments import Ints, Padding, flag
@@ -63,10 +65,10 @@ class Conv(WithKernel, nn.Conv):
     @overload
     def __call__(self, inputs: ArrayLike, sizes: None = None) -> jax.Array: ...
     @overload
-    def __call__(self, inputs: ArrayLike, sizes: ArrayLike) -> tuple[jax.Array, jax.Array]: ...
+    def __call__(self, inputs: ArrayLike, sizes: Sizes) -> tuple[jax.Array, jax.Array]: ...
     @nn.compact
     @named
-    def __call__(self, inputs: ArrayLike, sizes: ArrayLike | None = None) -> Any:
+    def __call__(self, inputs: ArrayLike, sizes: Sizes | None = None) -> Any:
         if self.conv_general_dilated or self.conv_general_dilated_cls:
             shared.check_plain(self, sizes)
             return super().__call__(as_array("inputs", inputs))

@@ -1,5 +1,7 @@
 """Transposed convolution modules."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import flax.linen as nn

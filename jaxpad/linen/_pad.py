@@ -1,5 +1,7 @@
 """Padding modules."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY
 from functools import partial
@@ -9,12 +11,13 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.dtypes import Sizes, as_array
 from jaxpad._flax.memory import memory_of
 from jaxpad._flax.module import Module
 from jaxpad._ops.halo import is_mapped
 from jaxpad._ops.stream import continue_pad
 from jaxpad._plan.arguments import Amounts, choice, integer, integers, is_sequence, rank_of
+from jaxpad._plan.border import Modes
 from jaxpad._plan.errors import named
 from jaxpad._plan.layout import read_layout
 from jaxpad._plan.stream import check_chunk, lead
@@ -28,14 +31,12 @@ class Pad(Module):
     """
 
     padding: Amounts
-    mode: str | Sequence[str] = "constant"
+    mode: Modes = "constant"
     value: ArrayLike = 0
     channels_first: bool = False
 
     @named
-    def __call__(
-        self, x: ArrayLike, sizes: ArrayLike | None = None, *, key: Any = None
-    ) -> jax.Array:
+    def __call__(self, x: ArrayLike, sizes: Sizes | None = None, *, key: Any = None) -> jax.Array:
         return jaxpad.pad(x, sizes=sizes, **self._arguments())
 
 
@@ -44,7 +45,7 @@ class HaloPad(Module):
 
     padding: Amounts
     axis_names: Sequence[Hashable | None]
-    mode: str | Sequence[str] = "constant"
+    mode: Modes = "constant"
     value: ArrayLike = 0
     channels_first: bool = False
 

@@ -1,9 +1,11 @@
 """Pooling modules."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any
+from typing import Any, Generic, overload
 
 import flax.linen as nn
 import jax
@@ -16,6 +18,7 @@ from jaxpad._ops.stream import continue_pool
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag
 from jaxpad._plan.bins import OutputSize
 from jaxpad._plan.errors import named
+from jaxpad._plan.types import Flag, Indexed, No, Yes
 
 
 class _SlidingPool(Module):
@@ -34,15 +37,27 @@ class _SlidingPool(Module):
         return pool(x, mask=mask, **self._arguments("return_indices"))
 
 
-class MaxPool(_SlidingPool):
+class MaxPool(_SlidingPool, Generic[Flag]):
     """`jaxpad.max_pool` as a module. With `return_indices` it gives (values, indices).
 
     >>> jaxpad.linen.MaxPool((2, 2), 2)(jnp.ones((8, 8, 3))).shape
     (4, 4, 3)
     """
 
-    return_indices: bool = False
+    return_indices: Flag = False  # type: ignore[assignment]
 
+    @overload
+    def __call__(
+        self: MaxPool[No], x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array: ...
+    @overload
+    def __call__(
+        self: MaxPool[Yes], x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> Indexed: ...
+    @overload
+    def __call__(
+        self: MaxPool[bool], x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array | Indexed: ...
     @named
     def __call__(self, x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None) -> Any:
         with_indices = flag("return_indices", self.return_indices)
@@ -109,14 +124,26 @@ class AdaptiveAvgPool(Module):
         return jaxpad.adaptive_avg_pool(x, mask=mask, **self._arguments())
 
 
-class AdaptiveMaxPool(Module):
+class AdaptiveMaxPool(Module, Generic[Flag]):
     """`jaxpad.adaptive_max_pool` as a module. With `return_indices` it gives (values, indices)."""
 
     output_size: OutputSize
-    return_indices: bool = False
+    return_indices: Flag = False  # type: ignore[assignment]
     _: KW_ONLY
     channels_first: bool = False
 
+    @overload
+    def __call__(
+        self: AdaptiveMaxPool[No], x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array: ...
+    @overload
+    def __call__(
+        self: AdaptiveMaxPool[Yes], x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> Indexed: ...
+    @overload
+    def __call__(
+        self: AdaptiveMaxPool[bool], x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None
+    ) -> jax.Array | Indexed: ...
     @named
     def __call__(self, x: ArrayLike, mask: ArrayLike | None = None, *, key: Any = None) -> Any:
         with_indices = flag("return_indices", self.return_indices)
@@ -124,7 +151,7 @@ class AdaptiveMaxPool(Module):
         return pool(x, mask=mask, **self._arguments("return_indices"))
 
 
-class FractionalMaxPool(Module):
+class FractionalMaxPool(Module, Generic[Flag]):
     """`jaxpad.fractional_max_pool` as a module. With `return_indices` it gives (values, indices).
 
     It draws from the RNG stream `rng_collection`, linen's or that of NNX's `rngs`, unless the
@@ -133,11 +160,31 @@ class FractionalMaxPool(Module):
 
     window_shape: Shape
     output_size: Ints
-    return_indices: bool = False
+    return_indices: Flag = False  # type: ignore[assignment]
     _: KW_ONLY
     channels_first: bool = False
     rng_collection: str = "dropout"
 
+    @overload
+    def __call__(
+        self: FractionalMaxPool[No], x: ArrayLike, *, key: jax.Array | None = None, rngs: Any = None
+    ) -> jax.Array: ...
+    @overload
+    def __call__(
+        self: FractionalMaxPool[Yes],
+        x: ArrayLike,
+        *,
+        key: jax.Array | None = None,
+        rngs: Any = None,
+    ) -> Indexed: ...
+    @overload
+    def __call__(
+        self: FractionalMaxPool[bool],
+        x: ArrayLike,
+        *,
+        key: jax.Array | None = None,
+        rngs: Any = None,
+    ) -> jax.Array | Indexed: ...
     @named
     def __call__(self, x: ArrayLike, *, key: jax.Array | None = None, rngs: Any = None) -> Any:
         pooled = jaxpad.fractional_max_pool_with_indices(

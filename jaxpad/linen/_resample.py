@@ -1,5 +1,7 @@
 """Modules that resize, shuffle, unfold and filter."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
@@ -11,7 +13,10 @@ import jaxpad
 from jaxpad._flax.module import Module
 from jaxpad._plan.arguments import Ints, Padding, Shape
 from jaxpad._plan.bins import OutputSize
+from jaxpad._plan.border import Modes
 from jaxpad._plan.errors import named
+from jaxpad._plan.resampling import Coordinates, Method, Rounding
+from jaxpad._plan.types import Order
 
 
 class _Function(Module):
@@ -36,9 +41,9 @@ class Resize(_Function):
 
     size: OutputSize | None = None
     scale: Sequence[float] | None = None
-    method: str = "linear"
-    coordinates: str = "half_pixel"
-    rounding: str = "round_prefer_ceil"
+    method: Method | str = "linear"
+    coordinates: Coordinates | str = "half_pixel"
+    rounding: Rounding | str = "round_prefer_ceil"
     antialias: bool = False
     cubic_coefficient: float = -0.75
     exclude_outside: bool = False
@@ -48,7 +53,7 @@ class Resize(_Function):
 
 class _Shuffle(_Function):
     block: Shape
-    order: str = "dcr"
+    order: Order | str = "dcr"
 
 
 class DepthToSpace(_Shuffle):
@@ -101,7 +106,7 @@ class BlurPool(_Function):
 
     window_shape: Shape
     strides: Ints | None = 2
-    mode: str | Sequence[str] = "reflect"
+    mode: Modes = "reflect"
 
     _function = staticmethod(jaxpad.blur_pool)
 
@@ -109,10 +114,10 @@ class BlurPool(_Function):
 class PadTo(_Function):
     """`jaxpad.pad_to` as a module."""
 
-    size: Shape | None = None
+    size: OutputSize | None = None
     multiple: Shape | None = None
     center: bool = False
-    mode: str | Sequence[str] = "constant"
+    mode: Modes = "constant"
     value: ArrayLike = 0
 
     _function = staticmethod(jaxpad.pad_to)

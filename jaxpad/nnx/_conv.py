@@ -1,5 +1,7 @@
 """Flax's convolution for NNX."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,7 +14,7 @@ from flax import nnx
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.dtypes import Sizes, as_array
 from jaxpad._flax import convolution as shared
 from jaxpad._flax.module import hashable
 from jaxpad._plan.arguments import Ints, Padding, flag
@@ -98,7 +100,7 @@ class Conv(nnx.Conv):
     ) -> jax.Array: ...
     @overload
     def __call__(
-        self, inputs: ArrayLike, sizes: ArrayLike, *, out_sharding: Any = None
+        self, inputs: ArrayLike, sizes: Sizes, *, out_sharding: Any = None
     ) -> tuple[jax.Array, jax.Array]: ...
     @named
     def __call__(self, inputs: ArrayLike, sizes: Any = None, *, out_sharding: Any = None) -> Any:

@@ -1,5 +1,7 @@
 """Flax's transposed convolution for NNX."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,15 +1,18 @@
 """Streams an NNX model."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Any
 
 from flax import nnx
-from jax.typing import ArrayLike
 
+from jaxpad._arrays.dtypes import Sizes
 from jaxpad._flax.memory import Queue, shared_queue
 from jaxpad._ops.stream import Past
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.stream import streamed
+from jaxpad.streaming._audit import audit, warn
 from jaxpad.streaming._model import explain_chunks, restart, start
 
 
@@ -35,14 +38,16 @@ class Stream(nnx.Module):
     def __init__(self, model: Any, chunk: Any, *args: Any, **kwargs: Any) -> None:
         self.model = model
         self.state = StreamState(start(lambda chunk: self._fresh(chunk, args, kwargs), chunk))
+        self._findings = audit(lambda c: _run(nnx.clone(model), (), c, args, kwargs)[1], chunk)
 
     def __call__(self, chunk: Any, *args: Any, **kwargs: Any) -> Any:
         with streamed("running"), explain_chunks(lambda c: self._fresh(c, args, kwargs), chunk):
             state, y = _run(self.model, self.state.get_value(), chunk, args, kwargs)
         self.state.set_value(state)
+        warn(self._findings)
         return y
 
-    def restart(self, items: ArrayLike) -> None:
+    def restart(self, items: Sizes) -> None:
         """As `jaxpad.streaming.restart`, in place."""
         self.state.set_value(restart(self.state.get_value(), items))
 

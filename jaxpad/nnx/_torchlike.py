@@ -1,5 +1,7 @@
 """PyTorch's convolutions for NNX."""
 
+from __future__ import annotations
+
 from typing import Any, ClassVar
 
 import jax
@@ -8,6 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jaxpad import torchlike
 from jaxpad._plan.arguments import Ints, Shape
+from jaxpad._plan.types import TorchPaddingMode
 from jaxpad.torchlike._conventions import in_torch_words
 
 
@@ -37,7 +40,7 @@ class _Conv(_WithWeight):
         dilation: Ints = 1,
         groups: int = 1,
         bias: bool = True,
-        padding_mode: str = "zeros",
+        padding_mode: TorchPaddingMode | str = "zeros",
         device: None = None,
         dtype: DTypeLike | None = None,
         *,
@@ -65,7 +68,7 @@ class _ConvTranspose(_WithWeight):
         groups: int = 1,
         bias: bool = True,
         dilation: Ints = 1,
-        padding_mode: str = "zeros",
+        padding_mode: TorchPaddingMode | str = "zeros",
         device: None = None,
         dtype: DTypeLike | None = None,
         *,

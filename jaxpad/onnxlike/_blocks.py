@@ -1,5 +1,7 @@
 """ONNX's operators that rearrange blocks."""
 
+from __future__ import annotations
+
 import math
 
 import jax

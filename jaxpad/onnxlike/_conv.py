@@ -1,5 +1,7 @@
 """ONNX's Conv and ConvTranspose."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ from jaxpad._arrays.dtypes import as_array
 from jaxpad._ops.kernels import forward_kernel, read_kernel
 from jaxpad._plan.arguments import Shape, integer, integers, is_sequence, on_host
 from jaxpad._plan.layout import Layout
+from jaxpad._plan.types import AutoPad
 from jaxpad.onnxlike._conventions import (
     Text,
     is_given,
@@ -29,7 +32,7 @@ def Conv(
     W: ArrayLike,
     B: Any = None,
     *,
-    auto_pad: Text = "NOTSET",
+    auto_pad: AutoPad | Text = "NOTSET",
     dilations: Shape | None = None,
     group: int = 1,
     kernel_shape: Shape | None = None,
@@ -63,7 +66,7 @@ def ConvTranspose(
     W: ArrayLike,
     B: Any = None,
     *,
-    auto_pad: Text = "NOTSET",
+    auto_pad: AutoPad | Text = "NOTSET",
     dilations: Shape | None = None,
     group: int = 1,
     kernel_shape: Shape | None = None,

@@ -1,5 +1,7 @@
 """How ONNX spells inputs and attributes."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection
 from typing import Any, ParamSpec, TypeVar
 

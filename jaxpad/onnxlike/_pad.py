@@ -1,5 +1,7 @@
 """ONNX's Pad."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

@@ -1,5 +1,7 @@
 """ONNX's pools."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
@@ -13,6 +15,7 @@ from jaxpad._plan.arguments import Shape, flag, integers
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.limits import MAX_INDEX
+from jaxpad._plan.types import AutoPad, maybe_indexed
 from jaxpad.onnxlike._conventions import (
     Text,
     is_given,
@@ -47,12 +50,13 @@ def _geometry(
     }
 
 
+@maybe_indexed
 @operator()
 def MaxPool(
     X: ArrayLike,
     *,
     kernel_shape: Shape,
-    auto_pad: Text = "NOTSET",
+    auto_pad: AutoPad | Text = "NOTSET",
     ceil_mode: int = 0,
     dilations: Shape | None = None,
     pads: Shape | None = None,
@@ -84,7 +88,7 @@ def AveragePool(
     X: ArrayLike,
     *,
     kernel_shape: Shape,
-    auto_pad: Text = "NOTSET",
+    auto_pad: AutoPad | Text = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     dilations: Shape | None = None,
@@ -102,7 +106,7 @@ def LpPool(
     X: ArrayLike,
     *,
     kernel_shape: Shape,
-    auto_pad: Text = "NOTSET",
+    auto_pad: AutoPad | Text = "NOTSET",
     ceil_mode: int = 0,
     dilations: Shape | None = None,
     p: float = 2,

@@ -1,5 +1,7 @@
 """ONNX's Resize."""
 
+from __future__ import annotations
+
 import math
 from fractions import Fraction
 from typing import Any

@@ -1,5 +1,7 @@
 """PaddlePaddle's `pad`."""
 
+from __future__ import annotations
+
 from functools import partial
 
 import jax
@@ -10,6 +12,7 @@ from jaxpad._arrays.dtypes import as_array
 from jaxpad._plan.arguments import Shape, choice, flag, flat_pairs
 from jaxpad._plan.border import TORCH_MODES
 from jaxpad._plan.errors import ArgumentValueError, arg, named
+from jaxpad._plan.types import TorchMode
 
 # By the number of axes: channels first, then channels last.
 _FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
@@ -19,7 +22,7 @@ _FORMATS = {3: ("NCL", "NLC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 def pad(
     x: ArrayLike,
     pad: Shape,
-    mode: str = "constant",
+    mode: TorchMode | str = "constant",
     value: ArrayLike = 0.0,
     data_format: str | None = None,
     pad_from_left_axis: bool = True,

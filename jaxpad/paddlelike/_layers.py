@@ -1,5 +1,7 @@
 """PaddlePaddle's padding layers. Without a batch axis, they pad the last axes."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any, ClassVar, cast
 
@@ -10,6 +12,7 @@ from jaxpad._arrays.dtypes import as_array
 from jaxpad._flax.module import Module
 from jaxpad._plan.arguments import Ints, is_sequence
 from jaxpad._plan.errors import named
+from jaxpad._plan.types import TorchMode
 from jaxpad.paddlelike._function import pad
 
 
@@ -32,7 +35,7 @@ class _Pad(Module):
 
 
 class _AnyPad(_Pad):
-    mode: str = "constant"
+    mode: TorchMode | str = "constant"
     value: ArrayLike = 0.0
 
 

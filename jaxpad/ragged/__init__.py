@@ -13,5 +13,15 @@ what follows it in `x` is never used. It gets the result that it would get alone
 from jaxpad.ragged._conv import conv, conv_transpose
 from jaxpad.ragged._pad import mask, pad
 from jaxpad.ragged._pool import adaptive_avg_pool, avg_pool, max_pool
+from jaxpad.ragged._resize import resize
 
-__all__ = ["adaptive_avg_pool", "avg_pool", "conv", "conv_transpose", "mask", "max_pool", "pad"]
+__all__ = [
+    "adaptive_avg_pool",
+    "avg_pool",
+    "conv",
+    "conv_transpose",
+    "mask",
+    "max_pool",
+    "pad",
+    "resize",
+]

@@ -1,10 +1,13 @@
 """Convolution and its transpose for ragged batches."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 from jax.typing import ArrayLike
 
+from jaxpad._arrays.dtypes import Sizes
 from jaxpad._ops import conv as forward
 from jaxpad._ops.conv_transpose import lax_names, read_conv_transpose
 from jaxpad._plan.arguments import Ints, Padding
@@ -16,7 +19,7 @@ from jaxpad._plan.errors import ArgumentValueError, named
 @forward.lax_names
 def conv(
     x: ArrayLike,
-    sizes: ArrayLike,
+    sizes: Sizes,
     kernel: ArrayLike,
     strides: Ints | None = 1,
     padding: Padding = "SAME",
@@ -38,7 +41,7 @@ def conv(
 @lax_names
 def conv_transpose(
     x: ArrayLike,
-    sizes: ArrayLike,
+    sizes: Sizes,
     kernel: ArrayLike,
     strides: Ints | None = 1,
     padding: Padding = "SAME",

@@ -1,15 +1,15 @@
 """Padding and masks for ragged batches."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array, as_positions, fill_value
+from jaxpad._arrays.dtypes import Sizes, as_array, as_positions, fill_value
 from jaxpad._arrays.items import is_within
 from jaxpad._ops.item_pad import pad_items, read_sizes
 from jaxpad._plan.arguments import Amounts, Shape, lengths, rank_of
-from jaxpad._plan.border import read_borders
+from jaxpad._plan.border import Modes, read_borders
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import Layout, layout_for
 
@@ -17,10 +17,10 @@ from jaxpad._plan.layout import Layout, layout_for
 @named
 def pad(
     x: ArrayLike,
-    sizes: ArrayLike,
+    sizes: Sizes,
     padding: Amounts,
     *,
-    mode: str | Sequence[str] = "constant",
+    mode: Modes = "constant",
     value: ArrayLike = 0,
     channels_first: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
@@ -32,7 +32,7 @@ def pad(
 
 
 @named
-def mask(sizes: ArrayLike, shape: Shape) -> jax.Array:
+def mask(sizes: Sizes, shape: Shape) -> jax.Array:
     """Bools of shape (*batch, *spatial), True within each item. Pools take them as `mask`.
 
     >>> jaxpad.ragged.mask([[1], [2]], (3,)).tolist()

@@ -1,5 +1,7 @@
 """Pooling for ragged batches."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
 from functools import partial
@@ -9,7 +11,7 @@ import jax
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import keep
-from jaxpad._arrays.dtypes import accumulator, inexact
+from jaxpad._arrays.dtypes import Sizes, accumulator, inexact
 from jaxpad._arrays.items import sizes_after
 from jaxpad._ops.avg_pool import read_divisor
 from jaxpad._ops.borders import inner, inner_sizes, surround
@@ -30,7 +32,7 @@ from jaxpad._primitives.items import item_max, item_stencil
 @named
 def max_pool(
     x: ArrayLike,
-    sizes: ArrayLike,
+    sizes: Sizes,
     window_shape: Shape,
     strides: Ints | None = None,
     padding: Padding = "VALID",
@@ -54,7 +56,7 @@ def max_pool(
 @named
 def avg_pool(
     x: ArrayLike,
-    sizes: ArrayLike,
+    sizes: Sizes,
     window_shape: Shape,
     strides: Ints | None = None,
     padding: Padding = "VALID",
@@ -79,7 +81,7 @@ def avg_pool(
 @named
 def adaptive_avg_pool(
     x: ArrayLike,
-    sizes: ArrayLike,
+    sizes: Sizes,
     output_size: OutputSize,
     *,
     mask: ArrayLike | None = None,
@@ -111,7 +113,7 @@ def _plan(pool: Pool, padding: Padding, ceil_mode: bool, divides_by: str) -> tup
 
 
 def _average(
-    pool: Pool, sizes: ArrayLike, plans: tuple[Any, ...], divisor: float | None
+    pool: Pool, sizes: Sizes, plans: tuple[Any, ...], divisor: float | None
 ) -> tuple[jax.Array, jax.Array]:
     sizes = read_sizes(sizes, pool.layout)
     y = _means(pool.x, sizes, pool.mask, layout=pool.layout, plans=plans, divisor=divisor)

@@ -4,6 +4,8 @@ The carry holds the few past input frames that still reach the coming outputs. E
 therefore the same sum of the same products as with `padding="CAUSAL"` on the whole signal.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

@@ -1,18 +1,23 @@
 """Streams a whole linen model. Its layers keep their past frames in the collection "stream"."""
 
+from __future__ import annotations
+
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.dtypes import Sizes, as_array
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.stream import COLLECTION, ChunkError, phase, streamed
+from jaxpad.streaming._audit import audit, warn
+
+_MOST_AUDITS = 256
+_audits: dict[Hashable, tuple[str, ...]] = {}
 
 
 def initial_state(module: Any, variables: Any, chunk: Any, *args: Any, **kwargs: Any) -> Any:
@@ -38,6 +43,7 @@ def apply(
 
     Args:
         module: A linen module in which every layer that looks across time is jaxpad's, and causal.
+            Another library's gives a `StreamWarning`.
         variables: Those of `module.init`, or a checkpoint.
         state: From `initial_state`, or from the call for the chunk before.
         chunk: A whole number of the model's strides. Its length may change from call to call.
@@ -48,11 +54,28 @@ def apply(
         return _run(module, variables, {}, chunk, args, kwargs)
 
     with streamed("running"), explain_chunks(fresh, chunk):
-        return _run(module, variables, state, chunk, args, kwargs)
+        result = _run(module, variables, state, chunk, args, kwargs)
+    key = _signature(module, chunk, args, kwargs)
+    if key is None or key not in _audits:
+        if len(_audits) >= _MOST_AUDITS:
+            _audits.clear()
+        _audits[key] = audit(lambda chunk: fresh(chunk)[1], chunk)
+    warn(_audits[key])
+    return result
+
+
+def _signature(module: Any, *arguments: Any) -> Hashable:
+    """What a trace of the model depends on, or None if that cannot be hashed."""
+    leaves, structure = jax.tree.flatten(arguments)
+    key = module, structure, *((a.shape, a.dtype) if hasattr(a, "shape") else a for a in leaves)
+    try:
+        return hash(key), key
+    except TypeError:
+        return None
 
 
 @named
-def restart(state: Any, items: ArrayLike) -> Any:
+def restart(state: Any, items: Sizes) -> Any:
     """Makes some items of the batch start again, while the others go on.
 
     Args:
@@ -65,17 +88,28 @@ def restart(state: Any, items: ArrayLike) -> Any:
             f"items must be bool, got {items.dtype}; for item i, use jnp.arange(batch) == i"
         )
 
-    def forget(path: Any, leaf: jax.Array) -> jax.Array:
-        if getattr(path[-1], "key", None) != "seen":
-            return leaf
-        # Layers under `nn.scan` put an axis of their own in front.
-        if leaf.shape[leaf.ndim - items.ndim :] != items.shape:
-            raise ArgumentValueError(
-                f"items has shape {items.shape} but needs that of the batch, {leaf.shape}"
-            )
-        return jnp.where(jnp.broadcast_to(items, leaf.shape), 0, leaf)
+    def is_past(part: Any) -> bool:
+        return isinstance(part, Mapping) and {"frames", "seen"} <= set(part) <= {
+            "frames",
+            "seen",
+            "valid",
+        }
 
-    return jax.tree.map_with_path(forget, state)
+    def forget(path: Any, past: Any) -> Any:
+        if not is_past(past):
+            raise ArgumentValueError(
+                f"state{jax.tree_util.keystr(path)} is the model's own, and jaxpad does not know "
+                "how it starts; take it out of the state for this call, and reset it yourself"
+            )
+        seen = past["seen"]
+        # Layers under `nn.scan` put an axis of their own in front.
+        if seen.shape[seen.ndim - items.ndim :] != items.shape:
+            raise ArgumentValueError(
+                f"items has shape {items.shape} but needs that of the batch, {seen.shape}"
+            )
+        return type(past)({**past, "seen": jnp.where(jnp.broadcast_to(items, seen.shape), 0, seen)})
+
+    return jax.tree.map_with_path(forget, state, is_leaf=is_past)
 
 
 def timeless() -> contextlib.AbstractContextManager[Any]:

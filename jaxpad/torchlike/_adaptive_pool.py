@@ -1,6 +1,8 @@
 """PyTorch's adaptive pooling."""
 
-from typing import Any, SupportsIndex
+from __future__ import annotations
+
+from typing import Any, Generic, SupportsIndex, overload
 
 import jax
 from jax.typing import ArrayLike
@@ -8,6 +10,7 @@ from jax.typing import ArrayLike
 import jaxpad
 from jaxpad._plan.arguments import flag, per_axis
 from jaxpad._plan.bins import OutputSize
+from jaxpad._plan.types import Flag, Indexed, No, Yes
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, unwrap
 
 
@@ -60,10 +63,18 @@ class _AdaptiveAvgPool(Layer):
         return adaptive_avg_pool(self._rank, input, **self._arguments())
 
 
-class _AdaptiveMaxPool(Layer):
+class _AdaptiveMaxPool(Layer, Generic[Flag]):
     output_size: SupportsIndex | OutputSize
-    return_indices: bool = False
+    return_indices: Flag = False  # type: ignore[assignment]
 
+    @overload
+    def __call__(self: _AdaptiveMaxPool[No], input: ArrayLike, *, key: Any = None) -> jax.Array: ...
+    @overload
+    def __call__(self: _AdaptiveMaxPool[Yes], input: ArrayLike, *, key: Any = None) -> Indexed: ...
+    @overload
+    def __call__(
+        self: _AdaptiveMaxPool[bool], input: ArrayLike, *, key: Any = None
+    ) -> jax.Array | Indexed: ...
     @in_torch_words
     def __call__(self, input: ArrayLike, *, key: Any = None) -> Any:
         return adaptive_max_pool(self._rank, input, **self._arguments())
@@ -87,19 +98,19 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     _rank = 3
 
 
-class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+class AdaptiveMaxPool1d(_AdaptiveMaxPool[Flag]):
     """`torch.nn.AdaptiveMaxPool1d`."""
 
     _rank = 1
 
 
-class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+class AdaptiveMaxPool2d(_AdaptiveMaxPool[Flag]):
     """`torch.nn.AdaptiveMaxPool2d`."""
 
     _rank = 2
 
 
-class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+class AdaptiveMaxPool3d(_AdaptiveMaxPool[Flag]):
     """`torch.nn.AdaptiveMaxPool3d`."""
 
     _rank = 3

@@ -1,5 +1,7 @@
 """PyTorch's convolution, and the parameters that the transposed one shares with it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -14,6 +16,7 @@ from jaxpad._ops.kernels import forward_kernel, read_groups, read_kernel
 from jaxpad._plan.arguments import Ints, choice, flag, integer
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
 from jaxpad._plan.limits import check_elements
+from jaxpad._plan.types import TorchPaddingMode
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, sizes
 
 _MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -131,7 +134,7 @@ class _Conv(WithWeight):
     dilation: Ints = 1
     groups: int = 1
     bias: bool = True
-    padding_mode: str = "zeros"
+    padding_mode: TorchPaddingMode | str = "zeros"
     device: Any = None
     dtype: DTypeLike | None = None
 

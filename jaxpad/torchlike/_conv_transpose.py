@@ -1,5 +1,7 @@
 """PyTorch's transposed convolution."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import flax.linen as nn
@@ -9,6 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 import jaxpad
 from jaxpad._ops.kernels import forward_kernel, read_groups, read_kernel
 from jaxpad._plan.arguments import Ints, Shape
+from jaxpad._plan.types import TorchPaddingMode
 from jaxpad.torchlike._conv import WithWeight
 from jaxpad.torchlike._conventions import in_torch_words, read_input, sizes, spatial_size
 
@@ -73,7 +76,7 @@ class _ConvTranspose(WithWeight):
     groups: int = 1
     bias: bool = True
     dilation: Ints = 1
-    padding_mode: str = "zeros"
+    padding_mode: TorchPaddingMode | str = "zeros"
     device: Any = None
     dtype: DTypeLike | None = None
 

@@ -1,5 +1,7 @@
 """How PyTorch spells ranks, inputs and sizes."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY

@@ -1,8 +1,10 @@
 """PyTorch's fractional max pooling."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Generic, overload
 
 import jax
 from jax.typing import ArrayLike
@@ -14,6 +16,7 @@ from jaxpad._ops.fractional_pool import pool_at_samples
 from jaxpad._plan.arguments import Ints, flag, per_axis, real
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout
+from jaxpad._plan.types import Flag, Indexed, No, Yes
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, sizes, unwrap
 
 
@@ -88,15 +91,39 @@ def _read_samples(value: ArrayLike, layout: Layout) -> jax.Array:
     return samples[..., ::-1] if layout.rank == 2 else samples
 
 
-class _FractionalMaxPool(Layer):
+class _FractionalMaxPool(Layer, Generic[Flag]):
     kernel_size: Ints
     output_size: Ints | None = None
     output_ratio: float | Sequence[float] | None = None
-    return_indices: bool = False
+    return_indices: Flag = False  # type: ignore[assignment]
     _random_samples: ArrayLike | None = None
     _: KW_ONLY
     rng_collection: str = "dropout"
 
+    @overload
+    def __call__(
+        self: _FractionalMaxPool[No],
+        input: ArrayLike,
+        *,
+        key: jax.Array | None = None,
+        rngs: Any = None,
+    ) -> jax.Array: ...
+    @overload
+    def __call__(
+        self: _FractionalMaxPool[Yes],
+        input: ArrayLike,
+        *,
+        key: jax.Array | None = None,
+        rngs: Any = None,
+    ) -> Indexed: ...
+    @overload
+    def __call__(
+        self: _FractionalMaxPool[bool],
+        input: ArrayLike,
+        *,
+        key: jax.Array | None = None,
+        rngs: Any = None,
+    ) -> jax.Array | Indexed: ...
     @in_torch_words
     def __call__(self, input: ArrayLike, *, key: jax.Array | None = None, rngs: Any = None) -> Any:
         if (self.output_size is None) == (self.output_ratio is None):
@@ -109,13 +136,13 @@ class _FractionalMaxPool(Layer):
         return fractional_max_pool(self._rank, input, key=key, **self._arguments("rng_collection"))
 
 
-class FractionalMaxPool2d(_FractionalMaxPool):
+class FractionalMaxPool2d(_FractionalMaxPool[Flag]):
     """`torch.nn.FractionalMaxPool2d`. It draws as `jaxpad.linen.FractionalMaxPool` does."""
 
     _rank = 2
 
 
-class FractionalMaxPool3d(_FractionalMaxPool):
+class FractionalMaxPool3d(_FractionalMaxPool[Flag]):
     """`torch.nn.FractionalMaxPool3d`. It draws as `jaxpad.linen.FractionalMaxPool` does."""
 
     _rank = 3

@@ -1,5 +1,7 @@
 """PyTorch's resizing."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -23,6 +25,7 @@ from jaxpad._plan.resampling import (
     counts_for_size,
     place_samples,
 )
+from jaxpad._plan.types import TorchMethod
 from jaxpad.torchlike._conventions import Layer, in_torch_words
 
 Scale = float | Sequence[float] | np.ndarray
@@ -45,7 +48,7 @@ def interpolate(
     input: ArrayLike,
     size: Ints | None = None,
     scale_factor: Scale | None = None,
-    mode: str = "nearest",
+    mode: TorchMethod | str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
@@ -78,7 +81,8 @@ def interpolate(
         y = jaxpad.adaptive_avg_pool(x, counts, channels_first=channels_first)
     else:
         each = zip(layout.axes, layout.spatial, counts, steps)
-        axes = tuple(_plan_axis(*a, mode, aligned, antialias) for a in each)
+        plans = (_plan_axis(*a, mode, aligned, antialias) for a in each)
+        axes = tuple(replace(plan, to_bytes=x.dtype == jnp.uint8) for plan in plans)
         y = resample(x, layout=layout, axes=axes)
     return saturate(y, x.dtype) if x.dtype == jnp.uint8 else y
 
@@ -149,7 +153,7 @@ class _Upsample(Layer):
 class Upsample(_Upsample):
     """`torch.nn.Upsample`."""
 
-    mode: str = "nearest"
+    mode: TorchMethod | str = "nearest"
     align_corners: bool | None = None
     recompute_scale_factor: bool | None = None
 

@@ -1,5 +1,7 @@
 """PyTorch's padding."""
 
+from __future__ import annotations
+
 from typing import Any, ClassVar
 
 import jax
@@ -10,6 +12,7 @@ from jaxpad._arrays.dtypes import as_array
 from jaxpad._plan.arguments import Ints, Shape, choice, flag, flat_pairs, is_sequence
 from jaxpad._plan.border import TORCH_MODES
 from jaxpad._plan.errors import ArgumentValueError
+from jaxpad._plan.types import TorchMode
 from jaxpad.torchlike._conventions import Layer, in_torch_words
 
 
@@ -17,7 +20,7 @@ from jaxpad.torchlike._conventions import Layer, in_torch_words
 def pad(
     input: ArrayLike,
     pad: Shape,
-    mode: str = "constant",
+    mode: TorchMode | str = "constant",
     value: ArrayLike | None = None,
     *,
     channels_first: bool = True,

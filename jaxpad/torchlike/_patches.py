@@ -1,5 +1,7 @@
 """PyTorch's unfold and fold. Its patches are (batch, channels · taps, windows)."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 

@@ -1,7 +1,9 @@
 """PyTorch's max, average and power-average pooling."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import Any, Generic, overload
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._arrays.powers import power
 from jaxpad._plan.arguments import Ints, flag, real
 from jaxpad._plan.errors import ArgumentValueError
+from jaxpad._plan.types import Flag, Indexed, No, Yes
 from jaxpad.torchlike._conventions import Layer, in_torch_words, read_input, sizes, window
 
 
@@ -133,14 +136,22 @@ def lp_pool(
     return power(jnp.where(total == 0, 0, total), 1 / p).astype(dtype)
 
 
-class _MaxPool(Layer):
+class _MaxPool(Layer, Generic[Flag]):
     kernel_size: Ints
     stride: Ints | None = None
     padding: Ints = 0
     dilation: Ints = 1
-    return_indices: bool = False
+    return_indices: Flag = False  # type: ignore[assignment]
     ceil_mode: bool = False
 
+    @overload
+    def __call__(self: _MaxPool[No], input: ArrayLike, *, key: Any = None) -> jax.Array: ...
+    @overload
+    def __call__(self: _MaxPool[Yes], input: ArrayLike, *, key: Any = None) -> Indexed: ...
+    @overload
+    def __call__(
+        self: _MaxPool[bool], input: ArrayLike, *, key: Any = None
+    ) -> jax.Array | Indexed: ...
     @in_torch_words
     def __call__(self, input: ArrayLike, *, key: Any = None) -> Any:
         return max_pool(self._rank, input, **self._arguments())
@@ -169,19 +180,19 @@ class _LPPool(Layer):
         return lp_pool(self._rank, input, **self._arguments())
 
 
-class MaxPool1d(_MaxPool):
+class MaxPool1d(_MaxPool[Flag]):
     """`torch.nn.MaxPool1d`."""
 
     _rank = 1
 
 
-class MaxPool2d(_MaxPool):
+class MaxPool2d(_MaxPool[Flag]):
     """`torch.nn.MaxPool2d`."""
 
     _rank = 2
 
 
-class MaxPool3d(_MaxPool):
+class MaxPool3d(_MaxPool[Flag]):
     """`torch.nn.MaxPool3d`."""
 
     _rank = 3

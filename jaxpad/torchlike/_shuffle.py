@@ -1,5 +1,7 @@
 """PyTorch's pixel shuffles."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 

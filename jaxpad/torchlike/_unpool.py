@@ -1,5 +1,7 @@
 """PyTorch's max unpooling."""
 
+from __future__ import annotations
+
 import jax
 from jax.typing import ArrayLike
 

@@ -4,6 +4,7 @@ Names, argument order and defaults are those of PyTorch 2.13. Every function als
 keyword `channels_first=True`.
 """
 
+from jaxpad._plan.types import maybe_indexed as _maybe_indexed
 from jaxpad.torchlike import (
     _adaptive_pool,
     _conv,
@@ -61,9 +62,9 @@ __all__ = [
     "unfold",
 ]
 
-max_pool1d = _at_rank(_pool.max_pool, 1, "max_pool1d")
-max_pool2d = _at_rank(_pool.max_pool, 2, "max_pool2d")
-max_pool3d = _at_rank(_pool.max_pool, 3, "max_pool3d")
+max_pool1d = _maybe_indexed(_at_rank(_pool.max_pool, 1, "max_pool1d"))
+max_pool2d = _maybe_indexed(_at_rank(_pool.max_pool, 2, "max_pool2d"))
+max_pool3d = _maybe_indexed(_at_rank(_pool.max_pool, 3, "max_pool3d"))
 
 max_pool1d_with_indices = _at_rank(_pool.max_pool_with_indices, 1, "max_pool1d_with_indices")
 max_pool2d_with_indices = _at_rank(_pool.max_pool_with_indices, 2, "max_pool2d_with_indices")
@@ -85,9 +86,15 @@ adaptive_avg_pool1d = _at_rank(_adaptive_pool.adaptive_avg_pool, 1, "adaptive_av
 adaptive_avg_pool2d = _at_rank(_adaptive_pool.adaptive_avg_pool, 2, "adaptive_avg_pool2d")
 adaptive_avg_pool3d = _at_rank(_adaptive_pool.adaptive_avg_pool, 3, "adaptive_avg_pool3d")
 
-adaptive_max_pool1d = _at_rank(_adaptive_pool.adaptive_max_pool, 1, "adaptive_max_pool1d")
-adaptive_max_pool2d = _at_rank(_adaptive_pool.adaptive_max_pool, 2, "adaptive_max_pool2d")
-adaptive_max_pool3d = _at_rank(_adaptive_pool.adaptive_max_pool, 3, "adaptive_max_pool3d")
+adaptive_max_pool1d = _maybe_indexed(
+    _at_rank(_adaptive_pool.adaptive_max_pool, 1, "adaptive_max_pool1d")
+)
+adaptive_max_pool2d = _maybe_indexed(
+    _at_rank(_adaptive_pool.adaptive_max_pool, 2, "adaptive_max_pool2d")
+)
+adaptive_max_pool3d = _maybe_indexed(
+    _at_rank(_adaptive_pool.adaptive_max_pool, 3, "adaptive_max_pool3d")
+)
 
 adaptive_max_pool1d_with_indices = _at_rank(
     _adaptive_pool.adaptive_max_pool_with_indices, 1, "adaptive_max_pool1d_with_indices"
@@ -99,8 +106,12 @@ adaptive_max_pool3d_with_indices = _at_rank(
     _adaptive_pool.adaptive_max_pool_with_indices, 3, "adaptive_max_pool3d_with_indices"
 )
 
-fractional_max_pool2d = _at_rank(_fractional_pool.fractional_max_pool, 2, "fractional_max_pool2d")
-fractional_max_pool3d = _at_rank(_fractional_pool.fractional_max_pool, 3, "fractional_max_pool3d")
+fractional_max_pool2d = _maybe_indexed(
+    _at_rank(_fractional_pool.fractional_max_pool, 2, "fractional_max_pool2d")
+)
+fractional_max_pool3d = _maybe_indexed(
+    _at_rank(_fractional_pool.fractional_max_pool, 3, "fractional_max_pool3d")
+)
 
 fractional_max_pool2d_with_indices = _at_rank(
     _fractional_pool.fractional_max_pool_with_indices, 2, "fractional_max_pool2d_with_indices"

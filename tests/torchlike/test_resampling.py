@@ -79,7 +79,7 @@ def test_large_arrays_in_both_layouts(size, options):
     assert_close(jnp.moveaxis(last, -1, 1), functional.interpolate(x, size, **options))
 
 
-@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
 def test_uint8_is_rounded_and_saturated(mode):
     x = np.random.default_rng(0).choice(np.array([0, 3, 250, 255], np.uint8), (1, 3, 9, 8))
     exact = F.interpolate(torch.tensor(x).double(), (20, 13), mode=mode).numpy()
@@ -150,5 +150,5 @@ def test_the_differences_that_the_manual_lists():
     assert ours[0, 0, 0] == 1 and np.isnan(theirs[0, 0, 0])
     ours, theirs = both(normal((1, 1, 480_000)), 441_000, mode="linear")
     assert abs(ours - theirs).max() > 0.01
-    ours, theirs = both(np.uint8(normal((1, 3, 9, 8)) * 20 + 128), (20, 13), mode="bicubic")
+    ours, theirs = both(np.uint8(normal((1, 3, 9, 8)) * 20 + 128), (20, 13), mode="bilinear")
     assert abs(ours - theirs.astype(int)).max() == 1

@@ -90,6 +90,13 @@ Work LastWriters(Call& call) {
   return later(last_writers, call.argument("numbers"), call["positions"], call.result("y"));
 }
 
+Work ApplyBands(Call& call) {
+  const Bands rows{call.argument("first_rows"), call.argument("weights_of_rows")};
+  const Bands columns{call.argument("first_columns"), call.argument("weights_of_columns")};
+  return later(bands, call.argument("x"), rows, columns, call.flag("transposed"),
+               call.flag("saturates"), call.result("y"));
+}
+
 Work WindowNorm(Call& call) {
   return later(window_norm, call.argument("x"), call.axes("windows", read_window),
                call.result("norms"));
@@ -183,6 +190,7 @@ JAXPAD_TARGET(long_max, LongMax)
 JAXPAD_TARGET(pick, AtTaps<pick>)
 JAXPAD_TARGET(place, AtTaps<place>)
 JAXPAD_TARGET(last_writers, LastWriters)
+JAXPAD_TARGET(bands, ApplyBands)
 JAXPAD_TARGET(window_norm, WindowNorm)
 JAXPAD_TARGET(norm_gradient, NormGradient)
 JAXPAD_TARGET(channel_sums, ChannelSums)

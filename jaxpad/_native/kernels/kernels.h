@@ -72,6 +72,16 @@ void pick(const Threads&, const Array& x, const Array& numbers, const AllRegions
 void place(const Threads&, const Array& y, const Array& numbers, const AllRegions&, const Array& x);
 void last_writers(const Threads&, const Array& numbers, Int positions, const Array& result);
 
+// Along one axis, output o of an item weighs the positions from first[o] on, as `Bands` in
+// _arrays/bands.py describes it. Each item's bands serve an equal share of the outer axis.
+struct Bands {
+  Array first, weights;
+};
+
+// Bytes are rounded and saturated: if `saturates`, after the columns as well as at the end.
+void bands(const Threads&, const Array& x, const Bands& rows, const Bands& columns, bool transposed,
+           bool saturates, const Array& y);
+
 // The Euclidean norms, and their gradient for `cotangent`.
 void window_norm(const Threads&, const Array& x, const Windows&, const Array& norms);
 void norm_gradient(const Threads&, const Array& cotangent, const Array& x, const Array& norms,

@@ -48,6 +48,19 @@ void turn_narrow(To* to, const From* from, Int pitch, Int length) {
 // to[j * to_pitch + i] = from[i * from_pitch + j], for i below `rows` and j below `columns`.
 template <class To, class From>
 void copy_turned(To* to, Int to_pitch, const From* from, Int from_pitch, Int rows, Int columns) {
+  if constexpr (sizeof(From) == 1) {  // Four bytes are turned as one word, and then taken apart.
+    for (; rows == kLanes && columns >= 4 * kLanes; columns -= 4 * kLanes, from += 4 * kLanes) {
+      Vec square[kLanes];
+      JAXPAD_UNROLL for (int i = 0; i < kLanes; ++i)
+          std::memcpy(&square[i], from + i * from_pitch, sizeof(Vec));
+      shuffle_rounds<kLanes, false>(square);
+      JAXPAD_UNROLL for (const Vec& words : square) {
+        JAXPAD_UNROLL for (int shift = 0; shift < 32; shift += 8, to += to_pitch) {
+          store(to, __builtin_convertvector(IntVec(BitVec(words) >> shift & 255), Vec));
+        }
+      }
+    }
+  }
   for_vectors(rows, [&](Int row, Int height) {
     for_vectors(columns, [&](Int column, Int width) {
       Vec square[kLanes];
@@ -112,6 +125,8 @@ Typed<T> typed(const Matrix& m) {
 void copy_matrix(const Matrix& to, const Matrix& from, Int rows, Int columns) {
   if (to.type == Type::kBFloat16) {
     copy_typed(typed<BFloat16>(to), typed<const float>(from), rows, columns);
+  } else if (from.type == Type::kUInt8) {
+    copy_typed(typed<float>(to), typed<const std::uint8_t>(from), rows, columns);
   } else if (from.type == Type::kBFloat16) {
     copy_typed(typed<float>(to), typed<const BFloat16>(from), rows, columns);
   } else {

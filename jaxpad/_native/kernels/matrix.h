@@ -9,15 +9,19 @@ struct Matrix {
   void* data;
   Int row_pitch, column_pitch;
   Type type = Type::kFloat32;
+
+  // The matrix that starts so many elements further on.
+  Matrix shifted(Int offset) const {
+    const Int bytes = type == Type::kFloat32 ? 4 : type == Type::kUInt8 ? 1 : 2;
+    return {static_cast<char*>(data) + offset * bytes, row_pitch, column_pitch, type};
+  }
 };
 
-// The matrix that starts `offset` elements into an array.
 inline Matrix matrix_in(const Array& array, Int offset, Int row_pitch, Int column_pitch) {
-  const Int bytes = array.type == Type::kFloat32 ? 4 : 2;
-  return {array.as<char>() + offset * bytes, row_pitch, column_pitch, array.type};
+  return Matrix{array.data, row_pitch, column_pitch, array.type}.shifted(offset);
 }
 
-// At most one of the two holds bfloat16. It is fast if each has a pitch of 1.
+// One of the two holds floats, and only `from` may hold bytes. It is fast if each has a pitch of 1.
 void copy_matrix(const Matrix& to, const Matrix& from, Int rows, Int columns);
 
 }  // namespace jaxpad

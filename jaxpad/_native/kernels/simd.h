@@ -180,8 +180,8 @@ JAXPAD_INLINE Vec load(const T* from, Int n = kLanes) {
 }
 
 // For reads that move on through memory: it asks the cache for what comes later.
-JAXPAD_INLINE void look_ahead(const void* from) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + 2048));
+JAXPAD_INLINE void look_ahead(const void* from, Int bytes = 2048) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + bytes));
 }
 
 template <class T>

@@ -1,0 +1,30 @@
+site_name: jaxpad
+strict: true
+theme: readthedocs
+hooks: [tools/site_index.py]
+validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            docstring_options: {warnings: false}
+nav:
+  - index.md
+  - reference.md
+  - resizing.md
+  - flax.md
+  - porting.md
+  - tiling.md
+  - streaming.md
+  - ragged.md
+  - periodic.md
+  - sharding.md
+  - checkerboard.md
+  - limits.md
+  - performance.md
+  - api.md
+  - structure.md

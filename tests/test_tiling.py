@@ -1,0 +1,351 @@
+"""Tiles and streams of any function, against the whole call and against its Jacobian."""
+
+import itertools
+import tracemalloc
+from fractions import Fraction
+from functools import partial, reduce
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jaxpad
+from jaxpad import tiling
+from tests.support import assert_close, ints, normal, pick, seeds
+from unet import UNet
+
+KERNEL = normal((3, 2, 2))
+
+
+def conv(x, kernel=KERNEL, stride=1, padding="SAME", spacing=1, dilation=1):
+    rank = x.ndim - 2
+    grid = (0, rank + 1, *range(1, rank + 1))
+    numbers = lax.ConvDimensionNumbers(grid, (rank + 1, rank, *range(rank)), grid)
+    return lax.conv_general_dilated(
+        x, kernel, [stride] * rank, padding, [spacing] * rank, [dilation] * rank, numbers
+    )
+
+
+def draw_layer(rng, rank, hides):
+    """A function of two channels, with positive weights so that no derivative cancels.
+
+    If it `hides`, it may crop or skip inputs that a tile must hold all the same.
+    """
+    k, s, d, (p, q) = (
+        rng.integers(1, 5),
+        pick(rng, 1, 1, 2, 3),
+        pick(rng, 1, 1, 2),
+        ints(rng, 0, 3, 2),
+    )
+    k, d = (k, d) if hides else (max(k, 3), 1)
+    kernel = rng.uniform(0.5, 1.5, (*[k] * rank, 2, 2)).astype("f") / 2 / k**rank
+    window, strides, name = (int(k),) * rank, (s,) * rank, pick(rng, "SAME", "VALID")
+    mode, axis = (
+        pick(rng, "constant", "reflect", "edge", "symmetric"),
+        int(rng.integers(1, rank + 1)),
+    )
+    same = partial(conv, kernel=kernel)
+
+    def shuffle(x):
+        return jnp.stack([x, same(x)], axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
+
+    def skip(x):
+        coarse = jaxpad.resize(
+            same(jaxpad.avg_pool(x, (2,) * rank, 2, ceil_mode=True)), scale=[2] * rank
+        )
+        return jnp.concatenate([x[..., :1], coarse[tuple(map(slice, x.shape))][..., 1:]], -1)
+
+    return pick(
+        rng,
+        partial(conv, kernel=kernel, stride=s, padding=name, dilation=d),
+        partial(conv, kernel=kernel, padding=[(p, q)] * rank, spacing=2, stride=s),
+        partial(jaxpad.conv, kernel=kernel, strides=s, padding=[(p, q)] * rank, mode=mode),
+        partial(jaxpad.conv_transpose, kernel=kernel, strides=s, padding=name),
+        partial(
+            nn.avg_pool, window_shape=window, strides=strides, padding=name, count_include_pad=False
+        ),
+        partial(jaxpad.avg_pool, window_shape=window, strides=s, ceil_mode=True),
+        partial(jaxpad.pad, padding=[(p - hides, q)] * rank, mode=mode, value=1),
+        partial(jaxpad.resize, scale=[pick(rng, 0.5, 1.5, 2)] * rank, antialias=True),
+        partial(jnp.pad, pad_width=[(0, 0), *[(p, q)] * rank, (0, 0)], mode=mode),
+        lambda x: lax.slice_in_dim(x, p * hides, x.shape[axis] - q * hides, s**hides, axis),
+        partial(jnp.repeat, repeats=2, axis=axis),
+        lambda x: (x.reshape(-1, 2) @ kernel.reshape(-1, 2)[:2]).reshape(x.shape),
+        lambda x: same(x.swapaxes(1, rank)).swapaxes(1, rank) + x,
+        lambda x: lax.scan(lambda x, k: (conv(x, k), None), x, np.stack([kernel] * 2))[0],
+        jax.checkpoint(jax.jit(lambda x: jax.nn.relu(same(x)))),
+        shuffle,
+        *[skip] * hides,
+    )
+
+
+def draw_program(rng, rank, length, hides=True):
+    while True:
+        layers = [
+            draw_layer(rng, rank, hides) for _ in range(rng.integers(1, 5 if rank == 1 else 4))
+        ]
+        f = jax.jit(lambda x, layers=layers: reduce(lambda x, layer: layer(x), layers, x))
+        x = rng.uniform(1, 2, (pick(rng, 1, 2), *ints(rng, length, length + 12, rank), 2)).astype(
+            "f"
+        )
+        try:
+            y = jax.eval_shape(f, x)
+        except ValueError:  # A window does not fit.
+            continue
+        if min(y.shape[1:-1]) >= 4 and y.size < 10**5:
+            return f, x
+
+
+@seeds(24)
+def test_random_programs(seed):
+    rng, rank = np.random.default_rng(seed), [1, 1, 1, 2, 2, 3][seed % 6]
+    f, x = draw_program(rng, rank, [150, 40, 16][rank - 1])
+    tile, run = (
+        [pick(rng, 1, 5, 8, 13, None) for _ in range(rank - 1)] + [pick(rng, 1, 6, 11)],
+        partial(tiling.apply, f),
+    )
+    assert_close((jax.jit(run, static_argnums=1) if seed % 4 == 0 else run)(x, tuple(tile)), f(x))
+
+
+@seeds(12)
+def test_the_reach_is_that_of_the_jacobian(seed):
+    rng = np.random.default_rng([seed, 1])
+    f, x = draw_program(rng, 1, 400, hides=False)
+    (reach,) = tiling.reach(f, x)
+    start = 200 // reach.multiple * reach.multiple
+    period = slice(int(start * reach.scale), int((start + reach.multiple) * reach.scale))
+    read = np.flatnonzero(jax.jit(jax.grad(lambda x: f(x)[:, period].sum()))(x).any((0, 2)))
+    before, after = max(start - read[0], 0), max(read[-1] + 1 - start - reach.multiple, 0)
+    assert (reach.before, reach.after) == (before, after)
+
+
+@seeds(10)
+def test_random_streams(seed):
+    rng = np.random.default_rng([seed, 2])
+    f, x = draw_program(rng, 1, 150)
+    x = x[:, : x.shape[1] - x.shape[1] % tiling.reach(f, x)[0].multiple] if seed % 2 else x
+    chunks = np.split(
+        x, np.sort(rng.integers(x.shape[1], size=12).repeat(rng.integers(1, 3, 12))), 1
+    )
+    try:
+        pieces = list(tiling.stream(f, chunks, block=pick(rng, None, 1, 16)))
+    except ValueError as error:
+        assert seed % 2 == 0 and "pad the signal to a multiple of" in str(error)
+    else:
+        assert_close(np.concatenate(pieces, 1), f(x))
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: conv(conv(x)), (2, 2, 1, 1)),
+        (partial(jaxpad.conv, kernel=KERNEL, padding="CAUSAL", kernel_dilation=4), (8, 0, 1, 1)),
+        (
+            lambda x: jaxpad.depth_to_space(jaxpad.max_pool(x.repeat(2, -1), (2,), 2), (4,)),
+            (0, 0, 2, 2),
+        ),
+        (partial(conv, stride=2, padding=[(1, 1)]), (1, 0, 2, Fraction(1, 2))),
+        (partial(conv, padding="VALID"), (0, 2, 1, 1)),
+    ],
+)
+@pytest.mark.parametrize("length", [4, 10**8])
+def test_worked_reaches(f, expected, length):
+    assert tiling.reach(f, jax.ShapeDtypeStruct((1, length, 2), "float32")) == (
+        tiling.Reach(*expected),
+    )
+
+
+class Mixed(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.BatchNorm(True)(nn.Conv(4, (3, 3), padding="REFLECT")(x))
+        coarse = nn.LayerNorm()(nn.Dense(8)(nn.max_pool(x, (3, 3), (2, 2), "SAME")))
+        coarse = nn.softmax(nn.glu(coarse)).at[..., 0].set(1)[..., jnp.array([2, 1, 0, 3])]
+        fine = nn.ConvTranspose(4, (4, 4), (2, 2))(coarse)[:, : x.shape[1], : x.shape[2]]
+        return {
+            "labels": (x + fine).argmax(-1),
+            "coarse": coarse,
+            "norms": jaxpad.lp_pool(x, (2, 2)),
+        }
+
+
+@pytest.mark.parametrize("tile", [(7, 16), 12, np.array([100, 9])])
+def test_a_flax_model_with_a_tree_of_results(tile, variant):
+    x = normal((2, 37, 50, 3))
+    f = partial(Mixed().apply, jax.jit(Mixed().init)(jax.random.key(0), x))
+    assert_close(variant(lambda x: tiling.apply(f, x, tile))(x), jax.jit(f)(x))
+
+
+def test_an_nnx_model_with_channels_first_and_a_custom_derivative():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    import jaxpad.nnx
+
+    same = jax.custom_vjp(lambda x: 2 * x)
+    same.defvjp(lambda x: (2 * x, None), lambda _, g: (2 * g,))
+    model = nnx.Sequential(
+        jaxpad.nnx.Conv2d(3, 4, 5, 2, 2, padding_mode="reflect", rngs=nnx.Rngs(0)), same
+    )
+    x = normal((3, 41, 30))
+    assert_close(tiling.apply(model, x, (8, 8), channels_first=True), model(x))
+
+
+def unet_and_variables():
+    shapes = jax.eval_shape(UNet().init, jax.random.key(0), normal((1, 8, 8, 3)))
+    return UNet(), jax.tree.map(lambda a: normal(a.shape, a.size) / 12, shapes)
+
+
+def test_gradients():
+    (model, variables), x = unet_and_variables(), normal((1, 70, 61, 3))
+
+    def gradients(run):
+        return jax.jit(
+            jax.grad(lambda v, x: jnp.sin(run(partial(model.apply, v), x)).mean(), (0, 1))
+        )(variables, x)
+
+    assert_close(gradients(partial(tiling.apply, tile=(16, 20))), gradients(lambda f, x: f(x)))
+
+
+@pytest.mark.slow
+def test_memory_follows_the_tile():
+    (model, variables), x = (
+        unet_and_variables(),
+        jax.ShapeDtypeStruct((1, 2048, 2048, 3), "float32"),
+    )
+
+    def temporaries(transform, tile):
+        def run(variables, x):
+            return tiling.apply(partial(model.apply, variables), x, tile)
+
+        return (
+            jax.jit(transform(run))
+            .lower(variables, x)
+            .compile()
+            .memory_analysis()
+            .temp_size_in_bytes
+        )
+
+    for transform in partial, lambda run: jax.grad(lambda *a: jnp.square(run(*a)).mean()):
+        assert temporaries(transform, (256, 256)) < temporaries(transform, (None, None)) / 10
+
+
+def test_a_memmap_is_held_a_few_tiles_at_a_time(tmp_path):
+    x, out = (np.lib.format.open_memmap(tmp_path / n, "w+", "f", (1, 2**21, 2)) for n in "ab")
+    x[:], seen = normal(x.shape), []
+    tracemalloc.start()
+    result = tiling.apply(
+        conv, x, (2**15,), out=out, progress=lambda tiles: seen.append(len(tiles)) or tiles
+    )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result is out and seen == [64] and peak < x.nbytes / 4
+    assert_close(out, conv(x))
+
+
+def compiles(caplog, run):
+    with jax.log_compiles():
+        run()
+    return sum("Compiling" in record.getMessage() for record in caplog.records)
+
+
+def test_f_is_compiled_once_and_a_stream_twice(caplog):
+    x = normal((1, 300, 2))
+    tiling.apply(conv, x, [9])
+    assert compiles(caplog, lambda: tiling.apply(conv, x, [7])) == 1
+    chunks = np.split(x, np.cumsum(range(24)), 1)
+    assert compiles(caplog, lambda: list(tiling.stream(conv, chunks, block=8))) == 1 + 2
+
+
+def test_a_block_comes_as_soon_as_its_look_ahead_has():
+    def f(x):
+        return conv(conv(x, stride=2), dilation=3)
+
+    arrived = itertools.count(1)
+    frames = (np.ones((1, 1, 2), "f") for _ in arrived)
+    pieces = tiling.stream(f, frames, block=4)
+    assert [next(pieces).shape[1] for _ in range(3)] == [2, 2, 2]
+    assert next(arrived) - 1 == 3 * 4 + tiling.reach(f, normal((1, 64, 2)))[0].after
+
+
+def test_a_stream_that_ends_out_of_step_is_an_error_at_the_end():
+    pieces = tiling.stream(partial(conv, stride=2), np.split(normal((1, 33, 2)), 3, 1))
+    next(pieces)
+    with pytest.raises(ValueError, match=r"^stream: .* 33 frames.* multiple of 2"):
+        list(pieces)
+
+
+def with_parameters(layer):
+    return lambda x: layer.init_with_output(jax.random.key(0), x)[0]
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (
+            with_parameters(nn.GroupNorm(1, name="norm")),
+            r"norm \(reduce_sum\) at .*test_tiling.py:\d+ sums over",
+        ),
+        (lambda x: x - x.mean(1, keepdims=True), "sums over"),
+        (lambda x: x - x[:, :1], "spreads one position"),
+        (lambda x: jnp.einsum("bswc,btwc,btwd->bswd", x, x, x), "attention"),
+        (lambda x: jnp.fft.fft(x, axis=1).real, "fft.* whole axis"),
+        (lambda x: x.cumsum(1), "cumsum.* whole axis"),
+        (lambda x: x[:, ::-1], "rev.* whole axis"),
+        (
+            lambda x: lax.scan(lambda c, a: (c + a, c), x[:, 0] * 0, x.swapaxes(0, 1))[1],
+            "recurrence",
+        ),
+        (lambda x: jnp.pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)], "wrap"), "wraps around"),
+        (lambda x: jnp.roll(x, 2, 1), "wraps around"),
+        (lambda x: jaxpad.max_pool(x, (3, 1), 1, "CIRCULAR"), "max_pool.* wraps around"),
+        (lambda x: x + jnp.arange(x.shape[1], dtype="f")[None, :, None, None], "position code"),
+        (
+            lambda x: x * np.linspace(0, 1, x.shape[1], dtype="f")[None, :, None, None],
+            "position code",
+        ),
+        (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "position code"),
+        (lambda x: jaxpad.resize(x, (32, None)), "resize.* fixed size"),
+        (lambda x: jaxpad.adaptive_avg_pool(x, (8, None)), "adaptive_avg_pool.* fixed size"),
+        (lambda x: jaxpad.resize(x, scale=(2, 1), coordinates="align_corners"), "resize"),
+        (
+            lambda x: jax.image.resize(x, (1, 2 * x.shape[1], *x.shape[2:]), "linear"),
+            "jaxpad.resize",
+        ),
+        (lambda x: lax.cond(jnp.array(True), jnp.sin, jnp.cos, x), "no rule"),
+        (lambda x: x / x.shape[1], "div.* something else"),
+        (lambda x: jnp.sin(x) if x.shape[1] == 64 else jnp.cos(x), "something else"),
+        (lambda x: x[:, : x.shape[1] // 2], "fixed size"),
+        (lambda x: jnp.concatenate([x, x], 1), "end to end"),
+    ],
+)
+def test_what_cannot_be_tiled_is_an_error(f, message):
+    x = normal((1, 64, 12, 2))
+    for call in partial(tiling.apply, f, x, (8, None)), partial(tiling.reach, f, x):
+        with pytest.raises(
+            ValueError, match=f"axis 1 of its input: .*{message}.*keep that axis whole"
+        ):
+            call()
+
+
+def test_an_axis_that_stays_whole_may_hold_anything():
+    def f(x):
+        return jaxpad.max_pool(jnp.roll(x, 1, 1) - x.mean(1, keepdims=True), (3, 3))
+
+    x = normal((1, 9, 40, 2))
+    assert_close(tiling.apply(f, x, (None, 8)), f(x))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"tile": [0]}, "tile must be at least 1"),
+        ({"tile": (4, 4, 4)}, "needs a channel axis"),
+        ({"out": np.zeros((1, 31, 2), "f")}, r"out holds float32\[1, 31, 2\], but f gives"),
+        ({"out": np.zeros((1, 32, 2), "uint8")}, "cast within f"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=f"^apply: .*{message}"):
+        tiling.apply(conv, normal((1, 32, 2)), **{"tile": [4]} | arguments)
