@@ -1,4 +1,6 @@
 import collections
+import itertools
+import os
 import re
 
 import jax
@@ -23,8 +25,19 @@ def optimize_only_where_it_matters(request):
     jax.config.update("jax_disable_most_optimizations", not is_wanted)
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
+    mark_slow(items)
+    yield  # The markers select here.
+    share, turns = int(os.getenv("JAXPAD_SHARE", "1")), collections.defaultdict(itertools.count)
+    items[:] = [
+        i
+        for i in items
+        if "examples" in i.path.name or next(turns[i.path, i.originalname]) % share == 0
+    ]
+
+
+def mark_slow(items):
     """In the quick run, the back ends take turns at the cases of a test that has many."""
     cases = collections.defaultdict(dict)
     for item in items:
@@ -44,7 +57,7 @@ def pytest_collection_modifyitems(items):
         name = parameters.get("operation", parameters.get("name"))
         if name in OPERATIONS and not item.get_closest_marker("h100"):
             kind = item.originalname, *map(parameters.get, ["style", "forms", "dtype"])
-            if (tests.setdefault(kind, len(tests)) + list(OPERATIONS).index(name)) % 3:
+            if (tests.setdefault(kind, len(tests)) + list(OPERATIONS).index(name)) % 7:
                 item.add_marker(pytest.mark.slow)
 
 

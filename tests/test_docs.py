@@ -67,8 +67,8 @@ def test_the_reference_has_every_signature():
     rows = re.findall(r"^\| (`[a-z].*?) \| `(\(.*\))` \|$", REFERENCE, re.M)
     listed = {name: text for names, text in rows for name in re.findall("`(.*?)`", names)}
     public = [name for name in jaxpad.__all__ if callable(getattr(jaxpad, name))]
-    for module in "streaming", "ragged", "initializers":
-        public += [f"{module}.{name}" for name in getattr(jaxpad, module).__all__]
+    for module in "streaming", "ragged", "tiling", "initializers":
+        public += [f"{module}.{name}" for name in getattr(jaxpad, module).__all__ if name.islower()]
     assert listed == {name: plain_signature(operator.attrgetter(name)(jaxpad)) for name in public}
     assert [name for name in jaxpad.linen.__all__ if f"`{name}`" not in REFERENCE] == []
 

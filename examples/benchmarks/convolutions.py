@@ -84,7 +84,7 @@ def _in_lax(
     geometry: Spec,
     x: jax.Array,
     kernel: jax.Array,
-    bias: Any = None,
+    *bias: jax.Array,
     channels_first: bool = False,
 ) -> jax.Array:
     axes = "DHW"[2 - x.ndim :]
@@ -97,4 +97,4 @@ def _in_lax(
         dimension_numbers=(layout, f"{axes}IO", layout),
         feature_group_count=spec.get("groups", 1),
     )
-    return y if bias is None else y + bias.reshape(-1, *[1] * len(axes) * channels_first)
+    return y + bias[0].reshape(-1, *[1] * len(axes) * channels_first) if bias else y

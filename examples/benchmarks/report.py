@@ -75,9 +75,10 @@ def draw(results: Sequence[Result], path: Path) -> None:
     ):
         ours = np.array([speedup(result, "torch", measure) for result in results], float)
         plain = ours / np.array([speedup(result, "plain", measure) for result in results], float)
-        panel.hlines(rows, plain, ours, color="0.85", zorder=0)
         panel.plot(ours, rows, "o", color="tab:blue", label="jaxpad")
-        panel.plot(plain, rows, "s", color="tab:orange", markersize=4, label="plain JAX")
+        if not np.isnan(plain).all():
+            panel.hlines(rows, plain, ours, color="0.85", zorder=0)
+            panel.plot(plain, rows, "s", color="tab:orange", markersize=4, label="plain JAX")
         panel.axvline(1, color="black", linewidth=1, label="PyTorch")
         panel.set(title=title, xscale="log", xlabel="speed relative to PyTorch (right is faster)")
         panel.xaxis.set_major_formatter("{x:g}")

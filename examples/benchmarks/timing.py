@@ -16,7 +16,7 @@ import torch
 from benchmarks.layers import Function, Row, random
 from jaxpad import limit_cpu_kernels
 
-ROUNDS, SECONDS_PER_ROUND, WARM_UP_SECONDS = 9, 0.04, 0.02
+ROUNDS, SECONDS_PER_ROUND, WARM_UP_SECONDS = 7, 0.03, 0.02
 _DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
 
 
@@ -61,7 +61,7 @@ def measure(row: Row, without_kernels: bool = False) -> Result:
         versions[str(layout)] = _in_torch(row, layout, cotangent)
     for name, version in versions.items():
         if not (name == "plain" and row.plain_differs):
-            _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, x.dtype)
+            _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, row)
 
     forward = median_seconds([version.forward for version in versions.values()])
     both = median_seconds([version.both for version in versions.values()])
@@ -192,11 +192,13 @@ def _sorted_entries(gradients: list[Any]) -> np.ndarray:
     return np.sort(np.concatenate([np.zeros(0), *(_host(g).ravel() for g in gradients)]))
 
 
-def _check(subject: str, ours: Version, theirs: Version, dtype: np.dtype) -> None:
-    tolerance = max(2e-3, 2 * float(jnp.finfo(dtype).eps))
+def _check(subject: str, ours: Version, theirs: Version, row: Row) -> None:
+    usual = max(2e-3, 2 * float(jnp.finfo(row.x.dtype).eps))
     for part, a, b in zip(
         ("output", "input gradient", "kernel gradient"), ours.results, theirs.results
     ):
+        # In a deep model, rounding flips a few ReLUs, and each flip changes the gradients.
+        tolerance = 10 * usual if row.trains and part != "output" else usual
         if a.shape != b.shape or not np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b):
             raise SystemExit(f"{subject} disagree on the {part}")
 

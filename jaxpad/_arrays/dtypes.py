@@ -60,7 +60,7 @@ def read_dtype(name: str, value: Any) -> np.dtype:
 def read_precision(value: Any) -> Any:
     """What lax takes, with names in either letter case. As in lax, None is resolved at once."""
     if value is None:
-        value = jax.config.jax_default_matmul_precision
+        value = jax.default_matmul_precision.value
 
     def read(entry: Any) -> Any:
         if isinstance(entry, str) and entry.upper() in lax.DotAlgorithmPreset.__members__:

@@ -83,7 +83,7 @@ class Call:
         return replace(self, x=signal, plan=replace(self.plan, windows=windows))
 
     def _run(self, sizes: Any, regions: tuple[Any, ...]) -> jax.Array:
-        plan = {"plan": self.plan, "upsamples": self.upsamples, "dtype": self.dtype}
+        plan: Any = {"plan": self.plan, "upsamples": self.upsamples, "dtype": self.dtype}
         arrays = self.x, self.kernel, self.bias, sizes
         return _convolve(*arrays, layout=self.layout, reads=self.reads, regions=regions, **plan)
 

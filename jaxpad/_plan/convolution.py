@@ -113,7 +113,7 @@ def transposed_windows(
     if 0 in layout.spatial:
         raise layout.error(f"{arg('x')} has an empty spatial axis, so there is nothing to upsample")
 
-    unplaced = [Window(axis, 0, *rest) for axis, *rest in zip(layout.axes, sizes, steps, dilations)]
+    unplaced = list(map(Window, layout.axes, [0] * rank, sizes, steps, dilations))
     shortest, usual, longest = zip(*map(output_range, unplaced, paddings, layout.spatial))
     most = tuple(high - length for length, high in zip(usual, longest))
     rates = f"{arg('strides')} {steps} and {arg('kernel_dilation')} {dilations}"

@@ -69,8 +69,8 @@ class Window:
     @property
     def border(self) -> Border:
         """The padding that copies the input. A constant is left to the operation."""
-        amounts = (0, 0) if self.mode == "constant" else (self.before, self.after)
-        return Border(self.axis, self.length, *(larger(n, 0) for n in amounts), self.mode)
+        before, after = (0, 0) if self.mode == "constant" else (self.before, self.after)
+        return Border(self.axis, self.length, larger(before, 0), larger(after, 0), self.mode)
 
     @property
     def inner(self) -> "Window":

@@ -50,7 +50,7 @@ def expand_by(primitive: Primitive, rule: Callable[..., Any]) -> None:
             return y, terms
         return y, [[_as_term(t, a) for t in of_one] for a, of_one in zip(y, zip(*terms))]
 
-    jet.jet_rules[primitive] = expand
+    jet.jet_rules[primitive] = expand  # type: ignore[assignment]
 
 
 def linear_series(function: Callable[..., Any], primals: list[jax.Array], series: Series) -> Any:

@@ -94,7 +94,7 @@ class Conv(nnx.Conv):
             bias_metadata=bias_metadata,
         )
 
-    @overload
+    @overload  # type: ignore[override]
     def __call__(
         self, inputs: ArrayLike, sizes: None = None, *, out_sharding: Any = None
     ) -> jax.Array: ...

@@ -41,7 +41,7 @@ def Pad(
         return x
     fill: Any = constant_value if is_given(constant_value) else value
     fill = fill[0] if np.shape(fill) == (1,) else fill
-    amounts = amounts[changed_span(amounts.any(1).tolist()).start :]
+    amounts = amounts[changed_span([bool(pair.any()) for pair in amounts]).start :]
     first = bool(amounts[-1].any())
     amounts = amounts if first else amounts[:-1]
     if mode != "constant" and amounts.min() < 0:

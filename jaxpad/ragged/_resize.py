@@ -63,7 +63,8 @@ def resize(
     layout = layout_for(x.shape, "size", size, channels_first)
     layout.require_known("a ragged batch")
     options = method, coordinates, rounding, antialias, cubic_coefficient, exclude_outside
-    plans = plan_axes(layout, *counts_for_size(layout, size), *options)
+    targets, steps = counts_for_size(layout, size)
+    plans = plan_axes(layout, targets, steps, *options)
     if max(plan.count for plan in plans) > MAX_RAGGED_SIZE:
         raise ArgumentValueError(
             f"size {size!r} is past the limit of {MAX_RAGGED_SIZE} for a ragged batch"
@@ -75,7 +76,7 @@ def resize(
         for n, same, p in zip(jnp.unstack(lengths, axis=-1), kept, plans)
     ]
     resized = jnp.stack(counts, -1)
-    rule = {
+    rule: Any = {
         "coordinates": choice("coordinates", coordinates, COORDINATES),
         "widens": flag("antialias", antialias),
     }

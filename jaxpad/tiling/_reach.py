@@ -96,7 +96,8 @@ class Analysis:
                         operand,
                         (operand.length - count, operand.length - 1) if end else (0, count - 1),
                     )
-            waiting, seen = [border for side, border in node.borders if side == end], set()
+            waiting = [border for side, border in node.borders if side == end]
+            seen: set[Node] = set()
             while waiting:
                 if (piece := waiting.pop()) in self.grids:
                     raise Fault("joins two grids end to end", node)

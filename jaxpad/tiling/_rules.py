@@ -50,7 +50,7 @@ def pointwise(node: Node, operand: int, track: Track) -> Link:
 
 
 def reduction(node: Node, operand: int, track: Track) -> Link:
-    axes = node.params.get("axes", node.params.get("dimensions"))
+    axes = node.params["axes" if "axes" in node.params else "dimensions"]
     if track.dim in axes:
         raise Fault("takes out one position" if node.name == "squeeze" else _SUMS)
     return _without(track, axes)
@@ -194,7 +194,7 @@ def by_plan(node: Node, operand: int, track: Track) -> Link:
         return _moved(track)
     else:
         plans = p.get("stencils") or p.get("regions") or p["windows"]
-    plan = next((plan for plan in plans if plan.axis == axis), None)
+    plan: Any = next((plan for plan in plans if plan.axis == axis), None)
     plan = plan.regions if isinstance(plan, Mean) else plan
     if node.name == "jaxpad_unfold":  # The axes of taps come before the windows' or after them.
         track = replace(

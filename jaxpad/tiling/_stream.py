@@ -179,7 +179,7 @@ class _Stream:
             for leaf, r in zip(leaves, self.plan.results)
             if r.track
         ]
-        return structure.unflatten(jax.device_put(parts))
+        return jax.tree.unflatten(structure, jax.device_put(parts))
 
 
 def _part(array: np.ndarray, dim: int, start: int, stop: int | None) -> np.ndarray:

@@ -75,8 +75,8 @@ def interpolate(
     aligned, antialias = _read_flags(mode, align_corners, antialias)
     if mode == "nearest" and layout.rank == 2 and sum(counts) <= 128:
         # For a small picture, PyTorch drops a scale that keeps or doubles a length.
-        axes = zip(layout.spatial, counts, steps)
-        steps = [Fraction(n, count) if count in (n, 2 * n) else step for n, count, step in axes]
+        lengths = zip(layout.spatial, counts, steps)
+        steps = [Fraction(n, count) if count in (n, 2 * n) else step for n, count, step in lengths]
     if method == "area":
         y = jaxpad.adaptive_avg_pool(x, counts, channels_first=channels_first)
     else:

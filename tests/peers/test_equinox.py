@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from jaxpad import linen, paddlelike, torchlike
+from jaxpad import linen, paddlelike, tiling, torchlike
 from tests import manual
 from tests.peers.libraries import load
 from tests.support import assert_close, normal
@@ -42,3 +42,15 @@ def test_recipe(eqx, theirs, ours):
         if case["op"] < case["s"]:
             layer = eval(theirs, {"eqx": eqx} | case)
             assert_close(eval(ours, manual.names("flax.md", x=x, layer=layer, **case)), layer(x))
+
+
+def test_a_model_runs_in_tiles(eqx):
+    key, x = jax.random.key(0), normal((3, 40, 37))
+    layers = (
+        eqx.nn.Conv2d(3, 4, 3, padding=1, padding_mode="REFLECT", key=key),
+        eqx.nn.MaxPool2d(2, 2),
+        eqx.nn.ConvTranspose2d(4, 2, 4, 2, 1, key=key),
+    )
+    model = eqx.nn.Sequential(layers)
+    with jax.numpy_rank_promotion("allow"):
+        assert_close(tiling.apply(model, x, (8, 8), channels_first=True), model(x))

@@ -83,7 +83,7 @@ struct Typed {
 
 template <class To, class From>
 void copy_typed(Typed<To> to, Typed<const From> from, Int rows, Int columns) {
-  constexpr int kNarrow = std::min<int>(kLanes / 2, 6);
+  constexpr int kNarrow = kLanes / 2;
   if (to.row_pitch == 1 && (to.column_pitch != 1 || columns == 1)) {  // Make `to` lie by rows.
     std::swap(to.row_pitch, to.column_pitch);
     std::swap(from.row_pitch, from.column_pitch);

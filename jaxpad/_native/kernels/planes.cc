@@ -118,6 +118,32 @@ std::vector<float> pack(const Job& job, Int stacks) {
   return weights;
 }
 
+// A segment runs over the channels of a tap or, if there are more of those, over neighbouring taps.
+void list_terms(const Job& job, const Phase& phase, const Flat& flat, const Planes& in,
+                Int first_weight, Product& p) {
+  std::vector<Segment>& segments = workspace().segments;
+  const Int matrix = job.channels * job.columns;
+  segments.clear();
+  for (const Term& tap : phase.taps) {
+    append(segments, {first_weight, flat.tap(in, tap.shift, 0), 1}, matrix, 1);
+    first_weight += matrix;
+  }
+  const Int runs = segments.size(), taps = phase.taps.size();
+  const bool by_taps = runs * job.channels < taps;
+  p.left_step = by_taps ? matrix : job.columns;
+  p.right_step = by_taps ? 1 : in.pitch;
+  for (Int i = 0; i < runs; ++i) {
+    const Segment run = segments[i];
+    for (Int c = 0; by_taps && c < job.channels; ++c) {
+      segments.push_back({run.left + c * job.columns, run.right + c * in.pitch, run.length});
+    }
+    for (Int t = 0; !by_taps && t < run.length; ++t) {
+      segments.push_back({run.left + t * matrix, run.right + t, job.channels});
+    }
+  }
+  p.segments = {segments.data() + runs, Int(segments.size()) - runs};
+}
+
 // `weights` are those of the share's first group.
 Planes convolve(const Job& job, const Share& share, const Box& box, const Flat& flat,
                 const float* weights) {
@@ -129,19 +155,13 @@ Planes convolve(const Job& job, const Share& share, const Box& box, const Flat& 
   const float* bias = job.bias(share);
   Product p{};
   p.rows = evenly_spaced(own.rows, columns, 1);
-  p.left_step = job.columns;
-  p.right_step = in.pitch;
   p.width = flat.length;
   p.result_rows = evenly_spaced(own.result_rows, columns, out.pitch);
   p.adds = bias != nullptr;
   Int weight = share.columns.first;
   for (const Phase& phase : job.phases) {
-    own.segments.clear();
-    for (const Term& tap : phase.taps) {
-      own.segments.push_back({weight, flat.tap(in, tap.shift, 0), job.channels});
-      weight += matrix;
-    }
-    p.segments = list_of(own.segments);
+    list_terms(job, phase, flat, in, weight, p);
+    weight += phase.taps.size() * matrix;
     for (Int group = 0; group < share.groups.count; ++group) {
       p.left = weights + group * job.taps * matrix;
       p.right = in.data + group * job.channels * in.pitch;
