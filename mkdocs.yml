@@ -1,6 +1,7 @@
 site_name: jaxpad
 strict: true
 theme: readthedocs
+markdown_extensions: [pymdownx.superfences]
 hooks: [tools/site_index.py]
 validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
 plugins:
@@ -10,6 +11,7 @@ plugins:
         python:
           options:
             show_root_heading: true
+            extensions: [tools/site_examples.py]
             show_source: false
             docstring_options: {warnings: false}
 nav:
