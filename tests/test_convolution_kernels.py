@@ -159,6 +159,11 @@ def test_the_highest_default_precision_keeps_the_direct_sum():
         assert chosen((4, 56, 56, 64), (3, 3, 64, 64)) == {"dense", "dense_gradient"}
 
 
+def test_large_patches_with_many_features():
+    y = jaxpad.conv(np.ones((4, 448, 448, 1), "f"), np.ones((32, 32, 1, 1024), "f"), 32)
+    np.testing.assert_array_equal(y, np.full((4, 14, 14, 1024), 1024))
+
+
 def test_what_the_kernels_leave_to_the_stock_forms():
     assert not chosen((1, 4, 4, 4, 4, 2), (2, 2, 2, 2, 2, 2))
     assert not chosen((1, 8, 2), (3, 2, 2), precision="F32_F32_F32")

@@ -33,7 +33,13 @@ def audit(first_output: Callable[[Any], Any], chunk: Any) -> tuple[str, ...]:
     """`first_output` runs the model on the first chunk of a stream."""
     if not hasattr(chunk, "shape") or np.ndim(chunk) < 2:
         return ()
+    try:
+        return _audit(first_output, chunk)
+    except Exception:  # A model that cannot be looked into must stream all the same.
+        return ()
 
+
+def _audit(first_output: Callable[[Any], Any], chunk: Any) -> tuple[str, ...]:
     def trace(shape: tuple[int, ...]) -> Any:
         with streamed("starting"):
             return jax.make_jaxpr(lambda x: first_output(x))(

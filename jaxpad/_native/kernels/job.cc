@@ -96,8 +96,8 @@ Job::Job(const Convolution& c, Ints units, Ints overhang)
   std::array<std::vector<std::vector<AxisTap>>, kRank> taps_of;
   std::array<Span, kRank> extent;
   Ints sizes;
-  double floats =
-      double(blocking.items) * blocking.groups * std::max(blocking.channels, blocking.columns);
+  double read = double(blocking.items) * blocking.groups * std::min(blocking.channels, channels);
+  double written = double(blocking.items) * blocking.groups * std::min(blocking.columns, columns);
   for (int axis = 0; axis < kRank; ++axis) {
     const Window& w = c.windows[axis];
     const Int span = (w.size - 1) * w.dilation;
@@ -117,9 +117,10 @@ Job::Job(const Convolution& c, Ints units, Ints overhang)
     const Int highest = c.upsamples ? -floor_div(first, w.stride) : first + span;
     reach[axis] = highest - lowest_shifts_[axis] + 1 + overhang[axis];
     require(blocking.box[axis] % units[axis] == 0, "a box is not whole tiles");
-    floats *= double(blocking.box[axis]) * w.stride + reach[axis];
+    read *= double(blocking.box[axis] - 1) * steps[axis] + reach[axis];
+    written *= double(blocking.box[axis]) * strides[axis];
   }
-  require(floats <= kMostFloats, "a task is too large");
+  require(read + written <= kMostFloats, "a task is too large");
   taps = product(sizes);
 
   for_each_index(strides, [&](Ints offset) {
