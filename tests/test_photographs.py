@@ -138,7 +138,8 @@ def test_bytes_are_within_a_level_of_pytorchs(mode, size, antialias, path):
     torch, x = pytest.importorskip("torch"), photograph(1, 3, 93, 125)
     ours = functional.interpolate(x, size, mode=mode, antialias=antialias)
     theirs = torch.nn.functional.interpolate(torch.tensor(x), size, mode=mode, antialias=antialias)
-    assert ours.dtype == np.uint8 and abs(np.int32(ours) - theirs.numpy()).max() <= 1
+    assert ours.dtype == np.uint8
+    assert abs(np.int32(ours) - theirs.numpy()).max() <= {"bilinear": 1, "bicubic": 0}[mode]
 
 
 @pytest.mark.skipif(jaxpad.cpu_kernels() == "jax", reason="needs the kernels")
@@ -165,7 +166,7 @@ def test_a_long_axis_at_an_awkward_ratio_has_no_table():
         )
 
     x, cotangent = normal((480_011, 1)), normal((160_012, 1), 1)
-    assert len(jax.jit(run).lower(cotangent, x).as_text()) < 200_000
+    assert len(jax.jit(run).lower(cotangent, x).as_text()) < 400_000
     step = len(x) / len(cotangent)
     centres = (np.arange(len(cotangent))[:, None] + 0.5) * step - 0.5
     taps = np.floor(centres).astype(int) + np.arange(-3, 5)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxpad._arrays.bands import Bands
 from jaxpad._arrays.dtypes import inexact
 from jaxpad._native import seam
-from jaxpad._plan.resampling import Resampling
+from jaxpad._plan.resampling import Resampling, merge_taps
 from jaxpad._plan.stencil import result_dtype, result_shape
 
 _ONE_COLUMN = Bands(np.zeros(1, np.int32), np.ones((1, 1), np.float32))
@@ -33,10 +33,8 @@ def from_bytes(x: jax.Array, plans: Sequence[Any]) -> jax.Array | None:
 
 
 def _tabulate(plan: Resampling) -> Bands:
-    positions, weights = plan.taps(np.arange(plan.count))
-    places = positions - positions[:, :1] + plan.size * np.arange(plan.count)[:, None]
-    merged = np.bincount(places.ravel(), weights.ravel(), weights.size)  # Edges repeat.
-    return Bands(np.int32(positions[:, 0]), np.float32(merged.reshape(weights.shape)))
+    first, weights = merge_taps(*plan.taps(np.arange(plan.count)))
+    return Bands(first.astype(np.int32), weights.astype(np.float32))
 
 
 def _call(

@@ -74,16 +74,22 @@ class Resampling:
         return positions[0, weights[0] != 0].min(), positions[1, weights[1] != 0].max()
 
     def taps(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not (self.to_bytes and self.overshoots):
+            return self._clamped_taps(outputs)
+        # PyTorch's weights are int16. Otherwise a slip of one level could double on the next axis.
+        largest = merge_taps(*self._clamped_taps(np.arange(self.count)))[1].max()
+        scale = 2.0 ** min(math.floor(math.log2((2**15 - 0.5) / largest)), 22)
+        first, weights = merge_taps(*self._clamped_taps(outputs))
+        positions = np.minimum(first[:, None] + np.arange(self.size), self.length - 1)
+        return positions, np.trunc(weights * scale + np.copysign(0.5, weights)) / scale
+
+    def _clamped_taps(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         positions, weights = self._unclamped_taps(outputs)
         clamped = positions.clip(0, self.length - 1)
         if self.exclude_outside:
             inside = np.where(clamped == positions, weights, 0)
             weights = np.where(inside.any(1, keepdims=True), inside, weights)
-        weights = weights / weights.sum(1, keepdims=True)
-        if self.to_bytes and self.overshoots:  # PyTorch's are int16, and a slip of 1 could double.
-            scale = 2.0 ** min(math.floor(math.log2((2**15 - 0.5) / weights.max())), 22)
-            weights = np.trunc(weights * scale + np.copysign(0.5, weights)) / scale
-        return clamped, weights
+        return clamped, weights / weights.sum(1, keepdims=True)
 
     def shortened(self, periods: int) -> "Resampling":
         outputs, inputs = (periods * n for n in self.period)
@@ -125,6 +131,14 @@ class Resampling:
         # Keys's cubic, factored so that its zeros are exact.
         a = self.cubic_coefficient
         return (d - 1) * xp.where(d < 1, (a + 2) * d * d - d - 1, a * xp.minimum(d - 2, 0) ** 2)
+
+
+def merge_taps(positions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each output's first position, and the weights from there on. An edge's repeats are summed."""
+    count, size = positions.shape
+    places = positions - positions[:, :1] + size * np.arange(count)[:, None]
+    merged = np.bincount(places.ravel(), weights.ravel(), weights.size)
+    return positions[:, 0], merged.reshape(count, size)
 
 
 def counts_for_size(layout: Layout, size: Any) -> tuple[list[int], list[Fraction]]:
