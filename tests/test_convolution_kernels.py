@@ -25,6 +25,7 @@ from tests.support import (
 
 LEVELS = library.LEVELS[1 : library.LEVELS.index(jaxpad.cpu_kernels()) + 1]
 pytestmark = pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off")
+HAS_PAIRS = library.has_pair_products()
 MODES = ["constant", "reflect", "symmetric", "edge", "wrap"]
 
 
@@ -78,14 +79,14 @@ def draw_layer(rng, kernel):
     ]
 
 
-def draw_choice(rng, kernel, pairs, job):
+def draw_choice(rng, kernel, job):
     """Half the time, tasks are far smaller than the planner would make them."""
     choice = pick(rng, *(c for c in blocking.choices(job) if c.kernel == kernel))
     if pick(rng, False, True):
         return choice
     units = [f.outputs * a.dilation if f.outputs > 1 else 1 for a, f in zip(job.axes, choice.forms)]
     cuts = dict(zip(("depth", "height", "width"), np.multiply(units, ints(rng, 1, 5, 3))))
-    cuts |= {"items": pick(rng, 1, 2), "parts": pick(rng, 1, 3), "pairs": pairs}
+    cuts |= {"items": pick(rng, 1, 2), "parts": pick(rng, 1, 3)}
     if kernel == "depthwise":
         cuts["groups"] = 16
     elif choice.blocking.groups == 1:
@@ -114,10 +115,11 @@ def test_random_geometry(kernel, seed, monkeypatch):
     )
     with jaxpad.limit_cpu_kernels("jax"):
         expected = jax.tree.leaves(jax.jit(run)(cotangent, *arrays))
+    monkeypatch.setattr(blocking, "choose", partial(draw_choice, rng, kernel))
+    # The lower levels imitate the products of pairs, so that any CPU can test them.
+    monkeypatch.setattr(library, "has_pair_products", lambda: level != "avx512" or HAS_PAIRS)
     for level in LEVELS:
         with jaxpad.limit_cpu_kernels(level):
-            pairs = y.dtype == jnp.bfloat16 and (level != "avx512" or library.has_pair_products())
-            monkeypatch.setattr(blocking, "choose", partial(draw_choice, rng, kernel, pairs))
             actual, kernels = into_poison(run, cotangent, *arrays)
         assert (kernels.count(kernel), kernels.count(f"{kernel}_gradient")) == (2, 1)
         # Sums of small whole numbers are exact, unless they are transformed or rounded.
@@ -149,7 +151,7 @@ def chosen(shape, kernel_shape, dtype="float32", **options):
     ],
 )
 def test_which_kernel_runs(kernel, shape, kernel_shape, options, dtype):
-    if kernel == "winograd" and dtype == "bfloat16" and library.has_pair_products():
+    if kernel == "winograd" and dtype == "bfloat16" and HAS_PAIRS:
         pytest.skip("two products to a lane may beat it")
     assert chosen(shape, kernel_shape, dtype, **options) == {kernel, f"{kernel}_gradient"}
 

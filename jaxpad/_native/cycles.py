@@ -221,7 +221,9 @@ def _grid(
 ) -> Any:
     lines, width = items * counts[0] * counts[1], counts[2]
     if job.channels_first:  # Each channel is a run of its own, and a CPU follows only a few.
-        each = _LINE if as_planes else _RUN * np.log2(some)
+        each = _RUN * np.log2(some)
+        if as_planes:  # With no period, the lines go straight into the planes.
+            each = _LINE if any(a.step * a.stride > 1 for a in job.axes) else 2 * _RUN
         moving = some * (width / job.lanes * _READ + each)
     else:
         moving = (

@@ -93,10 +93,11 @@ void sum_lines(float* to, const T* from, Int pitch, Int offset, List<Term> terms
     for (const Term& term : terms) {
       const T* line = from + (term.position * pitch + offset + i);
       look_ahead(line, 256);
-      JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) sums[v] +=
-          term.weight * load(line + v * kLanes, lanes);
+      JAXPAD_UNROLL
+      for (Int v = 0; v < count.value; ++v) sums[v] += term.weight * load(line + v * kLanes, lanes);
     }
-    JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) store(to + i + v * kLanes, sums[v], lanes);
+    JAXPAD_UNROLL
+    for (Int v = 0; v < count.value; ++v) store(to + i + v * kLanes, sums[v], lanes);
   });
 }
 
@@ -134,15 +135,16 @@ struct Task {
           const auto add = [&](auto& sums, const Term& term) JAXPAD_ALWAYS {
             const float* pixel =
                 ring + (((term.position - reads.begin) & mask) * channels + c) * kLanes;
-            JAXPAD_UNROLL for (int v = 0; v < count.value; ++v) sums[v] +=
-                term.weight * load(pixel + v * kLanes);
+            JAXPAD_UNROLL
+            for (int v = 0; v < count.value; ++v) sums[v] += term.weight * load(pixel + v * kLanes);
           };
           for (Int i = 0; i < terms.size; i += 2) {
             add(even, terms[i]);
             if (i + 1 < terms.size) add(odd, terms[i + 1]);
           }
           float* pixel = out + ((column - columns.begin) * channels + c) * kLanes;
-          JAXPAD_UNROLL for (int v = 0; v < count.value; ++v) {
+          JAXPAD_UNROLL
+          for (int v = 0; v < count.value; ++v) {
             store(pixel + v * kLanes, saturates ? to_byte(even[v] + odd[v]) : even[v] + odd[v]);
           }
         });

@@ -68,6 +68,7 @@ inline void require_small(Int value, Int least = -(Int{1} << 31)) {
 constexpr Int ceil_div(Int a, Int b) { return (a + b - 1) / b; }
 constexpr Int floor_div(Int a, Int b) { return a >= 0 ? a / b : -ceil_div(-a, b); }
 constexpr Int round_up(Int a, Int b) { return ceil_div(a, b) * b; }
+constexpr Ints operator-(Ints a, Ints b) { return {a[0] - b[0], a[1] - b[1], a[2] - b[2]}; }
 constexpr Int product(Ints n) { return n[0] * n[1] * n[2]; }
 
 // Calls `body(index)` for every index below `counts`, in row-major order.

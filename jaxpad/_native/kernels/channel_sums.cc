@@ -14,8 +14,8 @@ void add_rows(float* sums, Int width, const T* from, Int count) {
   for (; count >= kRowsAtOnce * width; from += kRowsAtOnce * width, count -= kRowsAtOnce * width) {
     for_vectors(width, [&](Int i, Int lanes) JAXPAD_ALWAYS {
       Vec sum{};
-      JAXPAD_UNROLL for (Int row = 0; row < kRowsAtOnce; ++row) sum +=
-          load(from + row * width + i, lanes);
+      JAXPAD_UNROLL
+      for (Int row = 0; row < kRowsAtOnce; ++row) sum += load(from + row * width + i, lanes);
       store(sums + i, load(sums + i, lanes) + sum, lanes);
     });
   }

@@ -25,20 +25,24 @@ template <int kPixels>
 void filter_pixels(const Filter& filter, const float* in, const Int* rows, float* out,
                    const Int* result_rows) {
   const float* pixels[kPixels];
-  JAXPAD_UNROLL for (int i = 0; i < kPixels; ++i) pixels[i] = in + rows[i];
+  JAXPAD_UNROLL
+  for (int i = 0; i < kPixels; ++i) pixels[i] = in + rows[i];
   const Int width = filter.width;
   for (Int c = 0; c < width; c += kLanes) {
     Vec sums[kPixels];
     const Vec start = filter.bias ? load(filter.bias + c) : Vec{};
-    JAXPAD_UNROLL for (Vec& sum : sums) sum = start;
+    JAXPAD_UNROLL
+    for (Vec& sum : sums) sum = start;
     const float* weights = filter.weights + c;
     for (const Int tap : filter.taps) {
       const Vec weight = load(weights);
       const Int offset = tap + c;
-      JAXPAD_UNROLL for (int i = 0; i < kPixels; ++i) sums[i] += load(pixels[i] + offset) * weight;
+      JAXPAD_UNROLL
+      for (int i = 0; i < kPixels; ++i) sums[i] += load(pixels[i] + offset) * weight;
       weights += width;
     }
-    JAXPAD_UNROLL for (int i = 0; i < kPixels; ++i) store(out + result_rows[i] + c, sums[i]);
+    JAXPAD_UNROLL
+    for (int i = 0; i < kPixels; ++i) store(out + result_rows[i] + c, sums[i]);
   }
 }
 
@@ -47,15 +51,18 @@ template <int kTaps>
 void add_products(float* sums, Int width, const float* in, const Int* taps, List<Int> rows,
                   const float* out, const Int* result_rows) {
   const float* shifted[kTaps];
-  JAXPAD_UNROLL for (int t = 0; t < kTaps; ++t) shifted[t] = in + taps[t];
+  JAXPAD_UNROLL
+  for (int t = 0; t < kTaps; ++t) shifted[t] = in + taps[t];
   for (Int c = 0; c < width; c += kLanes) {
     Vec totals[kTaps] = {};
     for (Int i = 0; i < rows.size; ++i) {
       const Vec pixel = load(out + result_rows[i] + c);
       const Int offset = rows[i] + c;
-      JAXPAD_UNROLL for (int t = 0; t < kTaps; ++t) totals[t] += load(shifted[t] + offset) * pixel;
+      JAXPAD_UNROLL
+      for (int t = 0; t < kTaps; ++t) totals[t] += load(shifted[t] + offset) * pixel;
     }
-    JAXPAD_UNROLL for (int t = 0; t < kTaps; ++t) {
+    JAXPAD_UNROLL
+    for (int t = 0; t < kTaps; ++t) {
       float* sum = sums + t * width + c;
       store(sum, load(sum) + totals[t]);
     }

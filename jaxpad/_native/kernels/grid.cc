@@ -26,25 +26,20 @@ Span overlap(Span a, Span b) {
   return {first, std::max<Int>(std::min(a.end(), b.end()) - first, 0)};
 }
 
-// Calls `body(offset, item, d, h)` for each line of a box.
+// Calls `body(run, source)` for the runs of a span, which count from its start. A run copies the
+// positions from `source` on, or is blank.
 template <class Body>
-void for_lines(const Box& box, const View& view, Body body) {
-  for_each_index({box.items.count, box.counts[0], box.counts[1]}, [&](Ints at) {
-    const Int offset = at[0] * view.item_pitch + view.offset({at[1], at[2], 0});
-    body(offset, box.items.first + at[0], box.first[0] + at[1], box.first[1] + at[2]);
-  });
-}
-
-void clear_pixels(const Matrix& to, Int pixels, Int channels) {
-  const bool by_pixel = to.column_pitch == 1 && channels > 1;
-  Int lines = by_pixel ? pixels : channels, length = by_pixel ? channels : pixels;
-  Int pitch = by_pixel ? to.row_pitch : to.column_pitch;
-  if (!by_pixel && to.row_pitch != 1) lines = pixels, length = 1, pitch = to.row_pitch;
-  if (pitch == length) length *= std::exchange(lines, 1);
-  with_float_type(to.type, [&](auto type) {
-    for (Int i = 0; i < lines; ++i)
-      clear(static_cast<decltype(type)*>(to.data) + i * pitch, length);
-  });
+void for_runs(Span span, Int length, Mode mode, Body body) {
+  for (Int at = span.first, end; at < span.end(); at = end) {
+    const Int source = source_of(at, length, mode);
+    end = at + 1;
+    if (source == kNowhere)
+      end = at < 0 ? 0 : span.end();
+    else if (source == at || mode == Mode::kWrap)
+      end = at + length - source;
+    end = std::min(end, span.end());
+    body(Span{at - span.first, end - at}, source);
+  }
 }
 
 }  // namespace
@@ -67,6 +62,11 @@ Matrix Grid::pixels(Int item, Ints at, Int channel) const {
   return channels_first_
              ? matrix_in(array_, (item * channels + channel) * positions + pixel, 1, positions)
              : matrix_in(array_, (item * positions + pixel) * channels + channel, channels, 1);
+}
+
+Sheet Grid::sheet(Int item, Ints corner, Int channel) const {
+  const Matrix line = pixels(item, corner, channel);
+  return {line, array_.spatial[2] * line.row_pitch};
 }
 
 bool Grid::is_in_place(const Region& r) const {
@@ -97,63 +97,59 @@ View Grid::reserve(const Region& r, Scratch& scratch) const {
 
 View Grid::read(const Region& r, Scratch& scratch) const {
   const View view = reserve(r, scratch);
-  if (view.is_copy) {
-    for_lines(r.box, view, [&](Int offset, Int item, Int d, Int h) {
-      read_line(view.data + offset, r, item, d, h);
-    });
-  }
+  if (view.is_copy) read_into(r, view);
   return view;
 }
 
-void Grid::read_line(float* to, const Region& r, Int item, Int d, Int h) const {
-  const Ints own = lengths(item);
-  const Span line{r.box.first[2], r.box.counts[2]};
-  d = source_of(d, own[0], modes_[0]);
-  h = source_of(h, own[1], modes_[1]);
-  const bool is_blank = d == kNowhere || h == kNowhere;
-  if (is_blank || r.width > r.channels.count) clear(to, line.count * r.width);
-  if (is_blank) return;
-  for (Int w = line.first, run; w < line.end(); w += run) {
-    const Int source = source_of(w, own[2], modes_[2]);
-    float* pixel = to + (w - line.first) * r.width;
-    if (source == kNowhere) {
-      run = (w < 0 ? std::min<Int>(line.end(), 0) : line.end()) - w;
-      clear(pixel, run * r.width);
-    } else {
-      run = source == w || modes_[2] == Mode::kWrap ? std::min(line.end() - w, own[2] - source) : 1;
-      copy_matrix({pixel, r.width, 1}, pixels(item, {d, h, source}, r.channels.first), run,
-                  r.channels.count);
-    }
-  }
+void Grid::read_into(const Region& r, const View& view) const {
+  for_each_index({1, r.box.items.count, r.box.counts[0]}, [&](Ints at) {
+    const Int item = r.box.items.first + at[1];
+    const Ints own = lengths(item);
+    const Int d = source_of(r.box.first[0] + at[2], own[0], modes_[0]);
+    for_runs(r.box.along(1), own[1], modes_[1], [&](Span lines, Int h) {
+      for_runs(r.box.along(2), own[2], modes_[2], [&](Span run, Int w) {
+        const Sheet to = view.sheet(at[1], {at[2], lines.first, run.first});
+        const bool is_blank = d == kNowhere || h == kNowhere || w == kNowhere;
+        if (is_blank || r.width > r.channels.count)
+          clear_sheet(to, {lines.count, run.count, r.width});
+        if (is_blank) return;
+        copy_sheet(to, sheet(item, {d, h, w}, r.channels.first),
+                   {lines.count, run.count, r.channels.count});
+      });
+    });
+  });
 }
 
 void Grid::write(const Region& r, const View& view) const {
   if (!view.is_copy) return;
-  for_lines(r.box, view, [&](Int offset, Int item, Int d, Int h) {
-    write_line(view.data + offset, r, item, d, h);
+  if (!rim_.empty()) write_rim(r, view);
+  const Span planes = overlap(r.box.along(0), {0, array_.spatial[0]});
+  const Span lines = overlap(r.box.along(1), {0, array_.spatial[1]});
+  const Span run = overlap(r.box.along(2), {0, array_.spatial[2]});
+  if (!lines.count || !run.count) return;
+  for_each_index({1, r.box.items.count, planes.count}, [&](Ints at) {
+    const Int item = r.box.items.first + at[1];
+    const Ints own = lengths(item), corner = {planes.first + at[2], lines.first, run.first};
+    const SheetSize live = {corner[0] < own[0] ? overlap(lines, {0, own[1]}).count : 0,
+                            overlap(run, {0, own[2]}).count, r.channels.count};
+    const Sheet to = sheet(item, corner, r.channels.first);
+    if (live.lines < lines.count || live.pixels < run.count) {
+      clear_sheet(to, {lines.count, run.count, r.channels.count});
+    }
+    if (live.lines && live.pixels) copy_sheet(to, view.sheet(at[1], corner - r.box.first), live);
   });
 }
 
-void Grid::write_line(const float* from, const Region& r, Int item, Int d, Int h) const {
-  const Span line{r.box.first[2], r.box.counts[2]};
-  const auto in_view = [&](Int w) {
-    return Matrix{const_cast<float*>(from) + (w - line.first) * r.width, r.width, 1};
-  };
-  for_rim(item, d, h, line, [&](Span part, float* rim) {
-    copy_matrix({rim + r.channels.first, array_.inner, 1}, in_view(part.first), part.count,
-                r.channels.count);
+void Grid::write_rim(const Region& r, const View& view) const {
+  for_each_index({r.box.items.count, r.box.counts[0], r.box.counts[1]}, [&](Ints at) {
+    const Int item = r.box.items.first + at[0];
+    const Int d = r.box.first[0] + at[1], h = r.box.first[1] + at[2];
+    for_rim(item, d, h, r.box.along(2), [&](Span part, float* rim) {
+      const Sheet from = view.sheet(at[0], {at[1], at[2], part.first - r.box.first[2]});
+      copy_matrix({rim + r.channels.first, array_.inner, 1}, from.line, part.count,
+                  r.channels.count);
+    });
   });
-  if (!is_inside(d, array_.spatial[0]) || !is_inside(h, array_.spatial[1])) return;
-  const Ints own = lengths(item);
-  const Int length = d < own[0] && h < own[1] ? own[2] : 0;
-  if (const Span live = overlap(line, {0, length}); live.count) {
-    copy_matrix(pixels(item, {d, h, live.first}, r.channels.first), in_view(live.first), live.count,
-                r.channels.count);
-  }
-  if (const Span filler = overlap(line, {length, array_.spatial[2] - length}); filler.count) {
-    clear_pixels(pixels(item, {d, h, filler.first}, r.channels.first), filler.count,
-                 r.channels.count);
-  }
 }
 
 void Grid::keep_rim(const std::array<Span, kRank>& extent) {

@@ -1,6 +1,6 @@
 // A convolution's grid, read and written a region at a time.
 //
-// A kernel sees only floats, channels last, with no ends: the type, the layout, the borders and
+// A kernel sees only floats, in its own order, with no ends: the type, the layout, the borders and
 // the items' sizes are all dealt with here. A region that needs none of that is used in place.
 #pragma once
 
@@ -19,6 +19,8 @@ struct Span {
 struct Box {
   Span items;
   Ints first, counts;
+
+  Span along(int axis) const { return {first[axis], counts[axis]}; }
 };
 
 struct Region {
@@ -33,8 +35,12 @@ struct View {
   Int item_pitch;
   Ints pitch;
   bool is_copy;
+  Int channel_pitch = 1;
 
   Int offset(Ints at) const { return at[0] * pitch[0] + at[1] * pitch[1] + at[2] * pitch[2]; }
+  Sheet sheet(Int item, Ints corner) const {
+    return {{data + item * item_pitch + offset(corner), pitch[2], channel_pitch}, pitch[1]};
+  }
 
   // Calls `body(offset)` for every `steps`-th pixel, `counts` of them in each of `items` items.
   template <class Body>
@@ -66,6 +72,7 @@ class Grid {
   Ints lengths(Int item) const;
 
   View read(const Region&, Scratch&) const;
+  void read_into(const Region&, const View&) const;
 
   // A kernel fills the view that `reserve` gives, and `write` stores what lies within the items.
   View reserve(const Region&, Scratch&) const;
@@ -79,8 +86,8 @@ class Grid {
  private:
   bool is_in_place(const Region&) const;
   Matrix pixels(Int item, Ints position, Int channel) const;
-  void read_line(float* to, const Region&, Int item, Int d, Int h) const;
-  void write_line(const float* from, const Region&, Int item, Int d, Int h) const;
+  Sheet sheet(Int item, Ints corner, Int channel) const;
+  void write_rim(const Region&, const View&) const;
   template <class Body>
   void for_rim(Int item, Int d, Int h, Span, Body) const;
 

@@ -33,7 +33,8 @@ struct Read {
   template <class T, int kItems>
   JAXPAD_INLINE void from(const T* line, Int pitch, const T* end, Vec (&values)[kItems]) const {
     const auto read = [&](bool reads_second, bool is_near_end) JAXPAD_ALWAYS {
-      JAXPAD_UNROLL for (int i = 0; i < kItems; ++i) {
+      JAXPAD_UNROLL
+      for (int i = 0; i < kItems; ++i) {
         const T* at = line + offset + i * pitch;
         const Vec low = load(at, is_near_end ? end - at : kLanes);
         values[i] = permute(

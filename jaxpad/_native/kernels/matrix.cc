@@ -8,9 +8,11 @@ namespace {
 template <int kCount, bool kUndo>
 JAXPAD_INLINE void shuffle_rounds(Vec (&vectors)[kCount]) {
   constexpr int kHalf = kLanes / 2;
-  JAXPAD_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+  JAXPAD_UNROLL
+  for (int round = 1; round < kLanes; round *= 2) {
     Vec mixed[kCount];
-    JAXPAD_UNROLL for (int v = 0; v < kCount; ++v) {
+    JAXPAD_UNROLL
+    for (int v = 0; v < kCount; ++v) {
       // Two half vectors make each result.
       const int a = kUndo ? 2 * v : v, b = kUndo ? 2 * v + 1 : v + kCount;
       if constexpr (kUndo) {
@@ -23,7 +25,8 @@ JAXPAD_INLINE void shuffle_rounds(Vec (&vectors)[kCount]) {
         mixed[v] = permute(vectors[a / 2], vectors[b / 2], starts + (kLaneNumbers >> 1));
       }
     }
-    JAXPAD_UNROLL for (int v = 0; v < kCount; ++v) vectors[v] = mixed[v];
+    JAXPAD_UNROLL
+    for (int v = 0; v < kCount; ++v) vectors[v] = mixed[v];
   }
 }
 
@@ -33,12 +36,14 @@ void turn_narrow(To* to, const From* from, Int pitch, Int length) {
   for_vectors(length, [&](Int i, Int lanes) JAXPAD_ALWAYS {
     const auto lanes_of = [&](int v) { return std::max<Int>(lanes * kCount - v * kLanes, 0); };
     Vec vectors[kCount];
-    JAXPAD_UNROLL for (int v = 0; v < kCount; ++v) {
+    JAXPAD_UNROLL
+    for (int v = 0; v < kCount; ++v) {
       vectors[v] = kMerges ? load(from + v * pitch + i, lanes)
                            : load(from + i * kCount + v * kLanes, lanes_of(v));
     }
     shuffle_rounds<kCount, kMerges>(vectors);
-    JAXPAD_UNROLL for (int v = 0; v < kCount; ++v) {
+    JAXPAD_UNROLL
+    for (int v = 0; v < kCount; ++v) {
       kMerges ? store(to + i * kCount + v * kLanes, vectors[v], lanes_of(v))
               : store(to + v * pitch + i, vectors[v], lanes);
     }
@@ -51,11 +56,13 @@ void copy_turned(To* to, Int to_pitch, const From* from, Int from_pitch, Int row
   if constexpr (sizeof(From) == 1) {  // Four bytes are turned as one word, and then taken apart.
     for (; rows == kLanes && columns >= 4 * kLanes; columns -= 4 * kLanes, from += 4 * kLanes) {
       Vec square[kLanes];
-      JAXPAD_UNROLL for (int i = 0; i < kLanes; ++i)
-          std::memcpy(&square[i], from + i * from_pitch, sizeof(Vec));
+      JAXPAD_UNROLL
+      for (int i = 0; i < kLanes; ++i) std::memcpy(&square[i], from + i * from_pitch, sizeof(Vec));
       shuffle_rounds<kLanes, false>(square);
-      JAXPAD_UNROLL for (const Vec& words : square) {
-        JAXPAD_UNROLL for (int shift = 0; shift < 32; shift += 8, to += to_pitch) {
+      JAXPAD_UNROLL
+      for (const Vec& words : square) {
+        JAXPAD_UNROLL
+        for (int shift = 0; shift < 32; shift += 8, to += to_pitch) {
           store(to, __builtin_convertvector(IntVec(BitVec(words) >> shift & 255), Vec));
         }
       }
@@ -64,11 +71,13 @@ void copy_turned(To* to, Int to_pitch, const From* from, Int from_pitch, Int row
   for_vectors(rows, [&](Int row, Int height) {
     for_vectors(columns, [&](Int column, Int width) {
       Vec square[kLanes];
-      JAXPAD_UNROLL for (int i = 0; i < kLanes; ++i) {
+      JAXPAD_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
         square[i] = i < height ? load(from + (row + i) * from_pitch + column, width) : Vec{};
       }
       shuffle_rounds<kLanes, false>(square);
-      JAXPAD_UNROLL for (int j = 0; j < kLanes; ++j) {
+      JAXPAD_UNROLL
+      for (int j = 0; j < kLanes; ++j) {
         if (j < width) store(to + (column + j) * to_pitch + row, square[j], height);
       }
     });
@@ -120,6 +129,21 @@ Typed<T> typed(const Matrix& m) {
   return {static_cast<T*>(m.data), m.row_pitch, m.column_pitch};
 }
 
+// One channel of a sheet, with a row for each line.
+Matrix plane(const Sheet& sheet, Int channel) {
+  const Matrix first = sheet.line.shifted(channel * sheet.line.column_pitch);
+  return {first.data, sheet.line_pitch, first.row_pitch, first.type};
+}
+
+// Its columns must be neighbours.
+void clear_matrix(const Matrix& to, Int rows, Int columns) {
+  if (to.row_pitch == columns) columns *= std::exchange(rows, 1);
+  with_float_type(to.type, [&](auto type) {
+    auto* data = static_cast<decltype(type)*>(to.data);
+    for (Int row = 0; row < rows; ++row) clear(data + row * to.row_pitch, columns);
+  });
+}
+
 }  // namespace
 
 void copy_matrix(const Matrix& to, const Matrix& from, Int rows, Int columns) {
@@ -131,6 +155,31 @@ void copy_matrix(const Matrix& to, const Matrix& from, Int rows, Int columns) {
     copy_typed(typed<float>(to), typed<const BFloat16>(from), rows, columns);
   } else {
     copy_typed(typed<float>(to), typed<const float>(from), rows, columns);
+  }
+}
+
+void copy_sheet(const Sheet& to, const Sheet& from, SheetSize size) {
+  if (to.line.row_pitch == 1 && from.line.row_pitch == 1) {
+    for (Int channel = 0; channel < size.channels; ++channel) {
+      copy_matrix(plane(to, channel), plane(from, channel), size.lines, size.pixels);
+    }
+    return;
+  }
+  for (Int line = 0; line < size.lines; ++line) {
+    copy_matrix(to.line.shifted(line * to.line_pitch), from.line.shifted(line * from.line_pitch),
+                size.pixels, size.channels);
+  }
+}
+
+void clear_sheet(const Sheet& sheet, SheetSize size) {
+  if (sheet.line.row_pitch == 1) {
+    for (Int channel = 0; channel < size.channels; ++channel) {
+      clear_matrix(plane(sheet, channel), size.lines, size.pixels);
+    }
+    return;
+  }
+  for (Int line = 0; line < size.lines; ++line) {
+    clear_matrix(sheet.line.shifted(line * sheet.line_pitch), size.pixels, size.channels);
   }
 }
 

@@ -46,6 +46,11 @@ struct Flat {
     return {scratch.get(product(periods) * channels * pitch), pitch, periods, channels};
   }
 
+  // Planes with no periods are a view as they are.
+  View view(const Planes& planes) const {
+    return {planes.data, product(extent), {extent[1] * extent[2], extent[2], 1}, true, pitch};
+  }
+
   // Where a tap reads for the first output.
   Int tap(const Planes& source, Ints shift, Int channel) const {
     const Ints p = source.periods;
@@ -93,9 +98,13 @@ Planes read_planes(const Job& job, const Grid& grid, const Region& region, Ints 
                    const Flat& flat, Scratch& scratch, bool clears) {
   const Planes planes = flat.reserve(scratch, periods, region.channels.count);
   if (clears) clear(planes.data, product(periods) * planes.channels * planes.pitch);
+  if (product(periods) == 1) {
+    grid.read_into(region, flat.view(planes));
+    return planes;
+  }
   for_bundles(job, region, [&](Int channel, const Region& part) {
-    transfer(flat, planes, channel, part, part.box.counts, grid.read(part, workspace().source),
-             true);
+    const View view = grid.read(part, workspace().source);
+    transfer(flat, planes, channel, part, part.box.counts, view, true);
   });
   return planes;
 }
@@ -184,14 +193,19 @@ void add_products(Vec* sums, Int sums_pitch, const float* in, const Int* terms, 
   Vec totals[kTerms][kColumns] = {};
   for (Int i = 0; i < length; i += kLanes) {
     Vec columns[kColumns];
-    JAXPAD_UNROLL for (int c = 0; c < kColumns; ++c) columns[c] = load(out + c * pitch + i);
-    JAXPAD_UNROLL for (int t = 0; t < kTerms; ++t) {
+    JAXPAD_UNROLL
+    for (int c = 0; c < kColumns; ++c) columns[c] = load(out + c * pitch + i);
+    JAXPAD_UNROLL
+    for (int t = 0; t < kTerms; ++t) {
       const Vec term = in_register(load(in + terms[t] + i));
-      JAXPAD_UNROLL for (int c = 0; c < kColumns; ++c) totals[t][c] += term * columns[c];
+      JAXPAD_UNROLL
+      for (int c = 0; c < kColumns; ++c) totals[t][c] += term * columns[c];
     }
   }
-  JAXPAD_UNROLL for (int t = 0; t < kTerms; ++t) {
-    JAXPAD_UNROLL for (int c = 0; c < kColumns; ++c) sums[t * sums_pitch + c] += totals[t][c];
+  JAXPAD_UNROLL
+  for (int t = 0; t < kTerms; ++t) {
+    JAXPAD_UNROLL
+    for (int c = 0; c < kColumns; ++c) sums[t * sums_pitch + c] += totals[t][c];
   }
 }
 
@@ -239,6 +253,9 @@ void planes(const Threads& threads, const Convolution& call) {
     const Int first =
         (share.stack * job.groups + share.groups.first) * job.taps * job.channels * job.columns;
     const Planes out = is_live ? convolve(job, share, live, flat, &weights[first]) : Planes{};
+    if (product(job.strides) == 1) {
+      return job.target.write(job.target_region(box, share), flat.view(out));
+    }
     const Ints counts = job.target_region(live, share).box.counts;
     for_bundles(job, job.target_region(box, share), [&](Int channel, const Region& part) {
       const View view = job.target.reserve(part, workspace().target);

@@ -102,13 +102,16 @@ void sum(const Threads& threads, const Array& ranges, const Spacing& spacing, co
       for (Int begin = 0; begin < r.taps; begin += kSerialTerms) {
         Vec sums[count] = {};
         for (Int t = begin; t < std::min<Int>(begin + kSerialTerms, r.taps); ++t) {
-          JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) sums[v] +=
-              stream(in + from + t * pitch + c + v * kLanes, lanes);
+          JAXPAD_UNROLL
+          for (Int v = 0; v < count.value; ++v)
+            sums[v] += stream(in + from + t * pitch + c + v * kLanes, lanes);
         }
-        JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) totals[v] += sums[v];
+        JAXPAD_UNROLL
+        for (Int v = 0; v < count.value; ++v) totals[v] += sums[v];
       }
-      JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v)
-          store(out + to + c + v * kLanes, totals[v] * scale, lanes);
+      JAXPAD_UNROLL
+      for (Int v = 0; v < count.value; ++v)
+        store(out + to + c + v * kLanes, totals[v] * scale, lanes);
     });
   });
 }
@@ -160,13 +163,16 @@ void maximum(const Threads& threads, const Array& ranges, const Spacing& spacing
         r.taps > 0 ? Winner{splat(kLowest), splat(r.value)} : Winner{Vec{}, splat(no_tap)};
     for_vector_groups(n, [&](auto count, Int c, Int lanes) JAXPAD_ALWAYS {
       Winner winners[count];
-      JAXPAD_UNROLL for (Winner& winner : winners) winner = start;
+      JAXPAD_UNROLL
+      for (Winner& winner : winners) winner = start;
       for (Int t = 0; t < r.taps; ++t) {
         const Vec number = splat(r.value + t * step);
-        JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) winners[v].meet(
-            stream(in + from + t * pitch + c + v * kLanes, lanes), number);
+        JAXPAD_UNROLL
+        for (Int v = 0; v < count.value; ++v)
+          winners[v].meet(stream(in + from + t * pitch + c + v * kLanes, lanes), number);
       }
-      JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) {
+      JAXPAD_UNROLL
+      for (Int v = 0; v < count.value; ++v) {
         store(out + to + c + v * kLanes, winners[v].value, lanes);
         if (numbers) store(numbers + to + c + v * kLanes, winners[v].number, lanes);
       }

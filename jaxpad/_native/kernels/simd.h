@@ -46,11 +46,17 @@ constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
 JAXPAD_INLINE Vec splat(float value) { return value - Vec{}; }
 
+template <class V>
+JAXPAD_INLINE V bits_at(const void* from) {
+  V v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
 // Moves the first `n` elements between memory and a vector. The other lanes load as zero.
 template <class V, class T>
 JAXPAD_INLINE V load_bits(const T* from, Int n) {
-  V v{};
-  if (n >= kLanes) return std::memcpy(&v, from, sizeof v), v;
+  if (n >= kLanes) return bits_at<V>(from);
 #if defined(__AVX512F__)
   const __mmask16 first = (1u << n) - 1;
   if constexpr (sizeof(T) == 4) return V(_mm512_maskz_loadu_epi32(first, from));
@@ -61,8 +67,10 @@ JAXPAD_INLINE V load_bits(const T* from, Int n) {
   if constexpr (sizeof(T) == 4) return V(_mm256_maskload_epi32((const int*)from, first));
 #endif
   T lanes[kLanes] = {};
-  JAXPAD_UNROLL for (Int i = 0; i < kLanes - 1; ++i) if (i < n) lanes[i] = from[i];
-  return std::memcpy(&v, lanes, sizeof v), v;
+  JAXPAD_UNROLL
+  for (Int i = 0; i < kLanes - 1; ++i)
+    if (i < n) lanes[i] = from[i];
+  return bits_at<V>(lanes);
 }
 
 template <class V, class T>
@@ -76,7 +84,9 @@ JAXPAD_INLINE void store_bits(T* to, V v, Int n) {
 #endif
   T lanes[kLanes];
   std::memcpy(lanes, &v, sizeof v);
-  JAXPAD_UNROLL for (Int i = 0; i < kLanes - 1; ++i) if (i < n) to[i] = lanes[i];
+  JAXPAD_UNROLL
+  for (Int i = 0; i < kLanes - 1; ++i)
+    if (i < n) to[i] = lanes[i];
 }
 
 #if defined(__AVX512F__)
@@ -150,8 +160,8 @@ JAXPAD_INLINE Vec square_root(Vec v) {
 }
 
 JAXPAD_INLINE float sum_lanes(Vec v) {
-  JAXPAD_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) v +=
-      permute(v, v, kLaneNumbers ^ half);
+  JAXPAD_UNROLL
+  for (int half = kLanes / 2; half > 0; half /= 2) v += permute(v, v, kLaneNumbers ^ half);
   return v[0];
 }
 
@@ -161,7 +171,8 @@ struct Winner {
 
   JAXPAD_INLINE void meet(Vec challenger, Vec its_number) {
     const Mask wins = greater_or_nan(challenger, value);
-    value = select(wins, challenger, value), number = select(wins, its_number, number);
+    value = select(wins, challenger, value);
+    number = select(wins, its_number, number);
   }
 };
 
@@ -186,7 +197,8 @@ JAXPAD_INLINE void look_ahead(const void* from, Int bytes = 2048) {
 
 template <class T>
 JAXPAD_INLINE Vec stream(const T* from, Int n = kLanes) {
-  return look_ahead(from), load(from, n);
+  look_ahead(from);
+  return load(from, n);
 }
 
 template <class T>
@@ -207,8 +219,7 @@ JAXPAD_INLINE void store(T* to, Vec v, Int n = kLanes) {
 JAXPAD_INLINE float to_float(float value) { return value; }
 JAXPAD_INLINE float to_float(BFloat16 value) {
   const std::uint32_t bits = std::uint32_t{value.bits} << 16;
-  float result;
-  return std::memcpy(&result, &bits, sizeof result), result;
+  return bits_at<float>(&bits);
 }
 
 // Calls `body(i, lanes)` for each vector of `n` elements. Only the last can be short.

@@ -27,13 +27,15 @@ JAXPAD_INLINE void sum_taps(Bundle<To> to, Bundle<From> from, List<Tap> taps, fl
                      [&](auto count, Int i, Int lanes, Int from_pitch, Int to_pitch) JAXPAD_ALWAYS {
                        Vec sums[count] = {};
                        for (const Tap& tap : taps) {
-                         JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v) {
+                         JAXPAD_UNROLL
+                         for (Int v = 0; v < count.value; ++v) {
                            sums[v] += tap.weight *
                                       stream(from.data + tap.offset + i + v * from_pitch, lanes);
                          }
                        }
-                       JAXPAD_UNROLL for (Int v = 0; v < count.value; ++v)
-                           store(to.data + i + v * to_pitch, sums[v] * scale, lanes);
+                       JAXPAD_UNROLL
+                       for (Int v = 0; v < count.value; ++v)
+                         store(to.data + i + v * to_pitch, sums[v] * scale, lanes);
                      });
 }
 
@@ -51,16 +53,19 @@ void along_line(Bundle<To> to, Bundle<const From> from, const From* end, const B
     Vec sums[kItems] = {}, values[kItems];
     for (const Read& read : shuffle.reads) {
       read.from(from.data, from.pitch, end, values);
-      JAXPAD_UNROLL for (int i = 0; i < kItems; ++i) {
+      JAXPAD_UNROLL
+      for (int i = 0; i < kItems; ++i) {
         sums[i] = select(read.lanes, only_copies ? values[i] : sums[i] + read.weight * values[i],
                          sums[i]);
       }
     }
     if (!only_copies) {
       const Vec scale = 1 / (divisor * shuffle.divisor);
-      JAXPAD_UNROLL for (Vec& sum : sums) sum *= scale;
+      JAXPAD_UNROLL
+      for (Vec& sum : sums) sum *= scale;
     }
-    JAXPAD_UNROLL for (int i = 0; i < kItems; ++i) store(to[i] + done, sums[i], length - done);
+    JAXPAD_UNROLL
+    for (int i = 0; i < kItems; ++i) store(to[i] + done, sums[i], length - done);
     done += kLanes;
   }
 }

@@ -14,16 +14,20 @@ void tile(const Product& p, Int row, Int column) {
   Vec sums[kRows][kVectors] = {};
   const Int left_step = p.left_step, right_step = p.right_step;
   const float* rows[kRows];
-  JAXPAD_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = p.left + p.rows[row + r];
+  JAXPAD_UNROLL
+  for (int r = 0; r < kRows; ++r) rows[r] = p.left + p.rows[row + r];
   for (const Segment& segment : p.segments) {
     const float* right = p.right + segment.right + column;
     const Int end = segment.left + segment.length * left_step;
     for (Int k = segment.left; k != end; k += left_step, right += right_step) {
       Vec line[kVectors];
-      JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) line[v] = load(right + v * kLanes);
-      JAXPAD_UNROLL for (int r = 0; r < kRows; ++r) {
+      JAXPAD_UNROLL
+      for (int v = 0; v < kVectors; ++v) line[v] = load(right + v * kLanes);
+      JAXPAD_UNROLL
+      for (int r = 0; r < kRows; ++r) {
         const Vec term = splat(rows[r][k]);
-        JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) {
+        JAXPAD_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
           sums[r][v] =
               kPaired ? add_pair_products(sums[r][v], term, line[v]) : sums[r][v] + term * line[v];
         }
@@ -34,12 +38,15 @@ void tile(const Product& p, Int row, Int column) {
   const Int* const offsets = p.result_rows.data + row;
   const float* const bias = p.bias ? p.bias + column : nullptr;
   const bool adds = p.adds;
-  JAXPAD_UNROLL for (int r = 0; r < kRows; ++r) {
+  JAXPAD_UNROLL
+  for (int r = 0; r < kRows; ++r) {
     float* result = results + offsets[r];
     if (const float* addend = adds ? result : bias) {
-      JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += load(addend + v * kLanes);
+      JAXPAD_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[r][v] += load(addend + v * kLanes);
     }
-    JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) store(result + v * kLanes, sums[r][v]);
+    JAXPAD_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(result + v * kLanes, sums[r][v]);
   }
 }
 

@@ -52,7 +52,8 @@ template <int kStride, int kCount, class Row>
 JAXPAD_INLINE Vec dot(const Row& weights, const Vec (&terms)[kCount], int first) {
   Vec sum{};
   bool is_empty = true;
-  JAXPAD_UNROLL for (int k = first; k < kCount; k += kStride) {
+  JAXPAD_UNROLL
+  for (int k = first; k < kCount; k += kStride) {
     if (weights[k] == 0) continue;
     sum = is_empty ? weights[k] * terms[k] : sum + weights[k] * terms[k];
     is_empty = false;
@@ -65,7 +66,8 @@ template <bool kOfInputs, int kCount, int kPoints>
 JAXPAD_INLINE void evaluate(const Vec (&in)[kCount], Vec (&out)[kPoints]) {
   using P = Points<kPoints>;
   constexpr auto kMatrix = kOfInputs ? P::lagrange() : P::powers();
-  JAXPAD_UNROLL for (int i = 0; i < 2 * P::kPairs; i += 2) {
+  JAXPAD_UNROLL
+  for (int i = 0; i < 2 * P::kPairs; i += 2) {
     const Vec even = dot<2>(kMatrix[i], in, 0), odd = dot<2>(kMatrix[i], in, 1);
     out[i] = even + odd;
     out[i + 1] = even - odd;
@@ -79,8 +81,10 @@ JAXPAD_INLINE void combine(const Vec (&in)[kPoints], Vec (&out)[kCount]) {
   using P = Points<kPoints>;
   constexpr auto kPowers = P::powers();
   if constexpr (kPoints == 1) return void(out[0] = in[0]);
-  JAXPAD_UNROLL for (int k = 0; k < kCount; ++k) {
-    JAXPAD_UNROLL for (int i = 0; i < 2 * P::kPairs; i += 2) {
+  JAXPAD_UNROLL
+  for (int k = 0; k < kCount; ++k) {
+    JAXPAD_UNROLL
+    for (int i = 0; i < 2 * P::kPairs; i += 2) {
       const Vec term = kPowers[i][k] * (k % 2 ? in[i] - in[i + 1] : in[i] + in[i + 1]);
       out[k] = i ? out[k] + term : term;
     }
@@ -110,18 +114,21 @@ void to_points(const Squares& given) {
   const Squares s = given;
   for_squares(s, [&](float* row, float* point, Int) JAXPAD_ALWAYS {
     Vec between[kWide][kRows];
-    JAXPAD_UNROLL for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
+    JAXPAD_UNROLL
+    for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
       Vec in[kColumns], out[kWide];
-      JAXPAD_UNROLL for (int w = 0; w < kColumns; ++w) in[w] =
-          in_register(load(row + w * s.column_pitch));
+      JAXPAD_UNROLL
+      for (int w = 0; w < kColumns; ++w) in[w] = in_register(load(row + w * s.column_pitch));
       evaluate<kOfInputs>(in, out);
-      JAXPAD_UNROLL for (int w = 0; w < kWide; ++w) between[w][h] = out[w];
+      JAXPAD_UNROLL
+      for (int w = 0; w < kWide; ++w) between[w][h] = out[w];
     }
-    JAXPAD_UNROLL for (const auto& column : between) {
+    JAXPAD_UNROLL
+    for (const auto& column : between) {
       Vec out[kHigh];
       evaluate<kOfInputs>(column, out);
-      JAXPAD_UNROLL for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch))
-          store(point, out[h]);
+      JAXPAD_UNROLL
+      for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch)) store(point, out[h]);
     }
   });
 }
@@ -132,18 +139,23 @@ bool from_points(const Squares& given) {
   Vec faults{};
   for_squares(s, [&](float* row, float* point, Int column) JAXPAD_ALWAYS {
     Vec between[kRows][kWide];
-    JAXPAD_UNROLL for (int w = 0; w < kWide; ++w) {
+    JAXPAD_UNROLL
+    for (int w = 0; w < kWide; ++w) {
       Vec in[kHigh], out[kRows];
-      JAXPAD_UNROLL for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch)) in[h] =
-          in_register(load(point));
+      JAXPAD_UNROLL
+      for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch))
+        in[h] = in_register(load(point));
       combine(in, out);
-      JAXPAD_UNROLL for (int h = 0; h < kRows; ++h) between[h][w] = out[h];
+      JAXPAD_UNROLL
+      for (int h = 0; h < kRows; ++h) between[h][w] = out[h];
     }
     const Vec bias = s.bias ? load(s.bias + column) : Vec{};
-    JAXPAD_UNROLL for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
+    JAXPAD_UNROLL
+    for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
       Vec out[kColumns];
       combine(between[h], out);
-      JAXPAD_UNROLL for (int w = 0; w < kColumns; ++w) {
+      JAXPAD_UNROLL
+      for (int w = 0; w < kColumns; ++w) {
         faults += out[w] * 0;  // Only a NaN or an infinity changes it.
         store(row + w * s.column_pitch, out[w] + bias);
       }

@@ -30,16 +30,19 @@ struct Search {
                             Int from_pitch, Int to_pitch) const {
     Winner winners[kVectors];
     const Winner start = before_taps(stretch, splat(run.taps.size ? run.taps[0].weight : -1));
-    JAXPAD_UNROLL for (Winner& winner : winners) winner = start;
+    JAXPAD_UNROLL
+    for (Winner& winner : winners) winner = start;
     for (const Tap& row : stretch.rows) {
       for (const Tap& tap : run.taps) {
         const Vec number = splat(row.weight + tap.weight);
-        JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) {
+        JAXPAD_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
           winners[v].meet(stream(x + row.offset + tap.offset + i + v * from_pitch, lanes), number);
         }
       }
     }
-    JAXPAD_UNROLL for (int v = 0; v < kVectors; ++v) {
+    JAXPAD_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
       write(stretch.output + run.start + i + v * to_pitch, winners[v], lanes);
     }
   }
@@ -48,19 +51,22 @@ struct Search {
   JAXPAD_INLINE void in_shuffle(const Stretch& stretch, const Shuffle& shuffle, Int done) const {
     Winner winners[kItems];
     const Winner start = before_taps(stretch, shuffle.first_weight);
-    JAXPAD_UNROLL for (Winner& winner : winners) winner = start;
+    JAXPAD_UNROLL
+    for (Winner& winner : winners) winner = start;
     for (const Tap& row : stretch.rows) {
       for (const Read& read : shuffle.reads) {
         Vec values[kItems];
         read.from(x + row.offset, stretch.input_pitch, end, values);
-        JAXPAD_UNROLL for (int i = 0; i < kItems; ++i) {
+        JAXPAD_UNROLL
+        for (int i = 0; i < kItems; ++i) {
           const T* at = x + row.offset + read.offset + i * stretch.input_pitch;
           look_ahead(at), look_ahead(at + std::min(kLanes, end - at));
           winners[i].meet(select(read.lanes, values[i], splat(kLowest)), row.weight + read.weight);
         }
       }
     }
-    JAXPAD_UNROLL for (int i = 0; i < kItems; ++i) {
+    JAXPAD_UNROLL
+    for (int i = 0; i < kItems; ++i) {
       write(stretch.output + i * stretch.output_pitch + done, winners[i],
             stretch.block.length - done);
     }
