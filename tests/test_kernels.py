@@ -250,13 +250,16 @@ def test_the_environment_sets_the_ceiling():
     assert "JAXPAD_CPU_KERNELS must be one of jax, baseline, avx2, avx512; got 'sse'" in error
 
 
-def test_a_user_can_find_out_why_they_are_off(monkeypatch):
+def test_a_user_can_find_out_why_they_are_off(monkeypatch, tmp_path):
     assert jaxpad.explain_cpu_kernels() == f"The {LEVELS[-1]} kernels run."
     with jaxpad.limit_cpu_kernels("jax"):
         assert "limit_cpu_kernels turns" in jaxpad.explain_cpu_kernels()
     monkeypatch.setattr(library, "_refused", {LEVELS[-1]: "too old"})
     assert "jaxlib refused them: too old" in jaxpad.explain_cpu_kernels()
     monkeypatch.setattr(library, "_load", lambda level: None)
+    monkeypatch.setattr(library, "__file__", str(tmp_path / "library.py"))
+    assert "for want of a C++17 compiler" in jaxpad.explain_cpu_kernels()
+    (tmp_path / "kernels").mkdir()
     assert "shadows any installed package" in jaxpad.explain_cpu_kernels()
 
 

@@ -100,8 +100,14 @@ def merge_axes(x: jax.Array, axes: Sequence[int]) -> jax.Array:
     return lax.collapse(x, axes[0] % x.ndim, axes[-1] % x.ndim + 1)
 
 
+def lay_along(vector: jax.Array, ndim: int, axis: int) -> jax.Array:
+    """Ready to broadcast against an array that shares its leading axes."""
+    stacks = vector.shape[:-1]
+    ones = (*stacks, *[1] * (ndim - len(stacks)))
+    return vector.reshape(with_lengths(ones, [(axis, vector.shape[-1])]))
+
+
 def add_along(y: jax.Array, vector: jax.Array, axis: int) -> jax.Array:
-    """The leading axes of `vector` are those of `y`. Its gradient is a long sum, so a wide one."""
-    wide, stacks = accumulator(y.dtype), vector.shape[:-1]
-    shape = with_lengths((*stacks, *[1] * (y.ndim - len(stacks))), [(axis, vector.shape[-1])])
-    return (y.astype(wide) + vector.astype(wide).reshape(shape)).astype(y.dtype)
+    """The gradient of `vector` is a long sum, so this adds in a wide type."""
+    wide = accumulator(y.dtype)
+    return (y.astype(wide) + lay_along(vector.astype(wide), y.ndim, axis)).astype(y.dtype)

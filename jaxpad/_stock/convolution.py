@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxpad._arrays.axes import add_along
+from jaxpad._arrays.axes import lay_along
 from jaxpad._arrays.dtypes import accumulator
 from jaxpad._arrays.items import trimmed
 from jaxpad._arrays.kernels import from_weights, to_weights
@@ -72,7 +72,10 @@ def _fine(y: jax.Array, sizes: Any, plan: Convolution, target: Target) -> jax.Ar
 
 
 def _add(grid: jax.Array, bias: jax.Array | None, plan: Convolution) -> jax.Array:
-    return grid if bias is None else add_along(grid, bias, plan.layout(()).channel_axis)
+    if bias is None:
+        return grid
+    # cuDNN takes the bias into its kernel only if it is added in the grid's own type.
+    return grid + lay_along(bias.astype(grid.dtype), grid.ndim, plan.layout(()).channel_axis)
 
 
 def _form(
