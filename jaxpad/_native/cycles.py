@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# They were fitted to timings of many blockings of 24 layers, on a Xeon with AVX-512.
+# They were fitted to timings of many blockings of the benchmark's layers, on a Xeon and an EPYC.
 _PRODUCT = 0.68
 _NARROW = 1.5  # A tile that is one vector wide takes this much longer.
 _WAIT = 1.8  # For a line of a panel to arrive.
@@ -18,12 +18,13 @@ _UNALIGNED, _LOAD = 1.1, 2.5  # A product in the planes, and a load from them.
 _READ = 10  # From memory.
 _PIECE = 1.3  # The vectors that it costs to skip the other channels of a pixel.
 _RUN = 6.5  # To start on a channel's line, when channels are first.
+_JUMP = 1000  # To start on a stretch of memory, which the CPU could not foresee.
 _TURN = 8  # Between channels last and channels first.
 _PACK, _START = 22, 25  # Weights from memory, and each run of them.
 _POINT, _SPREAD = 10, 4.3  # Through one of Winograd's transforms: pixels, and weights.
 _ADD = 6  # A part of a gradient to the others.
 _LINE, _BOX = 150, 500  # For each of these, however short.
-_CACHE, _SPILL = 150_000, 0.17  # Each doubling past so many floats slows a task by this share.
+_CACHE, _SPILL = 200_000, 0.17  # Each doubling past so many floats slows a task by this share.
 _UNEVEN = 0.16  # The tasks by which the last thread is late.
 
 
@@ -182,7 +183,9 @@ def planes(job: Job, b: Blocking, _: Any) -> Cost:
         return Cost(
             work + 4 * weights + reading + writing, 12 * weights, floats + weights * job.lanes
         )
-    return Cost(work + b.groups * job.taps * length * 1.5 + reading + writing, 0, floats)
+    return Cost(
+        work + b.groups * job.taps * length * 1.5 * (b.columns > 1) + reading + writing, 0, floats
+    )
 
 
 def _moving_weights(job: Job, b: Blocking) -> Any:
@@ -211,19 +214,22 @@ def _grids(job: Job, b: Blocking, channels: Any, columns: Any, as_planes: bool =
     source = [(n - 1) * a.step + a.reach for n, a in zip(counts, job.axes)]
     target = [n * a.stride for n, a in zip(counts, job.axes)]
     return (
-        _grid(job, b.items, source, channels, job.groups * job.channels, as_planes),
-        _grid(job, b.items, target, columns, job.groups * job.columns, as_planes),
+        _grid(job, b, source, channels, job.groups * job.channels, as_planes),
+        _grid(job, b, target, columns, job.groups * job.columns, as_planes),
     )
 
 
 def _grid(
-    job: Job, items: Any, counts: Sequence[Any], some: Any, channels: int, as_planes: bool
+    job: Job, b: Blocking, counts: Sequence[Any], some: Any, channels: int, as_planes: bool
 ) -> Any:
-    lines, width = items * counts[0] * counts[1], counts[2]
+    lines, width = b.items * counts[0] * counts[1], counts[2]
+    stretches = np.where(b.width < job.axes[2].blocks, lines, b.items * counts[0])
     if job.channels_first:  # Each channel is a run of its own, and a CPU follows only a few.
         each = _RUN * np.log2(some)
         if as_planes:  # With no period, the lines go straight into the planes.
             each = _LINE if any(a.step * a.stride > 1 for a in job.axes) else 2 * _RUN
+            is_cut = (b.width < job.axes[2].blocks) | (b.height < job.axes[1].blocks)
+            stretches = stretches * np.where(is_cut, some, 1)
         moving = some * (width / job.lanes * _READ + each)
     else:
         moving = (
@@ -232,4 +238,4 @@ def _grid(
     if job.channels_first != as_planes:
         turned = np.where((some <= 6) & (some == channels), some, job.vectors(some) * job.lanes)
         moving = moving + _TURN * job.vectors(width) * turned
-    return lines * width, lines * (moving + _LINE * (1 + as_planes))
+    return lines * width, lines * (moving + _LINE * (1 + as_planes)) + stretches * _JUMP

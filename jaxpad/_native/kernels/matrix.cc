@@ -73,7 +73,11 @@ void copy_turned(To* to, Int to_pitch, const From* from, Int from_pitch, Int row
       Vec square[kLanes];
       JAXPAD_UNROLL
       for (int i = 0; i < kLanes; ++i) {
-        square[i] = i < height ? load(from + (row + i) * from_pitch + column, width) : Vec{};
+        square[i] = Vec{};
+        if (i >= height) continue;
+        const From* line = from + (row + i) * from_pitch + column;
+        look_ahead(line, 128);
+        square[i] = load(line, width);
       }
       shuffle_rounds<kLanes, false>(square);
       JAXPAD_UNROLL

@@ -153,6 +153,29 @@ void list_terms(const Job& job, const Phase& phase, const Flat& flat, const Plan
   p.segments = {segments.data() + runs, Int(segments.size()) - runs};
 }
 
+// A product with one row. Its tile lies along the plane, as no second row could share the loads.
+void filter_plane(const Product& p, float bias) {
+  constexpr int kVectors = 8;
+  for (Int i = 0; i < p.width; i += kVectors * kLanes) {
+    with_constant<kVectors>((p.width - i) / kLanes, [&](auto count) JAXPAD_ALWAYS {
+      Vec sums[count];
+      JAXPAD_UNROLL
+      for (Vec& sum : sums) sum = splat(bias);
+      for (const Segment& segment : p.segments) {
+        for (Int k = 0; k < segment.length; ++k) {
+          const Vec weight = splat(p.left[segment.left + k * p.left_step]);
+          const float* line = p.right + segment.right + k * p.right_step + i;
+          JAXPAD_UNROLL
+          for (int v = 0; v < count.value; ++v) sums[v] += weight * load(line + v * kLanes);
+        }
+      }
+      float* result = p.result + i;
+      JAXPAD_UNROLL
+      for (int v = 0; v < count.value; ++v) store(result + v * kLanes, sums[v]);
+    });
+  }
+}
+
 // `weights` are those of the share's first group.
 Planes convolve(const Job& job, const Share& share, const Box& box, const Flat& flat,
                 const float* weights) {
@@ -175,6 +198,10 @@ Planes convolve(const Job& job, const Share& share, const Box& box, const Flat& 
       p.left = weights + group * job.taps * matrix;
       p.right = in.data + group * job.channels * in.pitch;
       p.result = out.data + out.offset(phase.offset, group * columns);
+      if (columns == 1) {
+        filter_plane(p, bias ? bias[group] : 0);
+        continue;
+      }
       for (Int column = 0; bias && column < columns; ++column) {
         const Vec value = splat(bias[group * columns + column]);
         for (Int i = 0; i < flat.length; i += kLanes)
