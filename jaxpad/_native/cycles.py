@@ -183,9 +183,8 @@ def planes(job: Job, b: Blocking, _: Any) -> Cost:
         return Cost(
             work + 4 * weights + reading + writing, 12 * weights, floats + weights * job.lanes
         )
-    return Cost(
-        work + b.groups * job.taps * length * 1.5 * (b.columns > 1) + reading + writing, 0, floats
-    )
+    starting_tiles = (b.columns > 1) * b.groups * job.taps * length * 1.5
+    return Cost(work + starting_tiles + reading + writing, 0, floats)
 
 
 def _moving_weights(job: Job, b: Blocking) -> Any:

@@ -114,6 +114,27 @@ void filter_box(const Job& job, const Array& kernel, const Share& share, const B
   }
 }
 
+void add_box(const Job& job, const Share& share, const Box& box, float* sums,
+             std::vector<Int>& offsets) {
+  Workspace& own = workspace();
+  const Int width = round_up(share.groups.count, kLanes);
+  const Int at_once = ceil_div(job.taps, ceil_div(job.taps, kTapsAtOnce));
+  const View in = job.source.read(job.source_region(box, share, kLanes), own.source);
+  const View out = job.target.read(job.target_region(box, share, kLanes), own.target);
+  const List<Int> taps = tap_offsets(offsets, job.phases[0], in);
+  const List<Int> rows = in.list(own.rows, box.items.count, box.counts, job.steps);
+  const List<Int> results = out.list(own.result_rows, box.items.count, box.counts, job.strides);
+  for (Int i = 0; i < rows.size; i += kPixelsAtOnce) {
+    const List<Int> some{&rows[i], std::min(kPixelsAtOnce, rows.size - i)};
+    for (Int t = 0; t < taps.size; t += at_once) {
+      with_constant<kTapsAtOnce>(std::min(at_once, taps.size - t), [&](auto count) {
+        add_products<count>(sums + t * width, width, in.data, &taps[t], some, out.data,
+                            &results[i]);
+      });
+    }
+  }
+}
+
 }  // namespace
 
 void depthwise(const Threads& threads, const Convolution& call) {
@@ -121,8 +142,13 @@ void depthwise(const Threads& threads, const Convolution& call) {
   job.make_target<State>(threads, false, [&](State& state, const Share& share, const Box& box) {
     const Region region = job.target_region(box, share, kLanes);
     const View out = job.target.reserve(region, workspace().target);
-    if (const Box live = job.live_part(box); product(live.counts))
-      filter_box(job, call.kernel, share, live, out, state);
+    if (const Box live = job.live_part(box); product(live.counts)) {
+      job.for_parts(live, share, [&](const Box& part) {
+        View own = out;
+        own.data += out.offset(job.target_region(part, share).box.first - region.box.first);
+        filter_box(job, call.kernel, share, part, own, state);
+      });
+    }
     job.target.write(region, out);
   });
 }
@@ -132,27 +158,12 @@ void depthwise_gradient(const Threads& threads, const Convolution& call) {
   require(!call.upsamples, "a gradient walks down");
   job.make_kernel(threads, [&](const Share& share, const std::vector<Box>& boxes,
                                const Array& kernel) {
-    Workspace& own = workspace();
     const Int width = round_up(share.groups.count, kLanes);
-    const Int at_once = ceil_div(job.taps, ceil_div(job.taps, kTapsAtOnce));
-    float* sums = own.sums.get(job.taps * width);
+    float* sums = workspace().sums.get(job.taps * width);
     clear(sums, job.taps * width);
     std::vector<Int> offsets;
     for (const Box& box : boxes) {
-      const View in = job.source.read(job.source_region(box, share, kLanes), own.source);
-      const View out = job.target.read(job.target_region(box, share, kLanes), own.target);
-      const List<Int> taps = tap_offsets(offsets, job.phases[0], in);
-      const List<Int> rows = in.list(own.rows, box.items.count, box.counts, job.steps);
-      const List<Int> results = out.list(own.result_rows, box.items.count, box.counts, job.strides);
-      for (Int i = 0; i < rows.size; i += kPixelsAtOnce) {
-        const List<Int> some{&rows[i], std::min(kPixelsAtOnce, rows.size - i)};
-        for (Int t = 0; t < taps.size; t += at_once) {
-          with_constant<kTapsAtOnce>(std::min(at_once, taps.size - t), [&](auto count) {
-            add_products<count>(sums + t * width, width, in.data, &taps[t], some, out.data,
-                                &results[i]);
-          });
-        }
-      }
+      job.for_parts(box, share, [&](const Box& part) { add_box(job, share, part, sums, offsets); });
     }
     for (const Term& tap : job.phases[0].taps) {
       copy_matrix(job.scales(kernel, share, tap.index), {sums, width, 1}, 1, share.groups.count);

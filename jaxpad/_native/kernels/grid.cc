@@ -21,11 +21,6 @@ Int source_of(Int position, Int length, Mode mode) {
   return phase < length ? phase : period - phase - (mode == Mode::kSymmetric);
 }
 
-Span overlap(Span a, Span b) {
-  const Int first = std::max(a.first, b.first);
-  return {first, std::max<Int>(std::min(a.end(), b.end()) - first, 0)};
-}
-
 // Calls `body(run, source)` for the runs of a span, which count from its start. A run copies the
 // positions from `source` on, or is blank.
 template <class Body>

@@ -15,12 +15,23 @@ struct Span {
   Int end() const { return first + count; }
 };
 
+inline Span overlap(Span a, Span b) {
+  const Int first = std::max(a.first, b.first);
+  return {first, std::max<Int>(std::min(a.end(), b.end()) - first, 0)};
+}
+
 // Some positions of some items. They may lie outside the grid.
 struct Box {
   Span items;
   Ints first, counts;
 
   Span along(int axis) const { return {first[axis], counts[axis]}; }
+  Box with(int axis, Span span) const {
+    Box box = *this;
+    box.first[axis] = span.first;
+    box.counts[axis] = span.count;
+    return box;
+  }
 };
 
 struct Region {
@@ -71,6 +82,7 @@ class Grid {
   const Array& array() const { return array_; }
   Ints lengths(Int item) const;
 
+  bool is_in_place(const Region&) const;
   View read(const Region&, Scratch&) const;
   void read_into(const Region&, const View&) const;
 
@@ -84,7 +96,6 @@ class Grid {
   void fold_rim(const Threads&) const;
 
  private:
-  bool is_in_place(const Region&) const;
   Matrix pixels(Int item, Ints position, Int channel) const;
   Sheet sheet(Int item, Ints corner, Int channel) const;
   void write_rim(const Region&, const View&) const;

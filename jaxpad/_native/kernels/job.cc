@@ -182,6 +182,16 @@ Box Job::live_part(Box box) const {
   return box;
 }
 
+// The blocks that read nothing outside the source.
+Box Job::inner_part(Box box) const {
+  for (int a = 0; a < kRank; ++a) {
+    const Int first = -floor_div(lowest_shifts_[a], steps[a]);
+    const Int last = floor_div(source.array().spatial[a] - lowest_shifts_[a] - reach[a], steps[a]);
+    box = box.with(a, overlap(box.along(a), {first, last + 1 - first}));
+  }
+  return box;
+}
+
 Matrix Job::weights(const Array& kernel, const Share& share, Int tap) const {
   const Int across = kernel.inner, matrix = kernel.spatial[2] * across;
   const bool columns_are_across = call_.transpose_kernel != call_.upsamples;
@@ -220,12 +230,10 @@ Int Job::count_boxes() const {
 }
 
 Box Job::box(Int stack, Int index) const {
-  Box box;
+  Box box{};
   for (int axis = kRank - 1; axis >= 0; --axis) {
     const Int boxes = ceil_div(blocks_[axis], blocking.box[axis]);
-    const Span span = piece(index % boxes, blocking.box[axis], blocks_[axis]);
-    box.first[axis] = span.first;
-    box.counts[axis] = span.count;
+    box = box.with(axis, piece(index % boxes, blocking.box[axis], blocks_[axis]));
     index /= boxes;
   }
   const Int items = target.array().outer / call_.stacks;

@@ -67,6 +67,26 @@ class Job {
   // Without the blocks that lie past every item. A count may become 0.
   Box live_part(Box) const;
 
+  // Calls `body(part)` for parts that make up a box. If most of it can be read in place, the strips
+  // that meet a border are parts of their own.
+  template <class Body>
+  void for_parts(Box box, const Share& share, Body body) const {
+    const Box inner = inner_part(box);
+    if (2 * product(inner.counts) < product(box.counts) ||
+        !source.is_in_place(source_region(inner, share, kLanes))) {
+      return body(box);
+    }
+    body(inner);
+    for (int axis = 0; axis < kRank; ++axis) {
+      const Span whole = box.along(axis), kept = inner.along(axis);
+      for (const Span side : {Span{whole.first, kept.first - whole.first},
+                              Span{kept.end(), whole.end() - kept.end()}}) {
+        if (side.count) body(box.with(axis, side));
+      }
+      box = box.with(axis, kept);
+    }
+  }
+
   // One tap's weights for the share's first group: a row per channel, a column per column.
   Matrix weights(const Array& kernel, const Share&, Int tap) const;
   Matrix weights(const Share& share, Int tap) const { return weights(call_.kernel, share, tap); }
@@ -121,6 +141,7 @@ class Job {
   }
 
  private:
+  Box inner_part(Box) const;
   Int count_shares(Int most_channels) const;
   Share share(Int stack, Int index, Int most_channels) const;
   Int count_boxes() const;
