@@ -5,6 +5,7 @@ CI runs this file under the sanitizers too.
 
 from functools import partial
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -129,6 +130,32 @@ def test_random_geometry(kernel, seed, monkeypatch):
             np.testing.assert_allclose(
                 ours, theirs, 0, tolerance * abs(theirs).max(), err_msg=level
             )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(("kernel", "first"), [("depthwise", False), ("planes", True)])
+def test_a_depthwise_layer_in_one_box(kernel, first, stride, monkeypatch):
+    """Its inside is read in place, or its planes are filtered in long tiles."""
+
+    def one_box(job):
+        choice = next(c for c in blocking.choices(job) if c.kernel == kernel)
+        return choice._replace(blocking=choice.blocking._replace(height=32, width=32, groups=16))
+
+    def layer(x, weights, bias):
+        options = {"feature_group_count": 16, "channels_first": first}
+        return jaxpad.conv(x, weights, stride, 1, bias=bias, **options)
+
+    rng = np.random.default_rng(0)
+    shapes = (2, 16, 21, 23) if first else (2, 21, 23, 16), (3, 3, 1, 16), (16,)
+    arrays = [np.float32(with_ties(rng, shape)) for shape in shapes]
+    cotangent = np.float32(with_ties(rng, jax.eval_shape(layer, *arrays).shape))
+    run = partial(value_and_pullback, layer, jit=False)
+    with jaxpad.limit_cpu_kernels("jax"):
+        expected = jax.jit(run)(cotangent, *arrays)
+    monkeypatch.setattr(blocking, "choose", one_box)
+    actual, kernels = into_poison(run, cotangent, *arrays)
+    assert {kernel, f"{kernel}_gradient"} <= set(kernels)
+    chex.assert_trees_all_equal(actual, expected)
 
 
 def chosen(shape, kernel_shape, dtype="float32", **options):
