@@ -4,16 +4,18 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpad._arrays.axes import along, pad_axes
+from jaxpad._arrays.axes import along, arange, pad_axes
 from jaxpad._arrays.dtypes import accumulator
 from jaxpad._plan.convolution import Convolution, context, with_context
+from jaxpad._plan.window import Window
 from jaxpad._stock.patches import fold, unfold
-from jaxpad._stock.taps import read_tap
+from jaxpad._stock.taps import padded, read_tap
 from jaxpad._stock.target import Target
 
 FEW = 64  # One CPU takes up to this many taps one at a time, and so needs no patches.
@@ -24,6 +26,10 @@ def is_short_depthwise(shape: tuple[int, ...]) -> bool:
 
 
 def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+    is_strided = any(w.stride > 1 for w in plan.windows)
+    if target.is_one_cpu and is_short_depthwise(weights.shape) and not is_strided:
+        back = replace(plan, windows=tuple(map(_mirrored, plan.windows)))
+        return downsample(x, jnp.flip(weights, range(len(plan.windows))), back, target)
     axis, plan = plan.layout(()).channel_axis, plan.channels_last
     # As in lax, every output meets all of its taps, with zeros past the ends of `x`.
     x = pad_axes(jnp.moveaxis(x, axis, -1), 0, {w.axis: context(w) for w in plan.windows})
@@ -48,14 +54,28 @@ def downsample(y: jax.Array, weights: jax.Array, plan: Convolution, target: Targ
 def kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution, target: Target) -> jax.Array:
     x, y = (jnp.moveaxis(grid, plan.layout(()).channel_axis, -1) for grid in (x, y))
     x, plan = _grouped(x, plan), plan.channels_last
-    if not target.is_one_cpu or math.prod(w.size for w in plan.windows) > FEW:
+    sizes = [w.size for w in plan.windows]
+    if not target.is_one_cpu or math.prod(sizes) > FEW:
         return _product("...gi,...tgo->tgio", x, _patches(y, plan, target), plan).astype(x.dtype)
-    taps = (_grouped(tap, plan) for tap in _each_tap(y, plan))
-    if plan.groups == y.shape[-1] > 1:
-        sums = [(x * tap).sum(range(x.ndim - 2), dtype=x.dtype) for tap in taps]
-    else:
-        sums = [_product("...gi,...go->gio", x, tap, plan) for tap in taps]
-    return jnp.stack(sums).astype(x.dtype)
+    for w in plan.windows:
+        y = padded(y, w, 0)
+
+    def one_tap(number: jax.Array) -> jax.Array:
+        tap = y
+        for w, index in zip(plan.windows, jnp.unravel_index(number, sizes)):
+            tap = lax.dynamic_slice_in_dim(tap, index * w.dilation, w.span - w.extent + 1, w.axis)
+            tap = lax.slice_in_dim(tap, 0, None, w.stride, w.axis)
+        if plan.groups == y.shape[-1] > 1:
+            return (x * tap[..., None]).sum(range(x.ndim - 2), dtype=x.dtype)
+        return _product("...gi,...go->gio", x, _grouped(tap, plan), plan)
+
+    # Outside a loop, XLA would hold every tap's copy of the grid at once.
+    return lax.map(one_tap, arange(math.prod(sizes))).astype(x.dtype)
+
+
+def _mirrored(w: Window) -> Window:
+    """At stride 1, the window that leads from the outputs of `w` back to its inputs."""
+    return replace(w, length=w.count, before=w.extent - 1 - w.before).with_count(w.length)
 
 
 def _each_tap(y: jax.Array, plan: Convolution) -> Iterator[jax.Array]:

@@ -109,4 +109,6 @@ def _suits_lax(
         return direction == "upsample" and coarse * fine > 1 and strides == 1
     if overlap > _MOST_OVERLAP:
         return direction == "upsample" or len(windows) <= 2 or math.prod(shape[:-3]) > by_taps.FEW
-    return overlap > 1 and len(windows) <= 2 and (direction != "upsample" or strides <= 8)
+    if direction == "upsample":
+        return len(windows) <= 2 and strides <= 8 and max(overlap, strides) > 1
+    return len(windows) <= 2 and overlap > 1

@@ -5,8 +5,9 @@
 namespace jaxpad {
 namespace {
 
+// Each row needs a pointer, and past ten they leave the general registers.
 constexpr Int most_rows(Int vectors) {
-  return std::min<Int>((kRegisters - vectors - 1) / vectors, vectors == 1 ? 10 : 12);
+  return std::min<Int>((kRegisters - vectors - 1) / vectors, 10);
 }
 
 template <int kRows, int kVectors, bool kPaired>
@@ -22,7 +23,7 @@ void tile(const Product& p, Int row, Int column) {
     for (Int k = segment.left; k != end; k += left_step, right += right_step) {
       Vec line[kVectors];
       JAXPAD_UNROLL
-      for (int v = 0; v < kVectors; ++v) line[v] = load(right + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) line[v] = in_register(load(right + v * kLanes));
       JAXPAD_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const Vec term = splat(rows[r][k]);
