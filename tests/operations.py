@@ -23,7 +23,7 @@ def _valid(x):
 
 
 def _sizes(x):
-    return jnp.where((x[..., :2] > 3).any((-3, -2)), 4, 3)
+    return jnp.where(x[..., :2].max((-3, -2)) > 3, 4, 3)
 
 
 def _ragged_pad(x, _):

@@ -19,8 +19,9 @@ import jaxpad
 from jaxpad import linen, nnx, onnxlike, torchlike
 from jaxpad.torchlike import functional
 
+Pair = tuple[jax.Array, jax.Array]
+
 def calls(x: jax.Array, layer: nnx.Conv, asked: bool) -> None:
-    Pair = tuple[jax.Array, jax.Array]
     assert_type(jaxpad.pad_to(x, (None, 16)), jax.Array)
     assert_type(jaxpad.max_pool(inputs=x, window_shape=(2, 2)), jax.Array)
     assert_type(jaxpad.conv_transpose(x, x, rhs_dilation=(2, 2)), jax.Array)
