@@ -1,5 +1,6 @@
 """The three convolutions on lax's own. Weights are laid out by `to_weights`."""
 
+import itertools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ from jax import lax
 
 from jaxpad._arrays.kernels import from_weights
 from jaxpad._plan.convolution import Convolution
+from jaxpad._plan.lengths import is_symbolic
 from jaxpad._stock.taps import transposed
 from jaxpad._stock.target import Target
 
@@ -48,6 +50,12 @@ def _downsample(y: jax.Array, kernel: jax.Array, plan: Convolution) -> jax.Array
 
 def _convolve(x: jax.Array, kernel: jax.Array, plan: Convolution, **geometry: Any) -> jax.Array:
     rank = len(plan.windows)
+    if is_symbolic(*itertools.chain(*geometry["padding"])):  # lax's own padding must be known.
+        widths = [(0, 0, 0)] * x.ndim
+        gaps = geometry.pop("lhs_dilation", [1] * rank)
+        for w, ends, gap in zip(plan.windows, geometry["padding"], gaps):
+            widths[w.axis] = (*ends, gap - 1)
+        x, geometry["padding"] = lax.pad(x, jnp.zeros((), x.dtype), widths), "VALID"
     batch, item = x.shape[: -rank - 1], x.shape[-rank - 1 :]
     grid = tuple(range(rank + 2)) if plan.channels_first else (0, rank + 1, *range(1, rank + 1))
     y = lax.conv_general_dilated(

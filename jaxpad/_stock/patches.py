@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxpad._arrays.axes import along, keep, take
 from jaxpad._arrays.dtypes import accumulator
+from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.window import Window
 from jaxpad._stock import taps
@@ -35,9 +36,12 @@ def fold(
         readers = taps.Readers(window)
         layers = partial(_layer, x, readers)
         total = taps.combine_all(jnp.add, layers, [len(readers.shifts)], target.unrolled)
-        shape = list(x.shape[1:])
-        shape[window.axis] = window.length
-        x = taps.join_phases(jnp.moveaxis(total, 0, window.axis), [readers], shape)
+        total = jnp.moveaxis(total, 0, window.axis)
+        if target.is_partitioned:
+            x = taps.interleave(total, window.axis, window.length)
+        else:
+            shape = with_lengths(x.shape[1:], [(window.axis, window.length)])
+            x = taps.join_phases(total, [readers], shape)
     return x.astype(patches.dtype)
 
 
