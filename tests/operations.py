@@ -98,7 +98,7 @@ OPERATIONS = {
     "nearest resize": lambda x, _: jaxpad.resize(x, scale=(2, 2), method="nearest"),
     "cubic resize": lambda x, _: jaxpad.resize(x, (4, 8), method="cubic", antialias=True),
     "ragged resize": lambda x, _: ragged.resize(
-        x, _sizes(x), (2, 5), origins=_sizes(x) % 2, antialias=True
+        x, _sizes(x), (2, 5), origins=4 - _sizes(x), antialias=True
     )[0],
     "depth to space": lambda x, _: jaxpad.depth_to_space(x, (2, 2), order="crd"),
     "space to depth": lambda x, _: jaxpad.space_to_depth(jaxpad.pad_to(x, multiple=(2, 2)), (2, 2)),

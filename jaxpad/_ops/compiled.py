@@ -11,6 +11,7 @@ import jax
 
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.stream import check_stateless, phase, refuse_stream
+from jaxpad._primitives.tools import without_series
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,6 +36,7 @@ def compiled(
 
         @functools.wraps(operation)
         def sharded(x: jax.Array, *arrays: Any, layout: Layout, **plan: Any) -> Any:
+            arrays = jax.tree.map(without_series, arrays)
             whole = layout.axes * (not keeps_split) + (layout.channel_axis,) * mixes_channels
             if _splits_only_items(x, layout, [a for a, n in zip(arrays, names) if n in _SHARED]):
                 return _by_shard(operation, x, dict(zip(names, arrays)), layout, plan)

@@ -21,6 +21,7 @@ from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.stream import refuse_stream
 from jaxpad._primitives.items import item_stencil
+from jaxpad._primitives.tools import without_series
 
 
 def read_sizes(sizes: Sizes, layout: Layout, name: str = "sizes") -> jax.Array:
@@ -35,7 +36,7 @@ def read_sizes(sizes: Sizes, layout: Layout, name: str = "sizes") -> jax.Array:
     is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(sizes))
     if is_traced or is_symbolic(*layout.spatial):
         limits = jnp.stack([jnp.asarray(length, jnp.int32) for length in layout.spatial])
-        return jnp.clip(array, 0, jnp.broadcast_to(limits, expected))
+        return jnp.clip(without_series(array), 0, jnp.broadcast_to(limits, expected))
     known = np.asarray(sizes)
     if (wrong := (known < 0) | (known > layout.spatial)).any():
         raise layout.error(

@@ -23,6 +23,11 @@ def checked(y: Any) -> Any:
     return lax.reduce_sum(y, ()) if is_float else y
 
 
+def without_series(x: jax.Array) -> jax.Array:
+    """`jet` gives even positions a series, on which its rules fail. XLA drops this too."""
+    return lax.bitwise_or(x, np.int32(0)) if x.dtype == np.int32 else x
+
+
 def save_as_a_product(primitive: Primitive) -> None:
     """Makes `jax.checkpoint` keep the result if its policy would keep that of lax's convolution."""
 
@@ -48,7 +53,7 @@ def expand_by(primitive: Primitive, rule: Callable[..., Any]) -> None:
         y, terms = rule(partial(primitive.bind, **plan), list(primals), series)
         if not primitive.multiple_results:
             return y, terms
-        return y, [[_as_term(t, a) for t in of_one] for a, of_one in zip(y, zip(*terms))]
+        return y, [list(t) if _is_inexact(a) else jet.zero_series for a, t in zip(y, zip(*terms))]
 
     jet.jet_rules[primitive] = expand  # type: ignore[assignment]
 
@@ -56,7 +61,7 @@ def expand_by(primitive: Primitive, rule: Callable[..., Any]) -> None:
 def linear_series(function: Callable[..., Any], primals: list[jax.Array], series: Series) -> Any:
     """For a function that is linear in its first operand, at least piece by piece."""
     first, *others = primals
-    if not jnp.issubdtype(first.dtype, jnp.inexact):
+    if not _is_inexact(first):
         y = function(*primals)
         return y, [jax.tree.map(jnp.zeros_like, y)] * len(series[0])
     y, derivative = jax.linearize(lambda x: function(x, *others), first)
@@ -68,7 +73,7 @@ def any_series(function: Callable[..., Any], primals: list[jax.Array], series: S
 
     def along_path(time: jax.Array) -> jax.Array:
         def at(x: jax.Array, terms: Sequence[jax.Array]) -> jax.Array:
-            if not jnp.issubdtype(x.dtype, jnp.inexact):
+            if not _is_inexact(x):
                 return x
             return x + sum(t * time.astype(x.dtype) ** k for k, t in enumerate(terms, 1))
 
@@ -84,5 +89,5 @@ def any_series(function: Callable[..., Any], primals: list[jax.Array], series: S
     return function(*primals), terms
 
 
-def _as_term(tangent: Any, primal: jax.Array) -> jax.Array:
-    return jnp.zeros_like(primal) if tangent.dtype == jax.dtypes.float0 else tangent
+def _is_inexact(x: jax.Array) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.inexact)
