@@ -25,8 +25,8 @@ VALUE_ERRORS = {
     "resize: give exactly one of size and scale; got None and None": lambda: J.resize(X),
     "resize: scale (0.1, 1) leaves no samples": lambda: J.resize(X, scale=(0.1, 1)),
     "resize: scale must be above 0": lambda: J.resize(X, scale=(np.nan, 1)),
-    "resize: method must be one of nearest, linear, cubic, lanczos, area; got": lambda: J.resize(
-        X, (4, 4), method="bilinear"
+    "resize: method must be one of nearest, linear, cubic, lanczos, area; got 'bilinear'": (
+        lambda: J.resize(X, (4, 4), method="bilinear")
     ),
     "depth_to_space: block (2, 2) needs a multiple of 4 channels": lambda: J.depth_to_space(
         X, (2, 2)

@@ -166,7 +166,7 @@ def test_a_long_axis_at_an_awkward_ratio_has_no_table():
         )
 
     x, cotangent = normal((480_011, 1)), normal((160_012, 1), 1)
-    assert len(jax.jit(run).lower(cotangent, x).as_text()) < 400_000
+    assert len(jax.jit(run).lower(cotangent, x).as_text()) < 250_000
     step = len(x) / len(cotangent)
     centres = (np.arange(len(cotangent))[:, None] + 0.5) * step - 0.5
     taps = np.floor(centres).astype(int) + np.arange(-3, 5)
