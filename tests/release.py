@@ -22,6 +22,7 @@ MODULES = [
     "jaxpad.paddlelike",
     "jaxpad.ragged",
     "jaxpad.streaming",
+    "jaxpad.tiling",
     "jaxpad.torchlike",
     "jaxpad.torchlike.functional",
 ]
@@ -39,14 +40,20 @@ LINEN = {
     "torchlike_1d": (torchlike.ConvTranspose1d(4, 6, 4, 2, 1, groups=2), [(1, 4, 5)]),
     "torchlike_2d": (torchlike.ConvTranspose2d(4, 3, (3, 2), 2, dilation=2), [(1, 4, 3, 2)]),
     "torchlike_3d": (torchlike.ConvTranspose3d(2, 3, 2, 2, bias=False), [(1, 2, 2, 2, 2)]),
+    "linen_conv": (linen.Conv(6, (3, 2), 2, mode="reflect", **GROUPED), [(1, 5, 4, 4)]),
+    "torchlike_conv": (torchlike.Conv2d(4, 6, (3, 2), 2, 1, groups=2), [(1, 4, 5, 4)]),
 }
 
 
 def nnx_layer(name, seed):
     from flax import nnx
 
-    from jaxpad.nnx import ConvTranspose, ConvTranspose2d
+    from jaxpad.nnx import Conv, Conv2d, ConvTranspose, ConvTranspose2d
 
+    if name == "nnx_conv":
+        return Conv(4, 6, (3, 2), 2, **GROUPED, rngs=nnx.Rngs(seed))
+    if name == "nnx_torchlike_conv":
+        return Conv2d(3, 6, (3, 2), groups=3, rngs=nnx.Rngs(seed))
     if name == "nnx_torchlike":
         return ConvTranspose2d(3, 6, (4, 3), 2, groups=3, rngs=nnx.Rngs(seed))
     return ConvTranspose(4, 6, (4, 3), 2, **GROUPED, rngs=nnx.Rngs(seed))
@@ -62,6 +69,43 @@ def stream_model():
             linen.ConvTranspose(2, 2, 2),
         ]
     )
+
+
+class Residual(nn.Module):
+    @nn.compact
+    def __call__(self, x, _):
+        return x + linen.Conv(4, 3, padding="CAUSAL", kernel_dilation=2)(nn.elu(x)), None
+
+
+class Codec(nn.Module):
+    """It has every kind of state: of a layer that is called twice, under `scan`, and with a mask."""
+
+    @nn.compact
+    def __call__(self, x):
+        x = linen.Conv(4, 4, 2, [(2, 0)], mode="edge")(x)
+        stack = nn.scan(Residual, {"params": 0, "stream": 0}, split_rngs={"params": True}, length=2)
+        x = stack()(x, None)[0]
+        smooth = linen.AvgPool((5,), 1, "CAUSAL", count_include_pad=False)
+        x = linen.MinPool((4,), 1, "CAUSAL")(smooth(smooth(x)))
+        x = linen.AvgPool((3,), 1, "CAUSAL")(x, mask=x[..., 0] > x[..., 1])
+        return linen.ConvTranspose(2, 5, 2, "CAUSAL")(x)
+
+
+def nnx_stream(chunk):
+    from flax import nnx
+
+    from jaxpad.nnx import Conv, ConvTranspose, Stream
+
+    rngs = nnx.Rngs(0)
+    model = nnx.Sequential(
+        Conv(3, 4, 4, 2, padding="CAUSAL", rngs=rngs),
+        linen.MaxPool((4,), 1, "CAUSAL"),
+        ConvTranspose(4, 2, 5, 2, padding="CAUSAL", rngs=rngs),
+    )
+    return Stream(model, chunk)
+
+
+STREAMS = {"stream": stream_model(), "stream_codec": Codec()}
 
 
 def signature(function):
@@ -112,15 +156,20 @@ def main(folder):
         inputs = [rng.standard_normal(shape, np.float32) for shape in shapes]
         outputs, variables = layer.init_with_output(jax.random.key(0), *inputs)
         save(name, variables, inputs, outputs)
-    for name in "nnx", "nnx_torchlike":
+    for name in "nnx", "nnx_torchlike", "nnx_conv", "nnx_torchlike_conv":
         layer, x = nnx_layer(name, 0), rng.standard_normal((1, 3, 4, 4), np.float32)
         save(name, nnx.to_pure_dict(nnx.state(layer)), [x], layer(x))
-    model, (first, second) = stream_model(), rng.standard_normal((2, 2, 4, 3), np.float32)
-    variables = model.init(jax.random.key(0), first)
-    state = streaming.initial_state(model, variables, first)
-    state = streaming.apply(model, variables, state, first)[0]
-    output = streaming.apply(model, variables, state, second)[1]
-    save("stream", serialization.to_state_dict([variables, state]), [second], output)
+    first, second = rng.standard_normal((2, 2, 4, 3), np.float32)
+    for name, model in STREAMS.items():
+        variables = model.init(jax.random.key(0), first)
+        state = streaming.initial_state(model, variables, first)
+        state = streaming.apply(model, variables, state, first)[0]
+        output = streaming.apply(model, variables, state, second)[1]
+        save(name, serialization.to_state_dict([variables, state]), [second], output)
+    stream = nnx_stream(first)
+    stream(first)
+    saved = serialization.to_state_dict(nnx.to_pure_dict(nnx.state(stream)))
+    save("stream_nnx", saved, [second], stream(second))
 
 
 if __name__ == "__main__":

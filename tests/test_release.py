@@ -11,7 +11,14 @@ from jaxpad import streaming
 from tests import release
 from tests.support import ROOT, assert_close
 
-RELEASES = ["c760ce2", "6d70356"]
+RELEASES = ["c760ce2", "6d70356", "9d22939"]
+
+
+def recorded(names):
+    """Each name, with every release that has a file for it."""
+    files = (file for commit in RELEASES for file in (ROOT / "tests/data" / commit).iterdir())
+    cases = sorted((file.stem, file.parent.name) for file in files if file.stem in names)
+    return pytest.mark.parametrize(("name", "commit"), cases)
 
 
 def load(name, commit):
@@ -55,8 +62,7 @@ def test_every_released_call_is_still_accepted(module):
         assert "required" not in defaults.values(), name
 
 
-@pytest.mark.parametrize("name", release.LINEN)
-@pytest.mark.parametrize("commit", RELEASES)
+@recorded(release.LINEN)
 def test_linen_checkpoint(name, commit, path):
     (layer, _), (variables, inputs, outputs) = release.LINEN[name], load(name, commit)
     fresh = jax.eval_shape(layer.init, jax.random.key(1), *inputs)
@@ -64,9 +70,7 @@ def test_linen_checkpoint(name, commit, path):
     assert_close(jax.tree.leaves(layer.apply(variables, *inputs)), outputs)
 
 
-@pytest.mark.parametrize(
-    ("name", "commit"), [("nnx", "c760ce2"), ("nnx", "6d70356"), ("nnx_torchlike", "6d70356")]
-)
+@recorded(["nnx", "nnx_torchlike", "nnx_conv", "nnx_torchlike_conv"])
 def test_nnx_checkpoint(name, commit, path):
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     layer, (variables, inputs, outputs) = release.nnx_layer(name, 1), load(name, commit)
@@ -75,10 +79,20 @@ def test_nnx_checkpoint(name, commit, path):
     assert_close([layer(*inputs)], outputs)
 
 
-def test_a_saved_stream_goes_on(path):
-    model, (saved, (chunk,), outputs) = release.stream_model(), load("stream", "6d70356")
+@recorded(release.STREAMS)
+def test_a_saved_stream_goes_on(name, commit, path):
+    model, (saved, (chunk,), outputs) = release.STREAMS[name], load(name, commit)
     variables = jax.eval_shape(model.init, jax.random.key(1), chunk)
     fresh = [variables, streaming.initial_state(model, saved["0"], chunk)]
     restored = serialization.from_state_dict(fresh, saved)
     chex.assert_trees_all_equal_shapes_and_dtypes(fresh, restored)
     assert_close([streaming.apply(model, *restored, chunk)[1]], outputs)
+
+
+@recorded(["stream_nnx"])
+def test_a_saved_nnx_stream_goes_on(name, commit):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    saved, (chunk,), outputs = load(name, commit)
+    stream = release.nnx_stream(chunk)
+    nnx.update(stream, serialization.from_state_dict(nnx.to_pure_dict(nnx.state(stream)), saved))
+    assert_close([stream(chunk)], outputs)
