@@ -20,6 +20,7 @@ from jaxpad._plan.lengths import ceil_div
 __all__ = ["Axis", "Job", "choose"]
 
 _MOST_FLOATS = 2**22
+_MOST_PARTIAL_SUMS = 2**20  # The floats of a gradient's parts, which the calling thread keeps.
 # A choice should suit a few cores best, and still keep many busy.
 _MACHINES = {2: 1, 16: 0.12, 64: 0.05}
 
@@ -69,11 +70,21 @@ def _candidates(job: Job) -> Iterator[_Candidate]:
             "planes", cycles.planes, shares + [(1, a, b) for a in parts for b in columns]
         )
     if not job.is_exact and all(a.step == a.stride == 1 for a in job.axes) and job.channels > 4:
-        height, width = (axis.size for axis in job.axes[1:])
-        for form in _FORMS.get(width, [_LONG] * (width > 3)):
+        _, height, width = job.axes
+        for form in _FORMS.get(width.size, [_LONG] * (width.size > 3)):
+            if not _is_safe(form, width, job):
+                continue
             yield _Candidate("winograd", cycles.winograd, matrices, (DIRECT, DIRECT, form))
-            if height == width and form != _LONG:
+            if height.size == width.size and form != _LONG and _is_safe(form, height, job):
                 yield _Candidate("winograd", cycles.winograd, matrices, (DIRECT, form, form))
+
+
+def _is_safe(form: Form, axis: Axis, job: Job) -> bool:
+    """A layer that is not centred may be causal, so no later input may change an output's rounding.
+
+    Only the forms with two outputs make each from its own window alone, and not in the gradient.
+    """
+    return axis.is_centred or (form.outputs == 2 and not job.is_gradient)
 
 
 def _pieces(total: int, unit: int, most: int, growth: float = 2) -> list[int]:
@@ -98,7 +109,9 @@ def _best_blocking(job: Job, candidate: _Candidate) -> Choice:
     # Every combination at once: boxes along the first axis, shares the second, and parts the third.
     box = np.array(_boxes(job, candidate.forms), float).T[:, :, None, None]
     share = np.array(candidate.shares, float).T[:, None, :, None]
-    parts = np.array([1, 2, 4, 8, 16, 32, 64] if job.is_gradient else [1])
+    weights = job.stacks * job.groups * job.channels * job.columns * job.taps
+    most_parts = max(_MOST_PARTIAL_SUMS // weights, 1) if job.is_gradient else 1
+    parts = np.array([n for n in (1, 2, 4, 8, 16, 32, 64) if n <= most_parts])
     options = Blocking._make([*box, *share, parts, job.pairs])
     cost = candidate.estimate(job, options, candidate.forms)
     total = sum(weight * cycles.whole_job(job, options, cost, n) for n, weight in _MACHINES.items())

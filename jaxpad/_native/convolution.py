@@ -122,7 +122,8 @@ def _describe(
     dtype: str,
 ) -> blocking.Job:
     def axis(w: Window) -> blocking.Axis:
-        down = blocking.Axis(w.count, w.size, w.dilation, w.stride, 1, w.extent)
+        is_centred = (w.before, w.after) == ((w.extent - 1) // 2, w.extent // 2)
+        down = blocking.Axis(w.count, w.size, w.dilation, w.stride, 1, w.extent, is_centred)
         blocks = ceil_div(max(w.inner.length, w.span * (w.inner != w)), w.stride)
         up = replace(
             down, blocks=blocks, step=1, stride=w.stride, reach=ceil_div(w.extent - 1, w.stride) + 1

@@ -36,6 +36,7 @@ class Axis:
     step: int
     stride: int
     reach: int
+    is_centred: bool  # Whether the padding puts each output in the middle of its window.
 
 
 @dataclass(frozen=True, kw_only=True)

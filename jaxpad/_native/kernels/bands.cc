@@ -112,7 +112,7 @@ struct Task {
   // Up to `kLanes` lines of `from`, which start at the first column that is read. They are turned
   // just before they are needed, into a ring that stays in the first cache.
   void along_lines(float* to, const Matrix& from, Int lines) const {
-    thread_local Scratch turned, summed;
+    Scratch &turned = workspace().left, &summed = workspace().right;
     const Int channels = x.inner, width = columns.size() * channels, mask = along.ring - 1;
     float* ring = turned.get(along.ring * channels * kLanes);
     float* out = summed.get(width * kLanes);
@@ -163,7 +163,7 @@ struct Task {
   }
 
   void run() const {
-    thread_local Scratch first, second;
+    Scratch &first = workspace().source, &second = workspace().target;
     const Int pitch = x.spatial[2] * x.inner,
               corner = picture * x.spatial[1] * pitch + reads.begin * x.inner;
     const Int read = reads.size() * x.inner, width = columns.size() * x.inner;

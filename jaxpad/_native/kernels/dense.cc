@@ -4,9 +4,7 @@
 //     (a0 a1 b0 b1 c0 c1) for the neighbours a, b and c,   times 6 lines of weights.
 // The next pixel's row starts at b0, so no patches are made. In the gradient, a row is one tap
 // and one channel, its terms run over the pixels, and the lines are the target's pixels.
-#include <optional>
-
-#include "job.h"
+#include "dense.h"
 
 namespace jaxpad {
 namespace {
@@ -30,8 +28,20 @@ void pack(float* to, const Job& job, const Share& share, bool paired) {
   }
 }
 
-// `packed` is the share whose weights this thread holds.
-void add_channels(const Job& job, const Share& share, const Box& box, const View& out,
+// Where the `chosen` blocks, or all of a box, lie in a view that has `steps` pixels to a block.
+List<Int> list_blocks(std::vector<Int>& offsets, const View& view, const Box& box, Ints steps,
+                      const std::vector<BlockInBox>* chosen) {
+  if (!chosen) return view.list(offsets, box.items.count, box.counts, steps);
+  offsets.clear();
+  for (const auto& [item, at] : *chosen) {
+    offsets.push_back(item * view.item_pitch +
+                      view.offset({at[0] * steps[0], at[1] * steps[1], at[2] * steps[2]}));
+  }
+  return list_of(offsets);
+}
+
+void add_channels(const Job& job, const Share& share, const Box& box,
+                  const std::vector<BlockInBox>* chosen, const View& out,
                   std::optional<Share>& packed) {
   Workspace& own = workspace();
   const Int channels = share.channels.count;
@@ -45,9 +55,9 @@ void add_channels(const Job& job, const Share& share, const Box& box, const View
   if (paired) pair_up(in.data, channels / 2, box.items.count * in.item_pitch - channels / 2);
   Product p{};
   p.left = in.data;
-  p.rows = in.list(own.rows, box.items.count, box.counts, job.steps);
+  p.rows = list_blocks(own.rows, in, box, job.steps, chosen);
   p.left_step = 1;
-  p.result_rows = out.list(own.result_rows, box.items.count, box.counts, job.strides);
+  p.result_rows = list_blocks(own.result_rows, out, box, job.strides, chosen);
   p.adds = share.channels.first > 0;
   p.paired = paired;
   for_panels(share.columns.count, [&](Int column, Int width) {
@@ -85,7 +95,8 @@ std::optional<Box> pair_halves(const Job& job, Box box, const View& in, const Vi
   return std::nullopt;
 }
 
-void add_pixels(const Job& job, const Share& share, Box box, Product p) {
+void add_pixels(const Job& job, const Share& share, Box box, const std::vector<WeightRow>* chosen,
+                Product p) {
   Workspace& own = workspace();
   Region lines = job.target_region(box, share, kLanes);
   if (job.target.array().inner > 8 * kLanes) lines.width = odd_pitch(lines.width);
@@ -96,8 +107,14 @@ void add_pixels(const Job& job, const Share& share, Box box, Product p) {
     p.paired = true;
   }
   own.rows.clear();
-  for (const Term& tap : job.phases[0].taps) {
-    for (Int c = 0; c < share.channels.count; ++c) own.rows.push_back(in.offset(tap.shift) + c);
+  const std::vector<Term>& taps = job.phases[0].taps;
+  if (chosen) {
+    for (const WeightRow& row : *chosen)
+      own.rows.push_back(in.offset(taps[row.tap].shift) + row.channel);
+  } else {
+    for (const Term& tap : taps) {
+      for (Int c = 0; c < share.channels.count; ++c) own.rows.push_back(in.offset(tap.shift) + c);
+    }
   }
   p.left = in.data;
   p.rows = list_of(own.rows);
@@ -118,6 +135,39 @@ void add_pixels(const Job& job, const Share& share, Box box, Product p) {
 
 }  // namespace
 
+void sum_blocks(const Job& job, const Share& share, const Box& box,
+                const std::vector<BlockInBox>* chosen, const View& out,
+                std::optional<Share>& packed) {
+  job.for_channels(share,
+                   [&](const Share& some) { add_channels(job, some, box, chosen, out, packed); });
+}
+
+void sum_rows(const Job& job, const Share& share, const std::vector<Box>& boxes,
+              const std::vector<WeightRow>* chosen, const Array& kernel) {
+  Workspace& own = workspace();
+  const Int rows = chosen ? chosen->size() : job.taps * share.channels.count;
+  Product p{};
+  p.width = round_up(share.columns.count, kLanes);
+  p.result = own.sums.get(rows * p.width);
+  p.result_rows = evenly_spaced(own.result_rows, rows, p.width);
+  p.adds = true;
+  clear(p.result, rows * p.width);
+  for (const Box& box : boxes) add_pixels(job, share, box, chosen, p);
+
+  const auto store_rows = [&](Int tap, Span channels) {
+    Share some = share;
+    some.channels = {share.channels.first + channels.first, channels.count};
+    copy_matrix(job.weights(kernel, some, job.phases[0].taps[tap].index), {p.result, p.width, 1},
+                channels.count, share.columns.count);
+    p.result += channels.count * p.width;
+  };
+  if (chosen) {
+    for (const WeightRow& row : *chosen) store_rows(row.tap, {row.channel, 1});
+  } else {
+    for (Int tap = 0; tap < job.taps; ++tap) store_rows(tap, {0, share.channels.count});
+  }
+}
+
 void dense(const Threads& threads, const Convolution& call) {
   const Job job(call);
   require(job.blocking.groups == 1, "a dense task has one group");
@@ -127,8 +177,7 @@ void dense(const Threads& threads, const Convolution& call) {
         const Region region = job.target_region(box, share, kLanes);
         const View out = job.target.reserve(region, workspace().target);
         if (const Box live = job.live_part(box); product(live.counts)) {
-          job.for_channels(share,
-                           [&](const Share& some) { add_channels(job, some, live, out, packed); });
+          sum_blocks(job, share, live, nullptr, out, packed);
         }
         job.target.write(region, out);
       });
@@ -140,20 +189,7 @@ void dense_gradient(const Threads& threads, const Convolution& call) {
           "a dense task has one group, and walks down");
   job.make_kernel(threads,
                   [&](const Share& share, const std::vector<Box>& boxes, const Array& kernel) {
-                    Workspace& own = workspace();
-                    const Int channels = share.channels.count, rows = job.taps * channels;
-                    Product p{};
-                    p.width = round_up(share.columns.count, kLanes);
-                    p.result = own.sums.get(rows * p.width);
-                    p.result_rows = evenly_spaced(own.result_rows, rows, p.width);
-                    p.adds = true;
-                    clear(p.result, rows * p.width);
-                    for (const Box& box : boxes) add_pixels(job, share, box, p);
-                    for (const Term& tap : job.phases[0].taps) {
-                      copy_matrix(job.weights(kernel, share, tap.index), {p.result, p.width, 1},
-                                  channels, share.columns.count);
-                      p.result += channels * p.width;
-                    }
+                    sum_rows(job, share, boxes, nullptr, kernel);
                   });
 }
 

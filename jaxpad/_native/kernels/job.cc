@@ -71,11 +71,7 @@ Span piece(Int index, Int most, Int total) {
 
 }  // namespace
 
-Workspace& workspace() {
-  thread_local Workspace own;
-  return own;
-}
-
+// The planner bounds its size.
 Scratch& Job::partial_sums() {
   thread_local Scratch own;
   return own;
@@ -110,7 +106,8 @@ Job::Job(const Convolution& c, Ints units, Ints overhang)
       extent[axis] = {-w.before, std::max(reached, w.before + extent[axis].count)};
     }
     origins_[axis] = extent[axis].first;
-    blocks_[axis] = round_up(ceil_div(extent[axis].count, strides[axis]), units[axis]);
+    wanted_[axis] = ceil_div(extent[axis].count, strides[axis]);
+    blocks_[axis] = round_up(wanted_[axis], units[axis]);
     taps_of[axis] = axis_taps(c, w, origins_[axis]);
     const Int first = -w.before - origins_[axis];
     lowest_shifts_[axis] = c.upsamples ? -floor_div(first + span, w.stride) : first;
@@ -170,13 +167,20 @@ Region Job::target_region(const Box& box, const Share& share, Int lanes) const {
   return region;
 }
 
+Ints Job::wanted_blocks(Int item) const {
+  if (!call_.sizes) return wanted_;
+  Ints blocks = target.lengths(item);
+  for (int axis = 0; axis < kRank; ++axis) blocks[axis] = ceil_div(blocks[axis], strides[axis]);
+  return blocks;
+}
+
 Box Job::live_part(Box box) const {
   for (int axis = 0; call_.sizes && axis < kRank; ++axis) {
     Int longest = 0;
     for (Int item = box.items.first; item < box.items.end(); ++item) {
-      longest = std::max(longest, target.lengths(item)[axis]);
+      longest = std::max(longest, wanted_blocks(item)[axis]);
     }
-    const Int blocks = round_up(ceil_div(longest, strides[axis]), units_[axis]);
+    const Int blocks = round_up(longest, units_[axis]);
     box.counts[axis] = std::clamp<Int>(blocks - box.first[axis], 0, box.counts[axis]);
   }
   return box;

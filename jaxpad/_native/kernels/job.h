@@ -38,14 +38,6 @@ struct Share {
   }
 };
 
-// A thread's working memory. It outlives the call, as fresh pages would cost more than the work.
-struct Workspace {
-  Scratch source, target, weights, left, right, sums, spare;
-  std::vector<Int> rows, result_rows, corners;
-  std::vector<Segment> segments;
-};
-Workspace& workspace();
-
 class Job {
  public:
   // Boxes are whole `units` of blocks, and reach `overhang` further than the last tap.
@@ -66,6 +58,9 @@ class Job {
 
   // Without the blocks that lie past every item. A count may become 0.
   Box live_part(Box) const;
+
+  // How many blocks of an item are results. The others only fill a unit, or lie past the item.
+  Ints wanted_blocks(Int item) const;
 
   // Calls `body(part)` for parts that make up a box. If most of it can be read in place, the strips
   // that meet a border are parts of their own.
@@ -150,7 +145,7 @@ class Job {
   void add_parts(const Threads&, const float* partial, Int parts) const;
 
   const Convolution& call_;
-  Ints units_, blocks_, origins_, lowest_shifts_;
+  Ints units_, blocks_, wanted_, origins_, lowest_shifts_;
   std::vector<float> bias_;
 };
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <thread>
 
-#include "base.h"
+#include "workspace.h"
 
 namespace jaxpad {
 
@@ -44,6 +44,7 @@ void parallel(const Threads& threads, Int tasks, Body body) {
         }
       }
     }
+    workspace().trim();
   };
   try {
     for (Int worker = 1; worker < workers; ++worker) threads.schedule([=] { work(worker); });

@@ -165,6 +165,32 @@ JAXPAD_INLINE float sum_lanes(Vec v) {
   return v[0];
 }
 
+// The bits of the absolute values. They are ordered as the floats are, with NaN above infinity.
+JAXPAD_INLINE IntVec magnitude(Vec v) { return IntVec(v) & 0x7fffffff; }
+constexpr std::int32_t kInfinity = 0x7f800000;
+
+JAXPAD_INLINE IntVec larger(IntVec a, IntVec b) { return a > b ? a : b; }
+JAXPAD_INLINE IntVec smaller(IntVec a, IntVec b) { return a < b ? a : b; }
+
+// The largest of some magnitudes, in every lane.
+JAXPAD_INLINE IntVec largest_lane(IntVec v) {
+  JAXPAD_UNROLL
+  for (int half = kLanes / 2; half > 0; half /= 2)
+    v = larger(v, IntVec(permute(Vec(v), Vec(v), kLaneNumbers ^ half)));
+  return v;
+}
+
+// Whether a comparison holds in any lane.
+JAXPAD_INLINE bool any(IntVec holds) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(__m512i(holds));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(Vec(holds));
+#else
+  return holds[0] | holds[1] | holds[2] | holds[3];
+#endif
+}
+
 // Taps come in row-major order, so this keeps the last NaN, or else the first maximum.
 struct Winner {
   Vec value, number;
@@ -275,9 +301,16 @@ class Scratch {
   template <class T = float>
   T* get(Int n) {
     const Int vectors = ceil_div(n * sizeof(T), sizeof(Vec));
-    if (vectors > size_) data_.reset(new Vec[size_ = vectors]);
+    if (vectors > size_) {
+      data_.reset();
+      size_ = 0;  // It must be true of `data_` even if `new` throws.
+      data_.reset(new Vec[vectors]);
+      size_ = vectors;
+    }
     return reinterpret_cast<T*>(data_.get());
   }
+
+  Int bytes() const { return size_ * sizeof(Vec); }
 
  private:
   std::unique_ptr<Vec[]> data_;

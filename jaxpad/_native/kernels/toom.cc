@@ -93,13 +93,12 @@ JAXPAD_INLINE void combine(const Vec (&in)[kPoints], Vec (&out)[kCount]) {
   out[kCount - 1] += in[kPoints - 1];
 }
 
-// Calls `body(pixels, points, column)` for each vector of each tile.
+// Calls `body(pixels, points)` for each vector of each tile.
 template <class Body>
 JAXPAD_INLINE void for_squares(const Squares& s, Body body) {
   float* points = s.points;
   for (const Int corner : s.corners) {
-    for (Int i = 0; i < s.width; i += kLanes, points += kLanes)
-      body(s.pixels + corner + i, points, i);
+    for (Int i = 0; i < s.width; i += kLanes, points += kLanes) body(s.pixels + corner + i, points);
   }
 }
 
@@ -109,16 +108,20 @@ JAXPAD_INLINE void advance(float*& pointer, Int pitch) {
   asm("" : "+r"(pointer));
 }
 
-template <bool kOfInputs, int kRows, int kColumns, int kHigh, int kWide>
+template <bool kOfInputs, bool kWithEnergy, int kRows, int kColumns, int kHigh, int kWide>
 void to_points(const Squares& given) {
   const Squares s = given;
-  for_squares(s, [&](float* row, float* point, Int) JAXPAD_ALWAYS {
-    Vec between[kWide][kRows];
+  for_squares(s, [&](float* row, float* point) JAXPAD_ALWAYS {
+    Vec between[kWide][kRows], energies[2] = {};
     JAXPAD_UNROLL
     for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
       Vec in[kColumns], out[kWide];
       JAXPAD_UNROLL
       for (int w = 0; w < kColumns; ++w) in[w] = in_register(load(row + w * s.column_pitch));
+      if constexpr (kWithEnergy) {
+        JAXPAD_UNROLL
+        for (int w = 0; w < kColumns; ++w) energies[w % 2] += in[w] * in[w];
+      }
       evaluate<kOfInputs>(in, out);
       JAXPAD_UNROLL
       for (int w = 0; w < kWide; ++w) between[w][h] = out[w];
@@ -130,48 +133,87 @@ void to_points(const Squares& given) {
       JAXPAD_UNROLL
       for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch)) store(point, out[h]);
     }
+    if constexpr (kWithEnergy) store(point, energies[0] + energies[1]);
   });
 }
 
-template <int kRows, int kColumns, int kHigh, int kWide>
-bool from_points(const Squares& given) {
-  const Squares s = given;
-  Vec faults{};
-  for_squares(s, [&](float* row, float* point, Int column) JAXPAD_ALWAYS {
-    Vec between[kRows][kWide];
+// One vector of one tile. It raises each pixel's `sizes` to its magnitudes, and returns the
+// points'.
+template <bool kOfWeights, int kRows, int kColumns, int kHigh, int kWide>
+JAXPAD_INLINE IntVec leave_points(const Squares& s, float* row, float* point, Vec bias,
+                                  float rounding, IntVec (&sizes)[kRows * kColumns]) {
+  Vec between[kRows][kWide];
+  IntVec peak{};
+  JAXPAD_UNROLL
+  for (int w = 0; w < kWide; ++w) {
+    Vec in[kHigh], out[kRows];
     JAXPAD_UNROLL
-    for (int w = 0; w < kWide; ++w) {
-      Vec in[kHigh], out[kRows];
-      JAXPAD_UNROLL
-      for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch))
-        in[h] = in_register(load(point));
-      combine(in, out);
-      JAXPAD_UNROLL
-      for (int h = 0; h < kRows; ++h) between[h][w] = out[h];
+    for (int h = 0; h < kHigh; ++h, advance(point, s.point_pitch)) {
+      in[h] = in_register(load(point));
+      peak = larger(peak, magnitude(in[h]));
     }
-    const Vec bias = s.bias ? load(s.bias + column) : Vec{};
+    combine(in, out);
     JAXPAD_UNROLL
-    for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
-      Vec out[kColumns];
-      combine(between[h], out);
-      JAXPAD_UNROLL
-      for (int w = 0; w < kColumns; ++w) {
-        faults += out[w] * 0;  // Only a NaN or an infinity changes it.
-        store(row + w * s.column_pitch, out[w] + bias);
+    for (int h = 0; h < kRows; ++h) between[h][w] = out[h];
+  }
+  // The points are sums over many tiles. Those can cancel, but their rounding does not.
+  if constexpr (kOfWeights) peak = larger(peak, magnitude(square_root(load(point))));
+  const IntVec noise = IntVec(Vec(peak) * rounding);
+  JAXPAD_UNROLL
+  for (int h = 0; h < kRows; ++h, advance(row, s.row_pitch)) {
+    Vec out[kColumns];
+    combine(between[h], out);
+    JAXPAD_UNROLL
+    for (int w = 0; w < kColumns; ++w) {
+      const IntVec size = magnitude(out[w]);
+      sizes[h * kColumns + w] = larger(sizes[h * kColumns + w], size);
+      store(row + w * s.column_pitch,
+            kOfWeights ? Vec(IntVec(out[w]) & (size >= noise)) : out[w] + bias);
+    }
+  }
+  return peak;
+}
+
+template <bool kOfWeights, int kRows, int kColumns, int kHigh, int kWide>
+void from_points(const Squares& given, const Scrutiny& scrutiny) {
+  constexpr float kMayOverflow = 1e36f;
+  const Squares s = given;
+  const float least_pixel = scrutiny.least_pixel, rounding = scrutiny.rounding;
+  float* points = s.points;
+  Int number = 0;
+  for (const Int corner : s.corners) {
+    IntVec sizes[kRows * kColumns] = {}, peak{};
+    for (Int i = 0; i < s.width; i += kLanes, points += kLanes) {
+      const Vec bias = s.bias ? load(s.bias + i) : Vec{};
+      peak = larger(peak, leave_points<kOfWeights, kRows, kColumns, kHigh, kWide>(
+                              s, s.pixels + corner + i, points, bias, rounding, sizes));
+    }
+    const IntVec least = least_pixel ? magnitude(Vec(largest_lane(peak)) * least_pixel) : IntVec{};
+    IntVec faintest = sizes[0];
+    JAXPAD_UNROLL
+    for (const IntVec size : sizes) faintest = smaller(faintest, size);
+    // Most tiles are cleared at once, by a lane that is large enough in every pixel.
+    if (!any(faintest >= least) || any(peak >= magnitude(splat(kMayOverflow)))) {
+      for (int pixel = 0; pixel < kRows * kColumns; ++pixel) {
+        if (!any(sizes[pixel] >= least) || any(sizes[pixel] >= kInfinity)) {
+          scrutiny.doubts.push_back(number + pixel);
+        }
       }
     }
-  });
-  return sum_lanes(faults) == 0;
+    number += kRows * kColumns;
+  }
 }
 
 template <int kOutputs, int kTaps, bool kIsSquare>
 constexpr Transforms transforms() {
   constexpr int kWide = kOutputs + kTaps - 1, kHigh = kIsSquare ? kWide : 1;
   constexpr int kOutputRows = kIsSquare ? kOutputs : 1, kTapRows = kIsSquare ? kTaps : 1;
-  return {
-      to_points<true, kHigh, kWide, kHigh, kWide>, to_points<false, kTapRows, kTaps, kHigh, kWide>,
-      to_points<false, kOutputRows, kOutputs, kHigh, kWide>,
-      from_points<kTapRows, kTaps, kHigh, kWide>, from_points<kOutputRows, kOutputs, kHigh, kWide>};
+  return {to_points<true, false, kHigh, kWide, kHigh, kWide>,
+          to_points<false, false, kTapRows, kTaps, kHigh, kWide>,
+          to_points<true, true, kHigh, kWide, kHigh, kWide>,
+          to_points<false, true, kOutputRows, kOutputs, kHigh, kWide>,
+          from_points<true, kTapRows, kTaps, kHigh, kWide>,
+          from_points<false, kOutputRows, kOutputs, kHigh, kWide>};
 }
 
 }  // namespace

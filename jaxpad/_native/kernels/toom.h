@@ -21,13 +21,25 @@ struct Squares {
   const float* bias = nullptr;  // It is added to outputs.
 };
 
-// Those that leave the points return whether their results are finite.
+// Every result of a tile is rounded as the tile's largest points are. A pixel is in doubt if it is
+// not finite, or if it is so small beside those points that their rounding would show in it.
+struct Scrutiny {
+  // What some column of a pixel must reach, as a share of the largest point.
+  float least_pixel;
+  // A weight below this share of its own largest point may be nothing but rounding, and becomes 0.
+  float rounding;
+  // It is given the number of each pixel in doubt, counted through all the tiles.
+  std::vector<Int>& doubts;
+};
+
+// The weights' gradient has one more point, the energy: the sum of the squares of a tile's pixels.
 struct Transforms {
   void (*from_inputs)(const Squares&);   // V^-T
   void (*from_weights)(const Squares&);  // V
-  void (*from_outputs)(const Squares&);  // V
-  bool (*to_weights)(const Squares&);    // V^T
-  bool (*to_outputs)(const Squares&);    // V^T
+  void (*from_inputs_with_energy)(const Squares&);
+  void (*from_outputs_with_energy)(const Squares&);     // V
+  void (*to_weights)(const Squares&, const Scrutiny&);  // V^T
+  void (*to_outputs)(const Squares&, const Scrutiny&);  // V^T
 };
 
 // The height's form is the width's, or (1, 1).

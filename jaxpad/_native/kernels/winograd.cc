@@ -6,14 +6,26 @@
 //
 // A window that is longer than its form is cut into chunks, each of which reads a later tile. An
 // axis with the form (1, 1), as depth always is, is all chunks. With a dilation, tiles interleave.
-// The transforms would spread a NaN over a tile, so a call that meets one is made again by `dense`.
-#include <optional>
+//
+// The transforms mix the pixels of a tile, and the taps of a window. So that no output shows what
+// lies outside its window, the direct sum takes over for weights that were designed (designed.h),
+// and for each result that is too small to be trusted beside the rest of its tile (toom.h).
+// A form with two outputs needs less care: each is made from the inputs of its own window alone.
+#include <cmath>
 
-#include "job.h"
+#include "dense.h"
+#include "designed.h"
 #include "toom.h"
 
 namespace jaxpad {
 namespace {
+
+// On even data, a tile's largest point is about four times a pixel's largest result.
+constexpr float kLeastPixel = 1.f / 64;
+
+// A bound on the rounding of a sum over `tiles`, as a share of the largest point. A smaller result
+// may be zero in truth, or have the other sign.
+float rounding_over(Int tiles) { return 0x1p-18f * (1 + std::sqrt(float(tiles)) / 64); }
 
 // For each point, a view with a pixel for each tile.
 struct Tiles {
@@ -25,7 +37,7 @@ struct Tiles {
 
 class Tiling {
  public:
-  explicit Tiling(const Convolution& call)
+  Tiling(const Convolution& call, bool with_energy)
       : transforms(transforms_for(call.height, call.width)),
         forms_{Form{1, 1}, call.height, call.width} {
     for (int a = 0; a < kRank; ++a) {
@@ -38,15 +50,17 @@ class Tiling {
       chunks[a] = ceil_div(w.size, form.taps);
       require(chunks[a] == 1 || form.taps == form.outputs, "a chunk must be as long as a tile");
       units[a] = form.outputs > 1 ? form.outputs * w.dilation : 1;
+      outputs *= form.outputs;
       points *= form.outputs + form.taps - 1;
       overhang[a] = (chunks[a] * form.taps - w.size) * w.dilation;
     }
+    points += with_energy;
     require(call.blocking.groups == 1, "a task has one group");
   }
 
   const Transforms transforms;
   Ints chunks, units, overhang;
-  Int points = 1;
+  Int points = 1, outputs = 1;  // In a tile.
 
   // The tiles of a box's outputs, or of its inputs, which go on for the later chunks.
   Tiles reserve(Scratch& scratch, const Box& box, bool of_inputs, Int width) const {
@@ -70,10 +84,6 @@ class Tiling {
 
   // The tiles of a view, in row-major order, and their points.
   Squares squares(const View& pixels, const Tiles& tiles) const {
-    const auto corner = [&](int a, Int tile) {
-      const Int gap = gaps_[a], size = forms_[a].outputs;
-      return gap == 1 ? tile * size : tile / gap * gap * size + tile % gap;
-    };
     std::vector<Int>& corners = workspace().corners;
     corners.clear();
     for (Int item = 0; item < tiles.items; ++item) {
@@ -87,44 +97,82 @@ class Tiling {
         tiles.view.data, tiles.point_pitch, tiles.view.pitch[2]};
   }
 
-  // One square, of a chunk's taps, which lie `pitch` apart.
-  Squares square(float* taps, Int pitch, float* points, Int point_pitch, Int width) const {
-    static constexpr Int kCorner = 0;
-    return {taps, {&kCorner, 1}, forms_[2].taps * pitch, pitch, points, point_pitch, width};
+  // The output that `Scrutiny` gave this number.
+  BlockInBox block(const Tiles& tiles, Int number) const {
+    const auto next_digit = [&](Int base) { return std::exchange(number, number / base) % base; };
+    BlockInBox block{};
+    for (int a = kRank - 1; a >= 0; --a) block.at[a] = next_digit(forms_[a].outputs) * gaps_[a];
+    for (int a = kRank - 1; a >= 0; --a) block.at[a] += corner(a, next_digit(tiles.counts[a]));
+    block.item = number;
+    return block;
   }
+
+  // Squares of a chunk's taps, which lie `pitch` apart. Each has the next `width` floats.
+  Squares squares(float* taps, Int pitch, float* points, Int point_pitch, Int width,
+                  Int count) const {
+    const List<Int> corners = evenly_spaced(workspace().corners, count, width);
+    return {taps, corners, forms_[2].taps * pitch, pitch, points, point_pitch, width};
+  }
+  bool keeps_to_windows() const { return forms_[2].outputs == 2; }
   Int taps_in_chunk() const { return forms_[1].taps * forms_[2].taps; }
 
-  // Calls `body(place, index)` for each tap of a chunk that the window has.
+  // Calls `body(place, tap)` for each tap of a chunk that the window has: its place in the chunk,
+  // and that in the job's list.
   template <class Body>
-  void for_taps(const Job& job, Ints chunk, Body body) const {
+  void for_taps(Ints chunk, Body body) const {
     for_each_index({1, forms_[1].taps, forms_[2].taps}, [&](Ints at) {
       const Int h = chunk[1] * forms_[1].taps + at[1], w = chunk[2] * forms_[2].taps + at[2];
       if (h >= sizes_[1] || w >= sizes_[2]) return;
-      body(at[1] * forms_[2].taps + at[2],
-           job.phases[0].taps[(chunk[0] * sizes_[1] + h) * sizes_[2] + w].index);
+      body(at[1] * forms_[2].taps + at[2], (chunk[0] * sizes_[1] + h) * sizes_[2] + w);
     });
   }
 
  private:
+  Int corner(int axis, Int tile) const {
+    const Int gap = gaps_[axis], size = forms_[axis].outputs;
+    return gap == 1 ? tile * size : tile / gap * gap * size + tile % gap;
+  }
+
   std::array<Form, kRank> forms_;
   Ints sizes_, gaps_;
 };
 
-Tiles read_tiles(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
-                 bool of_inputs) {
+// What a thread holds from one task to the next.
+struct Held {
+  std::optional<Share> points, taps;  // The shares whose weights are packed, in the two ways.
+  WeightTraits traits;
+  std::vector<BlockInBox> doubts;
+};
+
+// The points of the inputs that a box reads.
+Tiles read_tiles(const Job& job, const Tiling& tiling, const Share& share, const Box& box) {
+  Workspace& own = workspace();
+  const Region region = job.source_region(box, share, kLanes);
+  const View pixels = job.source.read(region, own.source);
+  const Tiles tiles = tiling.reserve(own.left, box, true, region.width);
+  tiling.transforms.from_inputs(tiling.squares(pixels, tiles));
+  return tiles;
+}
+
+// For the gradient: the points of a box's inputs or outputs. A fraction clears `are_whole`.
+Tiles read_factor(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
+                  bool of_inputs, bool& are_whole) {
   Workspace& own = workspace();
   const Region region =
       of_inputs ? job.source_region(box, share, kLanes) : job.target_region(box, share, kLanes);
   const View pixels = (of_inputs ? job.source : job.target).read(region, own.source);
+  are_whole = are_whole && is_whole(region, pixels);
   const Tiles tiles =
       tiling.reserve(of_inputs ? own.left : own.right, box, of_inputs, region.width);
-  (of_inputs ? tiling.transforms.from_inputs
-             : tiling.transforms.from_outputs)(tiling.squares(pixels, tiles));
+  (of_inputs ? tiling.transforms.from_inputs_with_energy
+             : tiling.transforms.from_outputs_with_energy)(tiling.squares(pixels, tiles));
   return tiles;
 }
 
 // Lays each point's weights out by panel, then by chunk, and then by channel.
-void pack(float* to, Int point_pitch, const Job& job, const Tiling& tiling, const Share& share) {
+void pack(float* to, Int point_pitch, const Job& job, const Tiling& tiling, const Share& share,
+          WeightTraits& traits) {
+  if (share.channels.first == 0) traits.restart(share.columns.count);
   for_panels(share.columns.count, [&](Int column, Int width) {
     const Int pitch = odd_pitch(kLanes * width);
     float* taps = workspace().spare.get(tiling.taps_in_chunk() * pitch);
@@ -135,29 +183,31 @@ void pack(float* to, Int point_pitch, const Job& job, const Tiling& tiling, cons
         clear(taps, tiling.taps_in_chunk() * pitch);
       for (Int c = share.channels.first; c < share.channels.end(); c += kLanes) {
         some.channels = {c, std::min(kLanes, share.channels.end() - c)};
-        tiling.for_taps(job, chunk, [&](Int place, Int index) {
-          copy_matrix({taps + place * pitch, width, 1}, job.weights(some, index),
+        tiling.for_taps(chunk, [&](Int place, Int tap) {
+          float* lines = taps + place * pitch;
+          copy_matrix({lines, width, 1}, job.weights(some, job.phases[0].taps[tap].index),
                       some.channels.count, some.columns.count);
+          traits.look_at(lines, some.channels.count, column, width);
         });
         tiling.transforms.from_weights(
-            tiling.square(taps, pitch, to, point_pitch, some.channels.count * width));
+            tiling.squares(taps, pitch, to, point_pitch, some.channels.count * width, 1));
         to += some.channels.count * width;
       }
     });
   });
 }
 
-// `packed` is the share whose weights this thread holds.
 void add_channels(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
-                  const Tiles& sums, std::optional<Share>& packed) {
+                  const Tiles& sums, Held& held) {
   Workspace& own = workspace();
   const Int channels = share.channels.count, terms = product(tiling.chunks) * channels;
   const Int point_pitch = odd_pitch(terms * sums.view.pitch[2]);
-  float* weights = own.weights.get(tiling.points * point_pitch);
-  if (!(packed == share)) pack(weights, point_pitch, job, tiling, share);
-  packed = share;
+  float* weights = own.point_weights.get(tiling.points * point_pitch);
+  if (!(held.points == share)) pack(weights, point_pitch, job, tiling, share, held.traits);
+  held.points = share;
+  if (share.channels.end() == job.channels && !held.traits.are_learned()) return;
 
-  const Tiles in = read_tiles(job, tiling, share, box, true);
+  const Tiles in = read_tiles(job, tiling, share, box);
   Product p{};
   p.rows = in.view.list(own.rows, box.items.count, sums.counts, {1, 1, 1});
   p.left_step = 1;
@@ -184,24 +234,35 @@ void add_channels(const Job& job, const Tiling& tiling, const Share& share, cons
   }
 }
 
-// Returns whether the outputs are finite.
-bool convolve(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
-              const View& out, std::optional<Share>& packed) {
-  const Tiles sums =
-      tiling.reserve(workspace().sums, box, false, round_up(share.columns.count, kLanes));
+void convolve(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
+              const View& out, Held& held) {
+  Workspace& own = workspace();
+  const Tiles sums = tiling.reserve(own.sums, box, false, round_up(share.columns.count, kLanes));
   job.for_channels(share,
-                   [&](const Share& some) { add_channels(job, tiling, some, box, sums, packed); });
+                   [&](const Share& some) { add_channels(job, tiling, some, box, sums, held); });
+  if (!held.traits.are_learned()) return sum_blocks(job, share, box, nullptr, out, held.taps);
+
   Squares outputs = tiling.squares(out, sums);
   outputs.bias = job.bias(share);
-  return tiling.transforms.to_outputs(outputs);
+  own.doubts.clear();
+  // Where outputs keep to their windows, so must the doubt: a causal layer relies on that.
+  tiling.transforms.to_outputs(outputs,
+                               {tiling.keeps_to_windows() ? 0 : kLeastPixel, 0, own.doubts});
+  held.doubts.clear();
+  for (const Int number : own.doubts) {
+    const auto [item, at] = tiling.block(sums, number);
+    const Ints room = job.wanted_blocks(box.items.first + item) - box.first;
+    if (at[0] < room[0] && at[1] < room[1] && at[2] < room[2]) held.doubts.push_back({item, at});
+  }
+  if (!held.doubts.empty()) sum_blocks(job, share, box, &held.doubts, out, held.taps);
 }
 
 // Each point of `sums` has a row for each chunk and channel.
 void add_tiles(const Job& job, const Tiling& tiling, const Share& share, const Box& box, Product p,
-               Int point_pitch) {
+               Int point_pitch, bool& are_whole) {
   Workspace& own = workspace();
-  const Tiles in = read_tiles(job, tiling, share, box, true);
-  const Tiles out = read_tiles(job, tiling, share, box, false);
+  const Tiles in = read_factor(job, tiling, share, box, true, are_whole);
+  const Tiles out = read_factor(job, tiling, share, box, false, are_whole);
   own.rows.clear();
   for_each_index(tiling.chunks, [&](Ints chunk) {
     for (Int c = 0; c < share.channels.count; ++c)
@@ -228,71 +289,83 @@ void add_tiles(const Job& job, const Tiling& tiling, const Share& share, const B
   }
 }
 
-// Returns whether the weights are finite.
-bool unpack(const Array& kernel, const Job& job, const Tiling& tiling, const Share& share,
-            float* sums, Int point_pitch) {
+// Returns the rows that are in doubt.
+std::vector<WeightRow> unpack(const Array& kernel, const Job& job, const Tiling& tiling,
+                              const Share& share, float* sums, Int point_pitch, float rounding) {
+  Workspace& own = workspace();
   const Int width = round_up(share.columns.count, kLanes), pitch = odd_pitch(kLanes * width);
-  float* taps = workspace().spare.get(tiling.taps_in_chunk() * pitch);
-  bool is_finite = true;
+  const Int places = tiling.taps_in_chunk();
+  float* taps = own.spare.get(places * pitch);
+  std::vector<WeightRow> doubts;
   for_each_index(tiling.chunks, [&](Ints chunk) {
-    for (Int c = share.channels.first; c < share.channels.end(); c += kLanes) {
+    for (Int c = 0; c < share.channels.count; c += kLanes) {
       Share some = share;
-      some.channels = {c, std::min(kLanes, share.channels.end() - c)};
-      is_finite &= tiling.transforms.to_weights(
-          tiling.square(taps, pitch, sums, point_pitch, some.channels.count * width));
-      tiling.for_taps(job, chunk, [&](Int place, Int index) {
-        copy_matrix(job.weights(kernel, some, index), {taps + place * pitch, width, 1},
-                    some.channels.count, share.columns.count);
+      some.channels = {share.channels.first + c, std::min(kLanes, share.channels.count - c)};
+      own.doubts.clear();
+      tiling.transforms.to_weights(
+          tiling.squares(taps, pitch, sums, point_pitch, width, some.channels.count),
+          {kLeastPixel, rounding, own.doubts});
+      tiling.for_taps(chunk, [&](Int place, Int tap) {
+        copy_matrix(job.weights(kernel, some, job.phases[0].taps[tap].index),
+                    {taps + place * pitch, width, 1}, some.channels.count, share.columns.count);
+        for (const Int number : own.doubts) {
+          if (number % places == place) doubts.push_back({tap, c + number / places});
+        }
       });
       sums += some.channels.count * width;
     }
   });
-  return is_finite;
+  return doubts;
+}
+
+void make_share(const Job& job, const Tiling& tiling, const Share& share,
+                const std::vector<Box>& boxes, const Array& kernel) {
+  Workspace& own = workspace();
+  const Int rows = product(tiling.chunks) * share.channels.count;
+  Product p{};
+  p.width = round_up(share.columns.count, kLanes);
+  const Int point_pitch = odd_pitch(rows * p.width);
+  p.result = own.sums.get(tiling.points * point_pitch);
+  p.result_rows = evenly_spaced(own.result_rows, rows, p.width);
+  bool are_whole = true;
+  Int pixels = 0;
+  for (const Box& box : boxes) {
+    add_tiles(job, tiling, share, box, p, point_pitch, are_whole);
+    p.adds = true;
+    pixels += box.items.count * product(box.counts);
+  }
+  if (are_whole) return sum_rows(job, share, boxes, nullptr, kernel);
+  const float rounding = rounding_over(pixels / tiling.outputs);
+  const std::vector<WeightRow> doubts =
+      unpack(kernel, job, tiling, share, p.result, point_pitch, rounding);
+  if (!doubts.empty()) sum_rows(job, share, boxes, &doubts, kernel);
 }
 
 }  // namespace
 
 void winograd(const Threads& threads, const Convolution& call) {
-  const Tiling tiling(call);
+  const Tiling tiling(call, false);
   const Job job(call, tiling.units, tiling.overhang);
   const bool keeps_weights = job.blocking.channels >= job.channels;
-  std::atomic<bool> is_finite{true};
-  job.make_target<std::optional<Share>>(
-      threads, keeps_weights, [&](auto& packed, const Share& share, const Box& box) {
-        if (!is_finite) return;
-        const Region region = job.target_region(box, share, kLanes);
-        const View out = job.target.reserve(region, workspace().target);
-        const Box live = job.live_part(box);
-        if (product(live.counts) && !convolve(job, tiling, share, live, out, packed))
-          is_finite = false;
-        job.target.write(region, out);
-      });
-  if (!is_finite) dense(threads, call);
+  job.make_target<Held>(threads, keeps_weights,
+                        [&](Held& held, const Share& share, const Box& box) {
+                          const Region region = job.target_region(box, share, kLanes);
+                          const View out = job.target.reserve(region, workspace().target);
+                          if (const Box live = job.live_part(box); product(live.counts)) {
+                            convolve(job, tiling, share, live, out, held);
+                          }
+                          job.target.write(region, out);
+                        });
 }
 
 void winograd_gradient(const Threads& threads, const Convolution& call) {
-  const Tiling tiling(call);
+  const Tiling tiling(call, true);
   const Job job(call, tiling.units, tiling.overhang);
   require(!call.upsamples, "a gradient walks down");
-  std::atomic<bool> is_finite{true};
   job.make_kernel(threads,
                   [&](const Share& share, const std::vector<Box>& boxes, const Array& kernel) {
-                    Workspace& own = workspace();
-                    const Int rows = product(tiling.chunks) * share.channels.count;
-                    Product p{};
-                    p.width = round_up(share.columns.count, kLanes);
-                    const Int point_pitch = odd_pitch(rows * p.width);
-                    p.result = own.sums.get(tiling.points * point_pitch);
-                    p.result_rows = evenly_spaced(own.result_rows, rows, p.width);
-                    if (boxes.empty()) clear(p.result, tiling.points * point_pitch);
-                    for (const Box& box : boxes) {
-                      add_tiles(job, tiling, share, box, p, point_pitch);
-                      p.adds = true;
-                    }
-                    if (!unpack(kernel, job, tiling, share, p.result, point_pitch))
-                      is_finite = false;
+                    make_share(job, tiling, share, boxes, kernel);
                   });
-  if (!is_finite) dense_gradient(threads, call);
 }
 
 }  // namespace jaxpad
