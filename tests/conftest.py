@@ -1,13 +1,24 @@
 import collections
-import itertools
 import os
+import random
 import re
+import subprocess
 
 import jax
 import pytest
 
 from tests.operations import OPERATIONS
-from tests.support import BACK_ENDS, back_end
+from tests.support import BACK_ENDS, ROOT, back_end
+
+
+def commit():
+    return subprocess.check_output(
+        ["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, text=True
+    ).strip()
+
+
+SHARE = int(os.getenv("JAXPAD_SHARE", "1"))
+TURN = (os.getenv("JAXPAD_TURN") or commit()) if SHARE > 1 else None
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -28,12 +39,27 @@ def optimize_only_where_it_matters(request):
 def pytest_collection_modifyitems(items):
     mark_slow(items)
     yield  # The markers select here.
-    share, turns = int(os.getenv("JAXPAD_SHARE", "1")), collections.defaultdict(itertools.count)
-    items[:] = [
-        i
-        for i in items
-        if "examples" in i.path.name or next(turns[i.path, i.originalname]) % share == 0
-    ]
+    if SHARE > 1:
+        items[:] = share_of(items)
+
+
+def share_of(items):
+    """One in SHARE of each test's cases, and at least one. Which they are depends on TURN."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        cases[item.nodeid.split("[")[0]].append(item)
+    chosen = set()
+    for name, of_test in cases.items():
+        random.Random(f"{TURN} {name}").shuffle(of_test)
+        chosen.update(of_test if "test_examples" in name else of_test[::SHARE])
+    return [item for item in items if item in chosen]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if SHARE > 1:
+        terminalreporter.write_line(
+            f"To repeat this share of the cases, set JAXPAD_SHARE={SHARE} JAXPAD_TURN={TURN}"
+        )
 
 
 def mark_slow(items):

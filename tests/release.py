@@ -78,7 +78,7 @@ class Residual(nn.Module):
 
 
 class Codec(nn.Module):
-    """It has every kind of state: of a layer that is called twice, under `scan`, and with a mask."""
+    """Every kind of state: of a layer that is called twice, under `scan`, and with a mask."""
 
     @nn.compact
     def __call__(self, x):

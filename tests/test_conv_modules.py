@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 import jaxpad
-from jaxpad import linen, streaming
+from jaxpad import linen, streaming, torchlike
 from tests.support import assert_close, normal
 
 KEY, NOISE = jax.random.key(0), nn.initializers.normal(1)
@@ -136,3 +136,41 @@ def test_a_conv_that_cannot_stream_is_refused(fields, reason):
     layer, x = linen.Conv(2, 3, **fields), normal((1, 8, 2))
     with pytest.raises(ValueError, match=f"Conv: .*{reason}.*tiling.stream"):
         streaming.initial_state(layer, layer.init(KEY, x), x)
+
+
+def test_none_turns_a_bias_off():
+    x = normal((1, 4, 4))
+    for layer in (
+        linen.Conv(2, 3, use_bias=None),
+        linen.ConvTranspose(2, 3, use_bias=None),
+        torchlike.Conv1d(4, 2, 3, bias=None),
+        torchlike.ConvTranspose1d(4, 2, 3, bias=None),
+    ):
+        assert "bias" not in layer.init(jax.random.key(0), x)["params"]
+
+
+@pytest.mark.parametrize("name", ["Conv1d", "ConvTranspose1d"])
+def test_weight_norm_that_would_miss_the_weight_is_an_error(name):
+    class Model(nn.Module):
+        options: tuple = ()
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.WeightNorm(getattr(torchlike, name)(4, 2, 3), **dict(self.options))(x)
+
+    key, x = jax.random.key(0), normal((1, 4, 5))
+    for model in Model(), nn.WeightNorm(nn.Sequential([getattr(torchlike, name)(4, 2, 3)])):
+        with pytest.raises(ValueError, match=rf"{name}: WeightNorm .*variable_filter={{'weight'}}"):
+            model.init(key, x)
+    fixed = Model((("feature_axes", 0), ("variable_filter", ("weight",))))
+    assert "WeightNorm_0" in fixed.init(key, x)["params"]
+
+
+@pytest.mark.parametrize("function", [jaxpad.conv, jaxpad.conv_transpose])
+@pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.float8_e5m2])
+def test_float8_gives_a_wider_result_as_in_lax(function, dtype, path):
+    x, kernel = (jnp.asarray(normal(s)).astype(dtype) for s in [(1, 9, 4), (3, 4, 4)])
+    expected = jax.lax.conv_transpose(x, kernel, [1], "SAME", preferred_element_type="float32")
+    y = function(x, kernel, bias=np.ones(4, "f"), preferred_element_type="float32")
+    assert y.dtype == "float32"
+    assert_close(y, expected + 1)

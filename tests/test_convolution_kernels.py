@@ -81,7 +81,9 @@ def draw_data(rng, shape, kernel):
     """Whole numbers sum exactly. Winograd's forms leave those alone, and doubt empty stretches."""
     if kernel != "winograd":
         return with_ties(rng, shape)
-    return rng.standard_normal(shape) * (np.sin(np.arange(np.prod(shape)) / 999) < 0.5).reshape(shape)
+    return rng.standard_normal(shape) * (np.sin(np.arange(np.prod(shape)) / 999) < 0.5).reshape(
+        shape
+    )
 
 
 def draw_choice(rng, kernel, job):
@@ -202,7 +204,6 @@ def test_large_patches_with_many_features():
 
 def test_what_the_kernels_leave_to_the_stock_forms():
     assert not chosen((1, 4, 4, 4, 4, 2), (2, 2, 2, 2, 2, 2))
-    assert not chosen((1, 8, 2), (3, 2, 2), precision="F32_F32_F32")
     assert not chosen((1, 2, 2), (3, 2, 2), padding=200, mode="wrap")
     assert not chosen((1, 2**23, 2), (2, 2, 2), kernel_dilation=2**23 - 1, padding="VALID")
 

@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODULES = [
     ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for file in sorted(ROOT.glob("jaxpad/**/*.py"))
+    if ">>>" in file.read_text("utf-8")
 ]
 REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
 
@@ -59,7 +60,9 @@ def test_docstrings(name):
     if name.startswith("jaxpad.nnx"):
         pytest.importorskip("flax.nnx", exc_type=ImportError)
     names = {"jax": jax, "jnp": jnp, "jaxpad": jaxpad}
-    for test in doctest.DocTestFinder().find(importlib.import_module(name), globs=names):
+    tests = doctest.DocTestFinder().find(importlib.import_module(name), globs=names)
+    assert any(test.examples for test in tests)
+    for test in tests:
         run_doctest(test)
 
 

@@ -15,7 +15,7 @@ from jax.experimental import checkify, serialize_executable
 import jaxpad
 import jaxpad.linen
 from tests.operations import KERNEL, OPERATIONS, X
-from tests.support import back_end, python, signal
+from tests.support import assert_close, back_end, kernels_in, python, signal
 
 CONVOLUTIONS = [name for name in OPERATIONS if "conv" in name or name == "stream"]
 
@@ -110,3 +110,15 @@ print(deserialize_and_load(*saved, execution_devices=jax.devices()[:1])(x).max()
 """
     result = python(code)
     assert result.stdout.strip() == str(program(X).max()), result.stderr
+
+
+@pytest.mark.parametrize("name", [*CONVOLUTIONS, "cubic resize", "adaptive avg pool"])
+@pytest.mark.parametrize("preset", ["TF32_TF32_F32", "BF16_BF16_F32_X6"])
+def test_a_dot_algorithm_as_the_default_precision_runs_as_in_lax(name, preset, path):
+    def step():
+        return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(OPERATIONS[name](*a)).sum(), (0, 1)))
+
+    with jax.default_matmul_precision(preset):
+        results, kernels = step()(X, KERNEL), kernels_in(step().lower(X, KERNEL))
+    assert_close(results, step()(X, KERNEL), 1e-4)
+    assert len(kernels) == len(kernels_in(step().lower(X, KERNEL)))

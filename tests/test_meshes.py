@@ -13,7 +13,7 @@ from jax.sharding import AxisType, NamedSharding
 
 import jaxpad
 from tests.operations import KERNEL, OPERATIONS
-from tests.support import assert_close, cpu_mesh, normal
+from tests.support import assert_close, back_end, cpu_mesh, normal
 
 SPLITS = {
     f"{'NHWC'[a]}{'NHWC'[b]}": jax.P(*({a: "a", b: "b"}.get(axis) for axis in range(4)))
@@ -75,6 +75,45 @@ def test_a_pad_does_not_double_the_next_kernel_gradient(mode, path):
     x = np.ones((2, 16, 32, 1), np.float32)
     _, (_, gradient) = gradients_on(mesh, SPLITS["HW"], loss, x, ones)
     np.testing.assert_array_equal(gradient[..., 0], 18432)
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize(
+    ("shape", "window", "padding"),
+    [
+        ((2, 8, 12, 4), 3, "SAME"),  # lax doubles the kernel's gradient.
+        ((2, 4, 4, 4), 4, "VALID"),  # The window is wider than a shard.
+        ((2, 8, 12, 8), 3, "SAME"),  # These two grids could be taken for kernels.
+        ((2, 4, 4, 8), 4, "VALID"),
+    ],
+)
+def test_an_accelerators_convolutions_are_right_on_an_automatic_mesh(split, shape, window, padding):
+    def loss(x, first, second, third):
+        x = jaxpad.conv(x, first[:, :, :1], feature_group_count=channels)
+        x = jaxpad.conv(jaxpad.conv(x, first), second, padding=padding)
+        return jnp.square(jaxpad.conv_transpose(x, third, 2)).mean()
+
+    channels, step = shape[-1], jax.value_and_grad(loss, range(4))
+    arrays = normal(shape), *(normal((k, k, channels, channels), k) / 6 for k in (3, window, 2))
+    sharding = NamedSharding(cpu_mesh({"a": 2, "b": 2}, AxisType.Auto), SPLITS[split])
+    with back_end("gpu"):
+        placed = jax.jit(step)(jax.device_put(arrays[0], sharding), *arrays[1:])
+        declared = jax.jit(step, in_shardings=(sharding, None, None, None))(*arrays)
+    assert_close([placed, declared], [jax.jit(step)(*arrays)] * 2, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "kernel_spec", [jax.P(), jax.P(None, None, "a"), jax.P(None, None, None, "a")]
+)
+def test_an_accelerator_keeps_laxs_convolution_for_a_split_batch_or_kernel(kernel_spec):
+    mesh = cpu_mesh({"a": 2}, AxisType.Auto)
+    shardings = NamedSharding(mesh, jax.P("a")), NamedSharding(mesh, kernel_spec)
+    step = jax.jit(
+        jax.grad(lambda *a: jnp.sin(jaxpad.conv(*a)).sum(), (0, 1)), in_shardings=shardings
+    )
+    with back_end("gpu"):
+        text = step.lower(normal((4, 8, 8, 8)), normal((3, 3, 8, 8))).as_text()
+    assert text.count("stablehlo.convolution") == 3
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

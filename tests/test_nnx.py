@@ -73,3 +73,26 @@ def test_modules_without_parameters_work_as_they_are():
 def test_errors_name_the_layer():
     with pytest.raises(ValueError, match="ConvTranspose: out_features must be at least 1, got 0"):
         ConvTranspose(4, 0, 3, rngs=nnx.Rngs(0))
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("name", ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose2d"])
+def test_the_attributes_are_pytorchs(name):
+    import torch
+
+    arguments, options = (4, 6, 3), {"stride": 2, "padding": 1, "groups": 2, "bias": None}
+    ours = getattr(jaxpad.nnx, name)(*arguments, **options, rngs=nnx.Rngs(0))
+    theirs = getattr(torch.nn, name)(*arguments, **options)
+    for attribute in {*theirs.__constants__, "transposed", "bias"}:
+        assert getattr(ours, attribute) == getattr(theirs, attribute), attribute
+
+
+def test_none_turns_a_bias_off():
+    for layer in jaxpad.nnx.Conv, jaxpad.nnx.ConvTranspose:
+        assert layer(2, 3, 3, use_bias=None, rngs=nnx.Rngs(0)).bias is None
+
+
+def test_weight_norm_that_would_miss_the_weight_is_an_error():
+    rngs = nnx.Rngs(0)
+    with pytest.raises(ValueError, match=r"PathContains\('weight'\)"):
+        nnx.WeightNorm(jaxpad.nnx.Conv1d(4, 2, 3, rngs=rngs), rngs=rngs)(normal((1, 4, 5)))

@@ -106,11 +106,11 @@ def test_nearest_is_exact_on_a_long_item():
     np.testing.assert_array_equal(y[:, 0], (2 * np.arange(count) + 1) * length // (2 * count))
 
 
-def test_an_item_that_leaves_the_array_is_an_error_or_if_traced_is_clamped():
+def test_an_item_that_leaves_the_array_is_an_error_or_if_traced_is_nan():
     x, resize = signal([1, 2, 3, 4]), partial(ragged.resize, size=(1,), method="area")
     with pytest.raises(ValueError, match=r"resize: origins plus sizes must be at most \(4,\)"):
         resize(x, [3], origins=[2])
-    assert_signal(jax.jit(resize)(x, np.array([3]), origins=np.array([2]))[0], [3.5])
+    assert_signal(jax.jit(resize)(x, np.array([3]), origins=np.array([2]))[0], [np.nan])
 
 
 @pytest.mark.parametrize(("channels", "first"), [(3, False), (3, True), (1, False), (9, False)])
@@ -176,3 +176,16 @@ def test_a_long_axis_at_an_awkward_ratio_has_no_table():
     assert_close(
         jax.jit(run)(cotangent, x), ((x[taps, 0] * weights).sum(1, keepdims=True), (gradient,))
     )
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear", "area"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_the_gradient_of_many_copies_is_summed_in_float32(method, dtype, path):
+    for resize in (
+        lambda x: ragged.resize(x, [1, 1], (64, 64), method=method)[0],
+        lambda x: jaxpad.resize(x, (64, 64), method=method),
+        lambda x: ragged.pad(x, [1, 1], [(0, 63)] * 2, mode="edge")[0],
+        lambda x: jaxpad.pad(x, [(0, 63)] * 2, mode="wrap"),
+    ):
+        gradient = jax.grad(lambda x, f=resize: f(x).sum())(jnp.ones((1, 1, 1), dtype))
+        assert gradient.item() == 4096

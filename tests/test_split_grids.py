@@ -86,10 +86,8 @@ def test_only_halos_travel(name, forms, shards, axis_type):
     assert_close(results, jax.jit(run)(x, KERNEL), 1e-3 if has_kernel else 1e-5)
     for result in results[:2]:
         assert result.sharding.is_equivalent_to(sharding, 4)
-    # On an automatic mesh, lax's own kernel gradient gathers.
-    if not (axis_type == AxisType.Auto and forms == "gpu" and has_kernel):
-        assert {kind for kind, _ in collectives(program)} <= {"collective-permute", "all-reduce"}
-        assert largest_transfer(program) < max(x.size, results[0].size) // np.prod(shards)
+    assert {kind for kind, _ in collectives(program)} <= {"collective-permute", "all-reduce"}
+    assert largest_transfer(program) < max(x.size, results[0].size) // np.prod(shards)
 
 
 @pytest.mark.parametrize("forms", ["cpu", "gpu"])

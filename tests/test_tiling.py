@@ -3,7 +3,7 @@
 import itertools
 import tracemalloc
 from fractions import Fraction
-from functools import partial, reduce
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -14,95 +14,17 @@ from jax import lax
 
 import jaxpad
 from jaxpad import tiling
-from tests.support import assert_close, ints, normal, pick, seeds
+from tests.programs import KERNEL, conv, draw_layer, draw_program
+from tests.support import assert_close, normal, pick, seeds
 from unet import UNet
-
-KERNEL = normal((3, 2, 2))
-
-
-def conv(x, kernel=KERNEL, stride=1, padding="SAME", spacing=1, dilation=1):
-    rank = x.ndim - 2
-    grid = (0, rank + 1, *range(1, rank + 1))
-    numbers = lax.ConvDimensionNumbers(grid, (rank + 1, rank, *range(rank)), grid)
-    return lax.conv_general_dilated(
-        x, kernel, [stride] * rank, padding, [spacing] * rank, [dilation] * rank, numbers
-    )
-
-
-def draw_layer(rng, rank, hides):
-    """A function of two channels, with positive weights so that no derivative cancels.
-
-    If it `hides`, it may crop or skip inputs that a tile must hold all the same.
-    """
-    k, s, d, (p, q) = (
-        rng.integers(1, 5),
-        pick(rng, 1, 1, 2, 3),
-        pick(rng, 1, 1, 2),
-        ints(rng, 0, 3, 2),
-    )
-    k, d = (k, d) if hides else (max(k, 3), 1)
-    kernel = rng.uniform(0.5, 1.5, (*[k] * rank, 2, 2)).astype("f") / 2 / k**rank
-    window, strides, name = (int(k),) * rank, (s,) * rank, pick(rng, "SAME", "VALID")
-    mode, axis = (
-        pick(rng, "constant", "reflect", "edge", "symmetric"),
-        int(rng.integers(1, rank + 1)),
-    )
-    same = partial(conv, kernel=kernel)
-
-    def shuffle(x):
-        return jnp.stack([x, same(x)], axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
-
-    def skip(x):
-        coarse = jaxpad.resize(
-            same(jaxpad.avg_pool(x, (2,) * rank, 2, ceil_mode=True)), scale=[2] * rank
-        )
-        return jnp.concatenate([x[..., :1], coarse[tuple(map(slice, x.shape))][..., 1:]], -1)
-
-    return pick(
-        rng,
-        partial(conv, kernel=kernel, stride=s, padding=name, dilation=d),
-        partial(conv, kernel=kernel, padding=[(p, q)] * rank, spacing=2, stride=s),
-        partial(jaxpad.conv, kernel=kernel, strides=s, padding=[(p, q)] * rank, mode=mode),
-        partial(jaxpad.conv_transpose, kernel=kernel, strides=s, padding=name),
-        partial(
-            nn.avg_pool, window_shape=window, strides=strides, padding=name, count_include_pad=False
-        ),
-        partial(jaxpad.avg_pool, window_shape=window, strides=s, ceil_mode=True),
-        partial(jaxpad.pad, padding=[(p - hides, q)] * rank, mode=mode, value=1),
-        partial(jaxpad.resize, scale=[pick(rng, 0.5, 1.5, 2)] * rank, antialias=True),
-        partial(jnp.pad, pad_width=[(0, 0), *[(p, q)] * rank, (0, 0)], mode=mode),
-        lambda x: lax.slice_in_dim(x, p * hides, x.shape[axis] - q * hides, s**hides, axis),
-        partial(jnp.repeat, repeats=2, axis=axis),
-        lambda x: (x.reshape(-1, 2) @ kernel.reshape(-1, 2)[:2]).reshape(x.shape),
-        lambda x: same(x.swapaxes(1, rank)).swapaxes(1, rank) + x,
-        lambda x: lax.scan(lambda x, k: (conv(x, k), None), x, np.stack([kernel] * 2))[0],
-        jax.checkpoint(jax.jit(lambda x: jax.nn.relu(same(x)))),
-        shuffle,
-        *[skip] * hides,
-    )
-
-
-def draw_program(rng, rank, length, hides=True):
-    while True:
-        layers = [
-            draw_layer(rng, rank, hides) for _ in range(rng.integers(1, 5 if rank == 1 else 4))
-        ]
-        f = jax.jit(lambda x, layers=layers: reduce(lambda x, layer: layer(x), layers, x))
-        x = rng.uniform(1, 2, (pick(rng, 1, 2), *ints(rng, length, length + 12, rank), 2)).astype(
-            "f"
-        )
-        try:
-            y = jax.eval_shape(f, x)
-        except ValueError:  # A window does not fit.
-            continue
-        if min(y.shape[1:-1]) >= 4 and y.size < 10**5:
-            return f, x
 
 
 @seeds(24)
 def test_random_programs(seed):
     rng, rank = np.random.default_rng(seed), [1, 1, 1, 2, 2, 3][seed % 6]
-    f, x = draw_program(rng, rank, [150, 40, 16][rank - 1])
+    f, x = draw_program(
+        rng, rank, [150, 40, 16][rank - 1], partial(draw_layer, rng, rank, hides=True)
+    )
     tile, run = (
         [pick(rng, 1, 5, 8, 13, None) for _ in range(rank - 1)] + [pick(rng, 1, 6, 11)],
         partial(tiling.apply, f),
@@ -113,7 +35,7 @@ def test_random_programs(seed):
 @seeds(12)
 def test_the_reach_is_that_of_the_jacobian(seed):
     rng = np.random.default_rng([seed, 1])
-    f, x = draw_program(rng, 1, 400, hides=False)
+    f, x = draw_program(rng, 1, 400, partial(draw_layer, rng, 1, hides=False))
     (reach,) = tiling.reach(f, x)
     start = 200 // reach.multiple * reach.multiple
     period = slice(int(start * reach.scale), int((start + reach.multiple) * reach.scale))
@@ -125,7 +47,7 @@ def test_the_reach_is_that_of_the_jacobian(seed):
 @seeds(10)
 def test_random_streams(seed):
     rng = np.random.default_rng([seed, 2])
-    f, x = draw_program(rng, 1, 150)
+    f, x = draw_program(rng, 1, 150, partial(draw_layer, rng, 1, hides=True))
     x = x[:, : x.shape[1] - x.shape[1] % tiling.reach(f, x)[0].multiple] if seed % 2 else x
     chunks = np.split(
         x, np.sort(rng.integers(x.shape[1], size=12).repeat(rng.integers(1, 3, 12))), 1

@@ -30,7 +30,9 @@ layers = pytest.mark.parametrize("layer", LAYERS)
 directions = pytest.mark.parametrize("convolve", [jaxpad.conv, jaxpad.conv_transpose])
 
 
-@pytest.fixture(autouse=True, params=library.LEVELS[: library.LEVELS.index(jaxpad.cpu_kernels()) + 1])
+@pytest.fixture(
+    autouse=True, params=library.LEVELS[: library.LEVELS.index(jaxpad.cpu_kernels()) + 1]
+)
 def level(request):
     with jaxpad.limit_cpu_kernels(request.param):
         yield request.param

@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxpad._arrays.checks import report_outside
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg
 from jaxpad._plan.limits import MAX_INDEX
 
@@ -34,14 +35,14 @@ def as_positions(name: str, value: Any) -> jax.Array:
     if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         host = np.asarray(value)
         if host.dtype.kind in "iu":  # JAX would narrow these before they can be looked at.
-            value = np.where(host > MAX_INDEX, MAX_INDEX, np.where(host < 0, -1, host.astype(int)))
+            value = np.where(host > MAX_INDEX, MAX_INDEX, np.where(host < -1, -2, host.astype(int)))
     array = as_array(name, value)
     if not jnp.issubdtype(array.dtype, jnp.integer):
         raise ArgumentTypeError(
             f"{arg(name)} must hold integers, got {array.dtype}; cast it to int32"
         )
     if (limits := jnp.iinfo(array.dtype)).max > MAX_INDEX:
-        array = jnp.clip(array, max(limits.min, -1), MAX_INDEX)
+        array = jnp.clip(array, max(limits.min, -2), MAX_INDEX)
     return array.astype(jnp.int32)
 
 
@@ -64,13 +65,14 @@ def read_precision(value: Any) -> Any:
 
     def read(entry: Any) -> Any:
         if isinstance(entry, str) and entry.upper() in lax.DotAlgorithmPreset.__members__:
-            is_default = entry.upper() == "DEFAULT"
-            return lax.Precision.DEFAULT if is_default else lax.DotAlgorithmPreset[entry.upper()]
+            entry = lax.DotAlgorithmPreset[entry.upper()]
+        if isinstance(entry, lax.DotAlgorithm | lax.DotAlgorithmPreset):
+            return _precision_for(entry)
+        if isinstance(entry, lax.Precision):
+            return entry
         if isinstance(entry, str):
             with contextlib.suppress(ValueError):
                 return lax.Precision(entry.lower())
-        elif isinstance(entry, lax.Precision | lax.DotAlgorithm | lax.DotAlgorithmPreset):
-            return entry
         error = ArgumentValueError if isinstance(entry, str) else ArgumentTypeError
         raise error(
             "precision must be None, 'default', 'high', 'highest', a lax.Precision or a pair of "
@@ -82,10 +84,30 @@ def read_precision(value: Any) -> Any:
     return None if value is None else read(value)
 
 
+def _precision_for(algorithm: lax.DotAlgorithm | lax.DotAlgorithmPreset) -> lax.Precision:
+    """XLA has no algorithms for a convolution, so this is a precision that is no coarser."""
+    if isinstance(algorithm, lax.DotAlgorithm):
+        is_narrow = np.dtype(algorithm.lhs_precision_type).itemsize < 4
+        is_coarse = is_narrow and algorithm.num_primitive_operations == 1
+    else:
+        is_coarse = not (algorithm.name.startswith(("F32", "F64")) or "_X" in algorithm.name)
+    return lax.Precision.DEFAULT if is_coarse else lax.Precision.HIGHEST
+
+
 def promote(*dtypes: DTypeLike) -> np.dtype:
-    """The common type of arrays that the caller chose to combine, even in strict mode."""
+    """The common type of arrays that the caller chose to combine, even in strict mode.
+
+    JAX never promotes float8. Beside another type it counts as bfloat16, which holds it exactly.
+    """
+    types = set(map(jnp.dtype, dtypes))
+    if len(types) > 1:
+        types = {jnp.dtype(jnp.bfloat16) if _is_float8(t) else t for t in types}
     with jax.numpy_dtype_promotion("standard"):
-        return jnp.result_type(*dtypes)
+        return jnp.result_type(*types)
+
+
+def _is_float8(dtype: np.dtype) -> bool:
+    return jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize == 1
 
 
 def accumulator(dtype: DTypeLike) -> np.dtype:
@@ -131,8 +153,7 @@ def fill_value(value: Any, dtype: np.dtype) -> jax.Array | np.ndarray:
             raise ArgumentTypeError(
                 f"{arg('value')} is complex but {arg('x')} is {dtype}; cast it first"
             )
-        # The gradient is a sum over the border, so it needs the wider type.
-        return jnp.asarray(value).astype(accumulator(dtype))
+        return _traced_fill(jnp.asarray(value), dtype)
 
     number = np.asarray(value).item()
     if not isinstance(number, int | float | complex):
@@ -146,6 +167,26 @@ def fill_value(value: Any, dtype: np.dtype) -> jax.Array | np.ndarray:
         )
     number = int(number.real) if jnp.issubdtype(dtype, jnp.integer) else number.real
     return np.array(number, dtype).astype(accumulator(dtype))
+
+
+def _traced_fill(value: jax.Array, dtype: np.dtype) -> jax.Array:
+    """One that does not fit is reported to `checkify`, and becomes NaN if `dtype` has that."""
+    # The gradient is a sum over the border, so it needs the wider type.
+    fill = value.astype(accumulator(dtype))
+    if value.dtype == dtype or value.dtype == np.bool_ or dtype == np.bool_:
+        return fill
+    number = lax.stop_gradient(value)
+    if jnp.issubdtype(dtype, jnp.inexact):
+        fits = jnp.isfinite(number.astype(dtype)) == jnp.isfinite(number)
+        fill = jnp.where(fits, fill, jnp.nan)
+    elif jnp.issubdtype(value.dtype, jnp.integer):
+        stored = number.astype(dtype)
+        fits = (stored.astype(value.dtype) == number) & ((stored < 0) == (number < 0))
+    else:
+        whole, limits = jnp.trunc(number.astype(accumulator(value.dtype))), jnp.iinfo(dtype)
+        fits = (whole >= float(limits.min)) & (whole < float(limits.max + 1))
+    report_outside((~fits).astype(jnp.int32), 1)
+    return fill
 
 
 def is_zero(fill: Any) -> bool:

@@ -14,9 +14,9 @@ from jaxpad._flax.memory import memory_of
 from jaxpad._ops.conv import read_conv
 from jaxpad._ops.conv_transpose import read_conv_transpose
 from jaxpad._ops.convolution import Call, read_factors
-from jaxpad._ops.item_pad import read_sizes
 from jaxpad._ops.kernels import read_groups
 from jaxpad._ops.pad import pad
+from jaxpad._ops.sizes import read_sizes
 from jaxpad._ops.stream import continue_convolution
 from jaxpad._plan.arguments import (
     PAIRS_ADVICE,
@@ -145,7 +145,8 @@ def _stuffed(x: jax.Array, sizes: Any, layout: Layout, input_dilation: Ints | No
     if gaps[layout.axes[0]] > 1:
         refuse_stream("has an input_dilation")
     if sizes is not None:
-        sizes = read_sizes(sizes, layout)
+        items = read_sizes(sizes, layout)
+        x, sizes = items.spoil(x), items.sizes
         factors = jnp.broadcast_to(jnp.array([*gaps.values()], jnp.int32), sizes.shape)
         sizes = jnp.maximum((sizes - 1) * factors + 1, 0)
     config = [(0, 0, gaps.get(axis, 1) - 1) for axis in range(-x.ndim, 0)]

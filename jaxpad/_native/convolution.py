@@ -89,13 +89,12 @@ def _call(
 
 
 def _suits(x: Any, plan: Convolution) -> bool:
-    names_algorithm = isinstance(plan.precision, lax.DotAlgorithm | lax.DotAlgorithmPreset)
     is_served = x.dtype.name in seam.FLOATS and len(plan.windows) <= seam.RANK
     widening = math.prod(
         max(w.span, w.padded_length) / w.length for w in plan.windows if w.inner != w
     )
     has_few_phases = math.prod(w.stride for w in plan.windows) <= _MOST_PHASES
-    return is_served and has_few_phases and widening <= 64 and not names_algorithm
+    return is_served and has_few_phases and widening <= 64
 
 
 def _simplified(plan: Convolution, items: int, stacks: int) -> tuple[list[Window], int]:

@@ -19,6 +19,8 @@ from jaxpad._plan.stencil import result_shape
 from jaxpad._primitives.items import item_stencil
 from jaxpad._primitives.stencil import stencil
 
+POLES = "across_the_poles"  # It names those equations in errors and in profiles.
+
 
 def surround(
     x: jax.Array, regions: Sequence[Any], sizes: jax.Array | None = None, transposed: bool = False
@@ -67,6 +69,7 @@ def half_turn(x: jax.Array, axis: int) -> jax.Array:
     return jnp.roll(x, x.shape[axis] // 2, axis)
 
 
+@jax.named_scope(POLES)
 def cross_poles(x: jax.Array, border: Border, turn: Callable[[jax.Array], jax.Array]) -> jax.Array:
     """A row past a pole is its mirror image, half way round the globe."""
     axis, (leading, trailing) = border.axis, border.added

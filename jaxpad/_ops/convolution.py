@@ -16,8 +16,9 @@ from jaxpad._arrays.dtypes import Sizes, as_array, promote, read_dtype, read_pre
 from jaxpad._arrays.items import sizes_after, trimmed
 from jaxpad._ops.borders import inner, inner_sizes, surround
 from jaxpad._ops.compiled import compiled, is_split
-from jaxpad._ops.item_pad import read_sizes, refuse_poles
+from jaxpad._ops.item_pad import refuse_poles
 from jaxpad._ops.kernels import read_groups, read_kernel
+from jaxpad._ops.sizes import read_sizes
 from jaxpad._plan.arguments import Padding, integer
 from jaxpad._plan.convolution import Convolution, Upsampling
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg
@@ -53,7 +54,8 @@ class Call:
     def run_on_items(self, sizes: Sizes) -> tuple[jax.Array, jax.Array]:
         self.layout.require_known("a ragged batch")
         refuse_poles(self.plan.windows)
-        given, windows = read_sizes(sizes, self.layout), self.plan.windows
+        items = read_sizes(sizes, self.layout)
+        given, windows = items.sizes, self.plan.windows
         if self.upsamples:
             # An item's output is shorter than the stored one by a stride for each missing input.
             missing = zip(windows, jnp.unstack(given, axis=-1))
@@ -62,13 +64,14 @@ class Call:
             paddings: Any = [(max(w.before, 0), max(w.after, 0)) for w in windows]
         else:
             paddings = self.paddings
-        items = tuple(
+        regions = tuple(
             ItemWindows(replace(w, before=0, after=0), padding, ceil_mode=False, aligns=True)
             for w, padding in zip(windows, paddings)
         )
         if not self.upsamples:
-            coarse, fine = sizes_after(given, items), given
-        return self._run((coarse, fine), items), fine if self.upsamples else coarse
+            coarse, fine = sizes_after(given, regions), given
+        y = items.spoil(self._run((coarse, fine), regions))
+        return y, fine if self.upsamples else coarse
 
     def after(self, signal: jax.Array) -> Call:
         """The call with the same outputs, on a `signal` that has past frames in front of `x`."""

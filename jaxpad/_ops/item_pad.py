@@ -7,42 +7,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import all_of, varying_like
-from jaxpad._arrays.dtypes import Sizes, as_positions, is_zero
+from jaxpad._arrays.dtypes import is_zero
 from jaxpad._arrays.items import is_within, item_ranges, sizes_after
 from jaxpad._ops.compiled import compiled
+from jaxpad._ops.sizes import Items
 from jaxpad._plan.border import Border
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.items import ItemBorder
 from jaxpad._plan.layout import Layout
-from jaxpad._plan.lengths import is_symbolic
-from jaxpad._plan.stream import refuse_stream
 from jaxpad._primitives.items import item_stencil
-from jaxpad._primitives.tools import without_series
-
-
-def read_sizes(sizes: Sizes, layout: Layout, name: str = "sizes") -> jax.Array:
-    """Traced sizes cannot be refused, so they are clamped to the array."""
-    refuse_stream("takes the sizes of whole items")
-    array = as_positions(name, sizes)
-    expected = (*layout.batch, layout.rank)
-    if array.shape != expected:
-        raise layout.error(
-            f"{name} has shape {array.shape} but needs {expected}: one per item and spatial axis"
-        )
-    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(sizes))
-    if is_traced or is_symbolic(*layout.spatial):
-        limits = jnp.stack([jnp.asarray(length, jnp.int32) for length in layout.spatial])
-        return jnp.clip(without_series(array), 0, jnp.broadcast_to(limits, expected))
-    known = np.asarray(sizes)
-    if (wrong := (known < 0) | (known > layout.spatial)).any():
-        raise layout.error(
-            f"{name} holds {known[wrong][0]}, but {name} run from 0 to {layout.spatial}"
-        )
-    return array
 
 
 def refuse_poles(plans: Sequence[Any]) -> None:
@@ -52,7 +28,7 @@ def refuse_poles(plans: Sequence[Any]) -> None:
 
 def pad_items(
     x: jax.Array,
-    sizes: jax.Array,
+    items: Items,
     layout: Layout,
     borders: tuple[Border, ...],
     fill: ArrayLike,
@@ -63,13 +39,13 @@ def pad_items(
     plans = tuple(map(ItemBorder, borders))
     y = _pad_items(
         x,
-        sizes,
+        items.sizes,
         None if is_zero(fill) else fill,
         layout=layout,
         plans=plans,
         fills_the_rest=fills_the_rest,
     )
-    return y, sizes_after(sizes, plans)
+    return items.spoil(y), sizes_after(items.sizes, plans)
 
 
 @compiled(keeps_split=False)

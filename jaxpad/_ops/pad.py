@@ -8,7 +8,8 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.dtypes import Sizes, as_array, fill_value, is_zero
 from jaxpad._ops.borders import extend
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.item_pad import pad_items, read_sizes
+from jaxpad._ops.item_pad import pad_items
+from jaxpad._ops.sizes import read_sizes
 from jaxpad._plan.arguments import Amounts, Shape, flag, integers, lengths, on_host, one_of
 from jaxpad._plan.bins import OutputSize
 from jaxpad._plan.border import Border, Modes, check_poles, plan_borders, read_borders
@@ -42,7 +43,7 @@ def pad(
             "pole_symmetric" and "pole_reflect" are for latitude, when longitude comes next.
         value: What constant mode fills with, and what follows an item that `sizes` ends.
         sizes: Integers of shape (*batch, rank), the true size of each item. Each is padded at
-            its own end. Traced sizes are clamped to the array.
+            its own end. A traced size outside the array makes its item NaN.
         channels_first: Whether the spatial axes are the last ones. Then any axis may be padded.
     """
     x = as_array("x", x)
@@ -50,8 +51,8 @@ def pad(
     borders = read_borders(layout, padding, mode)
     if sizes is None:
         return apply_borders(x, layout, borders, value)
-    sizes, fill = read_sizes(sizes, layout), fill_value(value, x.dtype)
-    return pad_items(x, sizes, layout, borders, fill, fills_the_rest=True)[0]
+    items, fill = read_sizes(sizes, layout), fill_value(value, x.dtype)
+    return pad_items(x, items, layout, borders, fill, fills_the_rest=True)[0]
 
 
 @named

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import jax
 from jax.typing import ArrayLike
 
+from jaxpad._arrays.axes import keep
+from jaxpad._arrays.checks import report_outside
 from jaxpad._arrays.dtypes import as_array, as_positions
 from jaxpad._ops.compiled import compiled
 from jaxpad._plan.arguments import Shape, lengths
@@ -13,6 +17,7 @@ from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import check_elements, check_indexable
 from jaxpad._plan.regions import Anywhere
 from jaxpad._primitives.picking import last_writers, place
+from jaxpad._primitives.tools import without_series
 
 
 @named
@@ -21,8 +26,8 @@ def max_unpool(
 ) -> jax.Array:
     """Puts pooled values back where they came from, with zeros elsewhere.
 
-    An index out of range, or negative, writes nothing. Of several entries with one index, the
-    last is written and gets the gradient.
+    An index of -1 writes nothing. Nor does any other one out of range, which `checkify` reports.
+    Of several entries with one index, the last is written and gets the gradient.
 
     >>> jaxpad.max_unpool(jnp.array([[5], [4]]), jnp.array([[1], [2]]), (5,))[:, 0]
     Array([0, 5, 4, 0, 0], dtype=int32)
@@ -43,6 +48,8 @@ def max_unpool(
     check_indexable("x", layout.spatial)
     check_indexable("output_size", sizes)
     check_elements(f"{arg('output_size')} {sizes}", layout.resized(sizes))
+    positions = without_series(indices)
+    report_outside(keep(positions != -1, positions), math.prod(sizes))
     return _unpool(x, indices, layout=layout, sizes=sizes)
 
 

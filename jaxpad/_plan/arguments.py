@@ -71,6 +71,11 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def switch(name: str, value: Any) -> bool:
+    """A flag that other libraries only test for truth, so that None turns it off."""
+    return value is not None and flag(name, value)
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """The option that `value` spells, in either letter case."""
     for option in options:

@@ -1,5 +1,6 @@
 """Where resizing puts its samples, and how it weighs their neighbours."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ Coordinates: TypeAlias = Literal[
 Rounding: TypeAlias = Literal["round_prefer_ceil", "round_prefer_floor", "floor", "ceil"]
 METHODS, COORDINATES, ROUNDINGS = map(get_args, (Method, Coordinates, Rounding))
 _HALF = Fraction(1, 2)
+_LONGEST_PERIOD, _AT_ONCE = 1024, 2**20  # Outputs, both.
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,15 @@ class Resampling:
         return 2 * self.radius + math.ceil(abs(self.start) + self.step + unreached)
 
     def reach(self, first: int, last: int) -> tuple[int, int]:
-        positions, weights = self._unclamped_taps(np.array([first, last]))
-        return positions[0, weights[0] != 0].min(), positions[1, weights[1] != 0].max()
+        # A sample that falls on an input has fewer taps, so a neighbour may reach further than it.
+        near = min(math.ceil(self.size / self.step) + 1 if self.step else 1, last - first + 1)
+        outputs = np.concatenate([first + np.arange(near), last - np.arange(near)])
+        positions, weights = self._unclamped_taps(outputs)
+        return int(positions[weights != 0].min()), int(positions[weights != 0].max())
+
+    def without_rounding(self) -> "Resampling | None":
+        """The plan with exact positions that picks the same inputs, if there is one."""
+        return _without_rounding(self) if self.in_float32 else self
 
     def taps(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not (self.to_bytes and self.overshoots):
@@ -102,7 +111,7 @@ class Resampling:
             nearest = whole + self.rounds_up(part, unit)
             if self.in_float32:
                 centres = outputs.astype(np.float32) + np.float32(self.start / self.step)
-                nearest = (centres * np.float32(self.step)).astype(np.int64)
+                nearest = np.floor(centres * np.float32(self.step)).astype(np.int64)
             return nearest[:, None], np.ones((len(outputs), 1))
         offsets = np.arange(1 - self.radius, self.radius + 1)
         distances = abs(offsets * unit - part[:, None]) / float(unit * self.width)
@@ -131,6 +140,17 @@ class Resampling:
         # Keys's cubic, factored so that its zeros are exact.
         a = self.cubic_coefficient
         return (d - 1) * xp.where(d < 1, (a + 2) * d * d - d - 1, a * xp.minimum(d - 2, 0) ** 2)
+
+
+@functools.lru_cache(maxsize=256)
+def _without_rounding(plan: Resampling) -> Resampling | None:
+    step = plan.step.limit_denominator(_LONGEST_PERIOD)
+    exact = replace(plan, start=plan.start / plan.step * step, step=step, in_float32=False)
+    for start in range(0, plan.count, _AT_ONCE):
+        outputs = np.arange(start, min(start + _AT_ONCE, plan.count))
+        if (plan.taps(outputs)[0] != exact.taps(outputs)[0]).any():
+            return None
+    return exact
 
 
 def merge_taps(positions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

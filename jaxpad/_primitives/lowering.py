@@ -10,11 +10,12 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxpad._native import library
-from jaxpad._primitives.split_batch import batch_axes, on_each_shard
-from jaxpad._stock.target import Target
+from jaxpad._primitives.split_batch import batch_axes, on_each_shard, split_arguments
+from jaxpad._stock.target import SplitArgument, Target
 
 # Lets tests run another platform's stock forms on a CPU. It is part of jit's cache key.
 forms_of = jax.make_user_context(default_value=None)
+PRIMITIVES: list[Primitive] = []  # All of jaxpad's, so that a test can go through them.
 
 
 def register_back_ends(
@@ -29,8 +30,9 @@ def register_back_ends(
     """
 
     def lower(platform: str, ctx: mlir.LoweringRuleContext, *operands: Any, **plan: Any) -> Any:
-        is_export, is_partitioned, batch = _read_context(ctx)
-        target = Target(forms_of.value or platform, is_partitioned, platform == "cpu")
+        is_export, is_partitioned, arguments = _read_context(ctx)
+        target = Target(forms_of.value or platform, is_partitioned, platform == "cpu", arguments)
+        batch = batch_axes(arguments)
 
         def run_natively(*arrays: jax.Array) -> Any:
             if is_export or platform != "cpu" or forms_of.value or not library.is_ready():
@@ -50,13 +52,14 @@ def register_back_ends(
 
         return mlir.lower_fun(run, primitive.multiple_results)(ctx, *operands)
 
+    PRIMITIVES.append(primitive)
     mlir.register_lowering(primitive, partial(lower, "gpu"))
     for platform in "cpu", "tpu":
         mlir.register_lowering(primitive, partial(lower, platform), platform)
 
 
-def _read_context(ctx: mlir.LoweringRuleContext) -> tuple[bool, bool, tuple[str, ...]]:
-    """Whether it is an export, whether XLA will partition it, and what splits its batch alone.
+def _read_context(ctx: mlir.LoweringRuleContext) -> tuple[bool, bool, tuple[SplitArgument, ...]]:
+    """Whether it is an export, whether XLA will partition it, and its split arguments.
 
     JAX does not document these attributes, so they are read only here.
     """
@@ -66,4 +69,4 @@ def _read_context(ctx: mlir.LoweringRuleContext) -> tuple[bool, bool, tuple[str,
         sizes = (n for name, n in axes.mesh.shape.items() if name not in axes.manual_axes)
         return is_export, any(n > 1 for n in sizes), ()
     is_partitioned = getattr(axes, "num_devices", 1) > 1
-    return is_export, is_partitioned, batch_axes(module.module) if is_partitioned else ()
+    return is_export, is_partitioned, split_arguments(module.module) if is_partitioned else ()

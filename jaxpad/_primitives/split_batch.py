@@ -11,21 +11,36 @@ from typing import Any
 
 import jax
 from jax import lax
+from jax.sharding import AbstractMesh, AxisType
+
+from jaxpad._stock.target import SplitArgument
 
 Shares = tuple[Sequence[bool], bool]  # Which operands have the batch in front, and if results do.
 
 
-def batch_axes(module: Any) -> tuple[str, ...]:
-    """The mesh axes, if each split argument of `module` has them on its first axis alone."""
+def split_arguments(module: Any) -> tuple[SplitArgument, ...]:
+    """JAX has written their shardings as `<mesh<["a"=2, "b"=2]>, [{}, {"a", "b"}]>`."""
     main = next(op for op in module.body.operations if str(op.name) == '"main"')
-    arguments = str(main.attributes["arg_attrs"]) if "arg_attrs" in main.attributes else ""
-    layouts = re.findall(r"#sdy\.sharding<.*?, \[(\{.*?)\]", arguments)
-    splits = {
-        tuple(tuple(re.findall(r'"(.*?)"', axis)) for axis in layout.split("}"))
-        for layout in layouts
-    }
-    firsts = {split[0] for split in splits if any(split)}
-    return firsts.pop() if len(firsts) == 1 and not any(any(s[1:]) for s in splits) else ()
+    if "arg_attrs" not in main.attributes:
+        return ()
+    found = []
+    for argument, text in zip(main.arguments, map(str, main.attributes["arg_attrs"])):
+        if not (sharding := re.search(r"#sdy\.sharding<(.*?), \[(\{.*?)\]", text)):
+            continue
+        sizes = {name: int(size) for name, size in re.findall(r'"([^"]*)"=(\d+)', sharding[1])}
+        mesh = AbstractMesh(tuple(sizes.values()), tuple(sizes), (AxisType.Auto,) * len(sizes))
+        axes = re.findall(r"\{(.*?)\}", sharding[2])
+        splits = tuple(tuple(re.findall(r'"(.*?)"', axis)) for axis in axes)
+        if any(splits):
+            found.append(SplitArgument(tuple(argument.type.shape), splits, mesh))
+    return tuple(found)
+
+
+def batch_axes(arguments: Sequence[SplitArgument]) -> tuple[str, ...]:
+    """The mesh axes, if each argument has them on its first axis alone."""
+    firsts = {argument.splits[0] for argument in arguments}
+    has_others = any(any(argument.splits[1:]) for argument in arguments)
+    return firsts.pop() if len(firsts) == 1 and not has_others else ()
 
 
 def share_all(arrays: Sequence[Any], results: Sequence[Any], **plan: Any) -> Shares | None:

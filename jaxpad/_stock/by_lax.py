@@ -11,6 +11,7 @@ from jax import lax
 from jaxpad._arrays.kernels import from_weights
 from jaxpad._plan.convolution import Convolution
 from jaxpad._plan.lengths import is_symbolic
+from jaxpad._stock.meshes import pin
 from jaxpad._stock.taps import transposed
 from jaxpad._stock.target import Target
 
@@ -27,6 +28,7 @@ def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target
         x,
         jnp.flip(weights, range(len(windows))),
         plan,
+        target,
         window_strides=(1,) * len(windows),
         padding=[(w.extent - 1 - w.before, w.extent - 1 - w.after) for w in windows],
         lhs_dilation=[w.stride for w in windows],
@@ -34,7 +36,9 @@ def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target
 
 
 def downsample(y: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
-    return _downsample(y, from_weights(weights, transpose_kernel=True), plan)
+    strides, padding = zip(*((w.stride, (w.before, w.after)) for w in plan.windows))
+    kernel = from_weights(weights, transpose_kernel=True)
+    return _convolve(y, kernel, plan, target, window_strides=strides, padding=padding)
 
 
 def kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution, target: Target) -> jax.Array:
@@ -43,13 +47,10 @@ def kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution, target: Targe
     return transposed(lambda weights: downsample(y, weights, plan, target), shape, x)
 
 
-def _downsample(y: jax.Array, kernel: jax.Array, plan: Convolution) -> jax.Array:
-    strides, padding = zip(*((w.stride, (w.before, w.after)) for w in plan.windows))
-    return _convolve(y, kernel, plan, window_strides=strides, padding=padding)
-
-
-def _convolve(x: jax.Array, kernel: jax.Array, plan: Convolution, **geometry: Any) -> jax.Array:
-    rank = len(plan.windows)
+def _convolve(
+    x: jax.Array, kernel: jax.Array, plan: Convolution, target: Target, **geometry: Any
+) -> jax.Array:
+    x, rank = pin(x, plan, target), len(plan.windows)
     if is_symbolic(*itertools.chain(*geometry["padding"])):  # lax's own padding must be known.
         widths = [(0, 0, 0)] * x.ndim
         gaps = geometry.pop("lhs_dilation", [1] * rank)
@@ -67,4 +68,4 @@ def _convolve(x: jax.Array, kernel: jax.Array, plan: Convolution, **geometry: An
         feature_group_count=plan.groups,
         precision=plan.precision,
     )
-    return y.reshape(*batch, *y.shape[1:])
+    return pin(y.reshape(*batch, *y.shape[1:]), plan, target)

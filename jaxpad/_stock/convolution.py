@@ -15,7 +15,7 @@ from jaxpad._arrays.items import trimmed
 from jaxpad._arrays.kernels import from_weights, to_weights
 from jaxpad._plan.convolution import Convolution
 from jaxpad._plan.lengths import is_symbolic
-from jaxpad._stock import borders, by_lax, by_taps
+from jaxpad._stock import borders, by_lax, by_taps, meshes
 from jaxpad._stock.target import Target
 
 # Patches may be this many times as large as the fine grid.
@@ -96,10 +96,12 @@ def _suits_lax(
         return True
     if target.is_partitioned and groups > 1 and coarse * fine > 1:
         return False  # Unless it is depthwise, a convolution with groups can gather a split batch.
+    is_grouped_gradient = direction == "kernel_gradient" and groups > 1
+    is_safe = target.platform != "cpu" and meshes.can_pin(grid, plan, target, is_grouped_gradient)
+    if target.is_partitioned and not is_safe:
+        return False
     if target.platform != "cpu":
         return len(windows) <= 3
-    if target.is_partitioned:  # The partitioner can double lax's kernel gradient.
-        return False
     # The rest was measured on a CPU, where lax is slow with groups and with three axes.
     strides = math.prod(w.stride for w in windows)
     overlap = math.prod(w.count * w.size / w.length for w in windows)

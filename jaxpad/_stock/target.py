@@ -1,6 +1,17 @@
 """What a program is being lowered for."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from jax.sharding import AbstractMesh
+
+
+class SplitArgument(NamedTuple):
+    """An argument of the program that lies on several devices."""
+
+    shape: tuple[int, ...]
+    splits: tuple[tuple[str, ...], ...]  # For each of its axes, the mesh axes that split it.
+    mesh: AbstractMesh
 
 
 @dataclass(frozen=True)
@@ -8,6 +19,7 @@ class Target:
     platform: str  # "cpu", "tpu", or "gpu" for any other.
     is_partitioned: bool = False  # Whether XLA may split any axis over devices.
     max_drops_nan: bool = False  # On a CPU, a reduction by `lax.max` can, from a large array.
+    split_arguments: tuple[SplitArgument, ...] = ()
 
     @property
     def unrolled(self) -> int:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.dtypes import Sizes, as_array
 from jaxpad._flax import convolution as shared
 from jaxpad._flax.module import Module
-from jaxpad._plan.arguments import Ints, Padding, flag
+from jaxpad._plan.arguments import Ints, Padding, switch
 from jaxpad._plan.border import Modes
 from jaxpad._plan.errors import named
 from jaxpad._plan.layout import Layout, read_layout
@@ -36,7 +36,7 @@ class WithKernel(Module):
             self, self.param("kernel", self.kernel_init, shape, self.param_dtype)
         )
         bias = None
-        if flag("use_bias", self.use_bias):
+        if switch("use_bias", self.use_bias):
             bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)
         with jax.numpy_dtype_promotion("standard"):
             return self.promote_dtype(x, kernel, bias, dtype=self.dtype)

@@ -1,5 +1,16 @@
 """The modules with parameters or state, for Flax NNX. For the others, use `jaxpad.linen`'s."""
 
+from importlib.metadata import version as _version
+
+try:
+    import flax.nnx  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        f"jaxpad.nnx needs flax.nnx, which Flax {_version('flax')} cannot import beside JAX "
+        f"{_version('jax')}. Install jaxpad with its extra 'nnx', as in pip install '.[nnx]', for "
+        "versions that work together."
+    ) from error
+
 from jaxpad.nnx._conv import Conv
 from jaxpad.nnx._conv_transpose import ConvTranspose
 from jaxpad.nnx._stream import Stream, StreamState

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpad._arrays.dtypes import Sizes, as_array
 from jaxpad._flax import convolution as shared
 from jaxpad._flax.module import hashable
-from jaxpad._plan.arguments import Ints, Padding, flag
+from jaxpad._plan.arguments import Ints, Padding, switch
 from jaxpad._plan.border import Modes
 from jaxpad._plan.errors import named
 
@@ -79,7 +79,7 @@ class Conv(nnx.Conv):
             input_dilation=hashable(input_dilation),
             kernel_dilation=hashable(kernel_dilation),
             feature_group_count=self.feature_group_count,
-            use_bias=flag("use_bias", use_bias),
+            use_bias=switch("use_bias", use_bias),
             mask=None if mask is None else as_array("mask", mask),
             dtype=dtype,
             param_dtype=param_dtype,

@@ -17,7 +17,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpad._arrays.dtypes import as_array
 from jaxpad._flax import convolution as shared
 from jaxpad._flax.module import hashable
-from jaxpad._plan.arguments import Ints, Padding, flag
+from jaxpad._plan.arguments import Ints, Padding, switch
 from jaxpad._plan.errors import named
 from jaxpad.nnx._conv import operands
 
@@ -69,7 +69,7 @@ class ConvTranspose(nnx.Module):
         self.strides = hashable(strides)
         self.padding = hashable(padding)
         self.kernel_dilation = hashable(kernel_dilation)
-        self.use_bias = flag("use_bias", use_bias)
+        self.use_bias = switch("use_bias", use_bias)
         self.mask = None if mask is None else as_array("mask", mask)
         self.dtype = dtype
         self.param_dtype = param_dtype

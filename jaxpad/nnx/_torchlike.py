@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpad import torchlike
 from jaxpad._plan.arguments import Ints, Shape
 from jaxpad._plan.types import TorchPaddingMode
-from jaxpad.torchlike._conventions import in_torch_words
+from jaxpad.torchlike._conventions import in_torch_words, sizes
 
 
 class _WithWeight(nnx.Module):
@@ -22,6 +22,22 @@ class _WithWeight(nnx.Module):
         arrays = self.layer._parameters(lambda _, init, shape: init(rngs.params(), shape))
         self.weight = nnx.Param(arrays[0])
         self.bias = nnx.data(None if arrays[1] is None else nnx.Param(arrays[1]))
+
+    # PyTorch's attributes, with a size for each axis as it has them.
+    in_channels = property(lambda self: self.layer.in_channels)
+    out_channels = property(lambda self: self.layer.out_channels)
+    groups = property(lambda self: self.layer.groups)
+    padding_mode = property(lambda self: self.layer.padding_mode)
+    transposed = property(lambda self: self.layer._transposes)
+    kernel_size = property(lambda self: self._per_axis("kernel_size"))
+    stride = property(lambda self: self._per_axis("stride"))
+    dilation = property(lambda self: self._per_axis("dilation"))
+    padding = property(lambda self: self._per_axis("padding"))
+    output_padding = property(lambda self: self._per_axis("output_padding"))
+
+    def _per_axis(self, name: str) -> tuple[int, ...] | str:
+        value = getattr(self.layer, name, 0)
+        return value if isinstance(value, str) else sizes(name, value, self.layer._rank, minimum=0)
 
     def _convolve(self, input: ArrayLike, *options: Any) -> jax.Array:
         bias = None if self.bias is None else self.bias[...]

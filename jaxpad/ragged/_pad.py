@@ -7,7 +7,8 @@ from jax.typing import ArrayLike
 
 from jaxpad._arrays.dtypes import Sizes, as_array, as_positions, fill_value
 from jaxpad._arrays.items import is_within
-from jaxpad._ops.item_pad import pad_items, read_sizes
+from jaxpad._ops.item_pad import pad_items
+from jaxpad._ops.sizes import read_sizes
 from jaxpad._plan.arguments import Amounts, Shape, lengths, rank_of
 from jaxpad._plan.border import Modes, read_borders
 from jaxpad._plan.errors import ArgumentValueError, named
@@ -50,4 +51,4 @@ def mask(sizes: Sizes, shape: Shape) -> jax.Array:
             "spatial axis, without the channels, and sizes of shape (*batch, rank)"
         )
     layout = Layout((*given[:-1], *whole[-given[-1] :], 1), given[-1], channels_first=False)
-    return is_within(read_sizes(sizes, layout), layout.shape, layout.axes)[..., 0]
+    return is_within(read_sizes(sizes, layout).sizes, layout.shape, layout.axes)[..., 0]

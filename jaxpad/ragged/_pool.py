@@ -16,9 +16,9 @@ from jaxpad._arrays.items import sizes_after
 from jaxpad._ops.avg_pool import read_divisor
 from jaxpad._ops.borders import inner, inner_sizes, surround
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.item_pad import read_sizes
 from jaxpad._ops.max_pool import masked_maxima
 from jaxpad._ops.pool_arguments import Pool, adaptive_pool, check_ordered, sliding_pool
+from jaxpad._ops.sizes import read_sizes
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag
 from jaxpad._plan.bins import OutputSize
 from jaxpad._plan.errors import ArgumentValueError, named
@@ -47,10 +47,10 @@ def max_pool(
         x, window_shape, strides, padding, window_dilation, ceil_mode, mask, channels_first
     )
     check_ordered(pool.x)
-    sizes, plans = read_sizes(sizes, pool.layout), _plan(pool, padding, ceil_mode, "nothing")
+    items, plans = read_sizes(sizes, pool.layout), _plan(pool, padding, ceil_mode, "nothing")
     check_indexable("window_shape", [no_tap(inner(plans)) + 1])
-    y = _maxima(pool.x, sizes, pool.mask, layout=pool.layout, plans=plans)
-    return y, sizes_after(sizes, plans)
+    y = _maxima(pool.x, items.sizes, pool.mask, layout=pool.layout, plans=plans)
+    return items.spoil(y), sizes_after(items.sizes, plans)
 
 
 @named
@@ -115,9 +115,9 @@ def _plan(pool: Pool, padding: Padding, ceil_mode: bool, divides_by: str) -> tup
 def _average(
     pool: Pool, sizes: Sizes, plans: tuple[Any, ...], divisor: float | None
 ) -> tuple[jax.Array, jax.Array]:
-    sizes = read_sizes(sizes, pool.layout)
-    y = _means(pool.x, sizes, pool.mask, layout=pool.layout, plans=plans, divisor=divisor)
-    return y, sizes_after(sizes, plans)
+    items = read_sizes(sizes, pool.layout)
+    y = _means(pool.x, items.sizes, pool.mask, layout=pool.layout, plans=plans, divisor=divisor)
+    return items.spoil(y), sizes_after(items.sizes, plans)
 
 
 @compiled(keeps_split=False)

@@ -15,8 +15,8 @@ from jaxpad._arrays.bands import Bands, divide, weigh_items
 from jaxpad._arrays.dtypes import Sizes, accumulator, as_array, inexact
 from jaxpad._arrays.items import trimmed
 from jaxpad._ops.compiled import compiled
-from jaxpad._ops.item_pad import read_sizes
 from jaxpad._ops.resize import plan_axes
+from jaxpad._ops.sizes import Items, read_sizes, within
 from jaxpad._plan.arguments import choice, flag, on_host
 from jaxpad._plan.bins import OutputSize
 from jaxpad._plan.errors import ArgumentValueError, named
@@ -69,7 +69,8 @@ def resize(
         raise ArgumentValueError(
             f"size {size!r} is past the limit of {MAX_RAGGED_SIZE} for a ragged batch"
         )
-    lengths, starts = _read_boxes(sizes, origins, layout)
+    items, starts = _read_boxes(sizes, origins, layout)
+    lengths = items.sizes
     kept = tuple(entry is None for entry in size)
     counts = [
         n if same else jnp.minimum(n, 1) * p.count
@@ -80,24 +81,24 @@ def resize(
         "coordinates": choice("coordinates", coordinates, COORDINATES),
         "widens": flag("antialias", antialias),
     }
-    return _resize(
-        x, lengths, starts, resized, layout=layout, plans=plans, kept=kept, **rule
-    ), resized
+    y = _resize(x, lengths, starts, resized, layout=layout, plans=plans, kept=kept, **rule)
+    return items.spoil(y), resized
 
 
-def _read_boxes(sizes: Sizes, origins: Sizes | None, layout: Layout) -> tuple[jax.Array, jax.Array]:
-    lengths = read_sizes(sizes, layout)
+def _read_boxes(sizes: Sizes, origins: Sizes | None, layout: Layout) -> tuple[Items, jax.Array]:
+    items = read_sizes(sizes, layout)
     if origins is None:
-        return lengths, jnp.zeros_like(lengths)
+        return items, jnp.zeros_like(items.sizes)
     starts = read_sizes(origins, layout, "origins")
-    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((sizes, origins))):
+    doubts = [given.is_wrong for given in (items, starts) if given.is_wrong is not None]
+    if not doubts:
         if (np.asarray(sizes, int) + np.asarray(origins, int) > layout.spatial).any():
             raise layout.error(
                 f"origins plus sizes must be at most {layout.spatial}, or an item leaves the array"
             )
-        return lengths, starts
-    room = jnp.broadcast_to(jnp.array(layout.spatial, jnp.int32), starts.shape) - starts
-    return jnp.minimum(lengths, room), starts
+        return items, starts.sizes
+    is_wrong = jnp.stack([*doubts, within(starts.sizes + items.sizes, layout).is_wrong]).any(0)
+    return Items(items.sizes, is_wrong), keep(~is_wrong[..., None], starts.sizes)
 
 
 @compiled(keeps_split=False)
@@ -132,7 +133,9 @@ def _resize(
         )
         bands.append(Bands(own.first + start, keep((whole < length)[..., None], own.weights)))
     if nearest:
-        return trimmed(_gather(x, nearest, layout), resized, layout.axes)
+        # The gradient of an input is a sum over all its copies, so it needs the wider type.
+        copies = _gather(x.astype(accumulator(x.dtype)), nearest, layout).astype(x.dtype)
+        return trimmed(copies, resized, layout.axes)
     return item_bands(x if x.dtype == jnp.uint8 else x.astype(inexact(x.dtype)), bands, plans)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.stream import PAST_SCOPE, streamed
-from jaxpad.tiling._follow import Follower
-from jaxpad.tiling._graph import Node
+from jaxpad._program.follow import Follower
+from jaxpad._program.graph import Node, Track
+from jaxpad._program.walk import argument
 from jaxpad.tiling._reach import scale_of
 
 _STRETCH = 11  # A longer chunk has no length of 1, which would hide time. No stride divides this.
@@ -61,7 +62,9 @@ def _audit(first_output: Callable[[Any], Any], chunk: Any) -> tuple[str, ...]:
 
 
 def _nodes(program: Any, dim: int) -> tuple[Node, list[Node], list[Node]]:
-    source, results = Follower(checks_constants=False).follow(program, dim)
+    source = argument(program.in_avals[0])
+    source.track = Track(dim)
+    results = Follower(checks_constants=False).call(program, [source], ())
     seen, waiting = set(results), list(results)
     while waiting:
         node = waiting.pop()

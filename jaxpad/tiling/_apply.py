@@ -19,6 +19,7 @@ from jaxpad._plan.arguments import integer, is_sequence, on_host, rank_of
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import read_layout, with_lengths
 from jaxpad._plan.lengths import ceil_div
+from jaxpad.tiling._gradients import check_derivatives, when_differentiated
 from jaxpad.tiling._reach import Analysis, Reach, scale_of
 from jaxpad.tiling._traces import Shape, Traces
 
@@ -83,7 +84,20 @@ def apply(
         return _in_python(traces.compiled(shape), x, cuts, types, out, progress or iter)
     if out is not None:
         raise ArgumentValueError("out cannot be filled under jit or grad; use the result instead")
-    return _in_a_scan(f, jnp.asarray(x), cuts, types) if cuts else f(jnp.asarray(x))
+    if not cuts:
+        return f(jnp.asarray(x))
+    results = _in_a_scan(f, jnp.asarray(x), cuts, types)
+    if any(cut.whole.custom_calls for cut in cuts):
+        return when_differentiated(
+            named(partial(_check_derivatives, traces, cuts), "apply"), results
+        )
+    return results
+
+
+def _check_derivatives(traces: Traces, cuts: list[_Cut]) -> None:
+    for cut in cuts:
+        with traces.explained(cut.dim):
+            check_derivatives(cut.whole, cut.tile)
 
 
 @dataclass(frozen=True)
@@ -92,6 +106,7 @@ class _Cut:
 
     dim: int
     whole: Analysis
+    tile: Analysis
     advance: int
     length: int
 
@@ -125,7 +140,7 @@ def _cut(traces: Traces, shape: Shape, dim: int, advance: int) -> _Cut | None:
         raise ArgumentValueError(
             f"a result of f has axis {dim} merged with another; reshape it outside f"
         )
-    return _Cut(dim, whole, advance, length)
+    return _Cut(dim, whole, tile, advance, length)
 
 
 def _in_python(run: Any, x: Any, cuts: list[_Cut], types: Any, out: Any, progress: Any) -> Any:

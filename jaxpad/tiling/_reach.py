@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from jaxpad.tiling._follow import Follower
-from jaxpad.tiling._graph import Fault, Interval, Node
+from jaxpad._program.follow import Follower
+from jaxpad._program.graph import Fault, Interval, Node, Track
+from jaxpad._program.walk import argument
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,21 @@ class Analysis:
     """
 
     def __init__(self, program: Any, dim: int) -> None:
-        source, self.results = Follower().follow(program, dim)
+        source, follower = argument(program.in_avals[0]), Follower()
+        source.track = Track(dim)
+        self.results, self.custom_calls = (
+            follower.call(program, [source], ()),
+            follower.custom_calls,
+        )
         self.length = source.length
         for result in self.results:
             if not result.track:
                 raise result.fault or Fault("is a result that does not have the axis", result)
-        self.grids = set(_spread((result, (0, 0)) for result in self.results))
+        self.grids = set(spread((result, (0, 0)) for result in self.results))
         multiple = math.lcm(*(scale_of(node).denominator for node in self.grids))
 
         # Every period is alike, so the first one tells what each needs of every grid.
-        needs = _spread((r, (0, int(multiple * scale_of(r)) - 1)) for r in self.results)
+        needs = spread((r, (0, int(multiple * scale_of(r)) - 1)) for r in self.results)
         self.lead = max(math.ceil(-first / scale_of(node)) for node, (first, _) in needs.items())
         self.lag = (
             max(self._holding(node, last + 1) for node, (_, last) in needs.items()) - multiple
@@ -59,7 +65,7 @@ class Analysis:
         self.reach = Reach(before, after, multiple, scale_of(self.results[0]))
 
         self.strips: dict[Node, int] = {}
-        starts, ends = (_spread(self._copied(end)) for end in (0, 1))
+        starts, ends = (spread(self._copied(end)) for end in (0, 1))
         self.start_needs = max(
             (self._holding(node, last + 1) for node, (_, last) in starts.items()), default=0
         )
@@ -123,7 +129,7 @@ def _true_reach(read: int, needed: int, multiple: int, remainder: int) -> int:
     return read if read + (remainder - read) % multiple >= needed else needed
 
 
-def _spread(seeds: Iterable[tuple[Node, Interval]]) -> dict[Node, Interval]:
+def spread(seeds: Iterable[tuple[Node, Interval]]) -> dict[Node, Interval]:
     """What those positions read of every grid before them."""
     needs: dict[Node, Interval] = {}
     waiting: list[tuple[int, Node]] = []

@@ -10,8 +10,8 @@ import numpy as np
 from jaxpad._plan.arguments import integer
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
+from jaxpad._program.graph import Fault
 from jaxpad.tiling._compare import compare
-from jaxpad.tiling._graph import Fault
 from jaxpad.tiling._reach import Analysis, scale_of
 from jaxpad.tiling._traces import Traces
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import jax
 
+from jaxpad._ops.borders import POLES
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
 from jaxpad._plan.layout import with_lengths
+from jaxpad._program.graph import Fault
 from jaxpad.tiling._compare import compare
-from jaxpad.tiling._graph import Fault
 from jaxpad.tiling._reach import Analysis
 
 Shape = tuple[int, ...]
@@ -72,9 +73,11 @@ class Traces:
             yield
         except Fault as fault:
             assert fault.node
+            if POLES in fault.node.scope:  # Its pieces look like a position code, or like a roll.
+                fault.reason = "crosses a pole, which lies half way round the globe"
             raise ArgumentValueError(
-                f"f cannot be split on axis {dim} of its input: {fault.node.place} {fault.reason}; "
-                f"{self.way_out}"
+                f"f cannot be split on axis {dim} of its input: {fault}; "
+                f"{fault.way_out or self.way_out}"
             ) from None
 
     def compiled(self, shape: Shape) -> Callable[[Any], Any]:

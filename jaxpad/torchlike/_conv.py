@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 import jaxpad
 from jaxpad._ops.kernels import forward_kernel, read_groups, read_kernel
-from jaxpad._plan.arguments import Ints, choice, flag, integer
+from jaxpad._plan.arguments import Ints, choice, integer, switch
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
 from jaxpad._plan.limits import check_elements
 from jaxpad._plan.types import TorchPaddingMode
@@ -78,6 +79,19 @@ def _conv(
     )
 
 
+def check_weight_norm() -> None:
+    """Flax does not show a layer its wrappers, so they are looked for among its callers."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    wrappers = [f.f_locals["self"] for f in frames if f.f_code.co_qualname == "WeightNorm.__call__"]
+    filters = [getattr(wrapper, "variable_filter", None) for wrapper in wrappers]
+    if filters and all(f == {"kernel"} or getattr(f, "key", None) == "kernel" for f in filters):
+        raise ArgumentValueError(
+            "WeightNorm looks for a parameter called 'kernel', and would do nothing to this "
+            "layer's 'weight'; give it feature_axes=0 and variable_filter={'weight'}, or in NNX "
+            "variable_filter=nnx.PathContains('weight')"
+        )
+
+
 class WithWeight(Layer):
     """The parameters are `weight` and `bias`, shaped and initialised as PyTorch's are."""
 
@@ -105,7 +119,7 @@ class WithWeight(Layer):
             parts = jax.random.uniform(key, (2, *shape), jnp.finfo(dtype).dtype, -bound, bound)
             return jax.lax.complex(*parts)
 
-        weight, has_bias = make("weight", uniform, shape), flag("bias", self.bias)
+        weight, has_bias = make("weight", uniform, shape), switch("bias", self.bias)
         return weight, make("bias", uniform, (self.out_channels,)) if has_bias else None
 
     @nn.nowrap
@@ -145,6 +159,7 @@ class _Conv(WithWeight):
 
     @nn.nowrap
     def _convolve(self, input: ArrayLike, weight: jax.Array, bias: jax.Array | None) -> jax.Array:
+        check_weight_norm()
         options = self.stride, self.padding, self.dilation, self.groups, self.padding_mode
         return _conv(self._rank, input, weight, bias, *options, self.channels_first)
 

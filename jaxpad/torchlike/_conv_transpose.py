@@ -12,7 +12,7 @@ import jaxpad
 from jaxpad._ops.kernels import forward_kernel, read_groups, read_kernel
 from jaxpad._plan.arguments import Ints, Shape
 from jaxpad._plan.types import TorchPaddingMode
-from jaxpad.torchlike._conv import WithWeight
+from jaxpad.torchlike._conv import WithWeight, check_weight_norm
 from jaxpad.torchlike._conventions import in_torch_words, read_input, sizes, spatial_size
 
 
@@ -91,6 +91,7 @@ class _ConvTranspose(WithWeight):
     def _convolve(
         self, input: ArrayLike, weight: jax.Array, bias: jax.Array | None, output_size: Shape | None
     ) -> jax.Array:
+        check_weight_norm()
         options = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         return _conv_transpose(
             self._rank, input, weight, bias, *options, output_size, self.channels_first

@@ -1,11 +1,14 @@
 """PyTorch's convolutions, loaded from a `state_dict`."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxpad
 from jaxpad import torchlike
 from jaxpad.torchlike import functional
-from tests.support import assert_close, ints, normal, pick, seeds, value_and_pullback
+from tests.support import assert_close, ints, kernels_in, normal, pick, seeds, value_and_pullback
 
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.torch, pytest.mark.filterwarnings("ignore:Using padding='same'")]
@@ -54,3 +57,53 @@ def test_same_puts_the_odd_position_after_and_takes_no_stride():
     assert functional.conv1d(x, weight, padding="same").tolist() == [[21, 32, 3]]
     with pytest.raises(ValueError, match="conv1d: padding 'same' needs a stride of 1, got 2"):
         functional.conv1d(x, weight, stride=2, padding="same")
+
+
+HARD_DATA = {
+    "noise": lambda rng, x: x,
+    "sparse": lambda rng, x: x * (rng.random(x.shape) < 0.003),
+    "integer": lambda rng, x: np.round(4 * x),
+    "offset": lambda rng, x: x + 1000,
+    "outliers": lambda rng, x: np.where(rng.random(x.shape) < 1e-4, 1e9, x),
+}
+LARGE_LAYERS = [  # With the kernel that each is there to reach.
+    ("winograd", "Conv2d", (32, 32, 3, 1, 1), (2, 32, 40, 40)),
+    ("winograd", "Conv2d", (32, 32, 3), (2, 32, 40, 40)),
+    ("winograd", "Conv1d", (64, 64, 7, 1, 9, 3), (2, 64, 1024)),
+    ("winograd", "Conv3d", (16, 16, 3, 1, 1), (1, 16, 12, 16, 16)),
+    ("winograd", "ConvTranspose2d", (32, 32, 5, 1, 2), (2, 32, 32, 32)),
+    ("dense", "Conv2d", (32, 64, 3, 2, 1), (2, 32, 40, 40)),
+    ("dense", "ConvTranspose2d", (64, 32, 4, 2, 1), (2, 64, 20, 20)),
+    ("depthwise", "Conv2d", (96, 96, 3, 1, 1, 1, 96), (2, 96, 28, 28)),
+    ("planes", "Conv2d", (2, 2, 7, 1, 3), (2, 2, 96, 96)),
+]
+
+
+@pytest.mark.parametrize("data", HARD_DATA)
+@pytest.mark.parametrize(("kernel", "name", "arguments", "shape"), LARGE_LAYERS)
+def test_large_layers_on_hard_data(kernel, name, arguments, shape, data):
+    """Each result must round as its own pixel's products do, or its own row's of the weights."""
+    rng, ours = np.random.default_rng(0), getattr(torchlike, name)(*arguments, channels_first=False)
+    theirs = getattr(torch.nn, name)(*arguments, bias=False)
+    weight = normal(theirs.weight.shape, 1)
+    x, cotangent = (
+        np.float32(HARD_DATA[data](rng, normal(s, len(s) + i)))
+        for i, s in enumerate([shape, theirs(torch.zeros(shape)).shape])
+    )
+
+    def in_torch(*arrays):
+        cotangent, *operands = (torch.tensor(np.float64(a), requires_grad=True) for a in arrays)
+        y = torch.func.functional_call(theirs, {"weight": operands[1]}, operands[0])
+        return [a.detach().numpy() for a in (y, *torch.autograd.grad(y, operands, cotangent))]
+
+    def layer(x, weight):
+        variables = {"params": {"weight": weight, "bias": np.zeros(arguments[1], "f")}}
+        return jnp.moveaxis(ours.apply(variables, jnp.moveaxis(x, 1, -1)), -1, 1)
+
+    assert jaxpad.cpu_kernels() == "jax" or kernel in kernels_in(jax.jit(layer).lower(x, weight))
+    y, gradients = value_and_pullback(layer, cotangent, x, weight)
+    sizes = in_torch(abs(cotangent), abs(x), abs(weight))
+    for actual, expected, size, axis in zip(
+        (y, *gradients), in_torch(cotangent, x, weight), sizes, (1, 1, (0, 1))
+    ):
+        assert (abs(np.asarray(actual) - expected) <= 2e-5 * size.max(axis, keepdims=True)).all()

@@ -1,7 +1,8 @@
 """The table of rules, by kind of primitive.
 
 A rule takes a node, the index of an operand, and where that operand has the axis. It returns the
-`Link` to the result, or raises a `Fault`. To teach `tiling` a primitive, add its name to `RULES`.
+`Link` to the result, or raises a `Fault`. To teach jaxpad a primitive, add its name to `_KINDS`.
+rebind.py says how each kind is bound again at another length.
 """
 
 import math
@@ -10,18 +11,29 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from jaxpad._plan.border import Border
-from jaxpad._plan.convolution import Upsampling
-from jaxpad._plan.lengths import ceil_div
-from jaxpad._plan.regions import Anywhere, Mean
-from jaxpad.tiling._graph import Fault, Link, Node, Track
+from jaxpad._program import plans
+from jaxpad._program.graph import Fault, Link, Node, Slide, Track
 
 Rule = Callable[[Node, int, Track], Link]
-_SUMS = "sums over the whole axis, as a norm or a mean over space does"
+_SUMS = "sums over the whole axis, as a norm or a mean over it does"
 _MIXES = (
-    "mixes all positions, as attention, a dense layer over space and jax.image.resize do "
+    "mixes all positions, as attention, a dense layer over the axis and jax.image.resize do "
     "(jaxpad.resize with a scale does not)"
 )
+
+
+def link_of(node: Node, operand: int, track: Track) -> Link:
+    if node.name not in RULES:
+        raise Fault("is a primitive that jaxpad has no rule for")
+    rule = RULES[node.name]
+    if rule is not pointwise and (unknown := set(node.params) - _PARAMETERS[rule]):
+        raise Fault(f"has the parameter {min(unknown)!r}, which jaxpad's rule does not know")
+    link = rule(node, operand, track)
+    changes_length = node.shape[link.dim] != node.inputs[operand].shape[track.dim]
+    moves = changes_length or not link.keeps_positions
+    if track.outer > 1 and link.window is not None and moves:
+        raise Fault("slides along an axis that a reshape has merged with another")
+    return link
 
 
 def _moved(track: Track, dim: int | None = None) -> Link:
@@ -33,16 +45,8 @@ def _without(track: Track, dims: Iterable[int]) -> Link:
 
 
 def _sliding(track: Track, extent: int, stride: int, before: int, spacing: int = 1) -> Link:
-    """Windows over an operand that has `spacing - 1` zeros between its entries."""
-    if (extent, stride, before, spacing) != (1, 1, 0, 1) and track.outer > 1:
-        raise Fault("slides along an axis that a reshape has merged with another")
-
-    def reads(first: int, last: int) -> tuple[int, int]:
-        return ceil_div(first * stride - before, spacing), (
-            last * stride - before + extent - 1
-        ) // spacing
-
-    return Link(track.dim, track.outer, Fraction(spacing, stride), reads)
+    slide = Slide(extent, stride, before, spacing)
+    return Link(track.dim, track.outer, Fraction(spacing, stride), slide.reach, window=slide)
 
 
 def pointwise(node: Node, operand: int, track: Track) -> Link:
@@ -87,6 +91,13 @@ def unstack(node: Node, operand: int, track: Track) -> Link:
 
 def tile(node: Node, operand: int, track: Track) -> Link:
     return Link(track.dim, track.outer * node.params["reps"][track.dim])
+
+
+def bits(node: Node, operand: int, track: Track) -> Link:
+    """A cast between types of different widths adds or takes a last axis."""
+    if track.dim >= len(node.shape):
+        raise Fault("joins neighbours on the axis into one number")
+    return _moved(track)
 
 
 def reshape(node: Node, operand: int, track: Track) -> Link:
@@ -185,64 +196,67 @@ def pool(node: Node, operand: int, track: Track) -> Link:
 
 def by_plan(node: Node, operand: int, track: Track) -> Link:
     """jaxpad's own primitives have a plan for each spatial axis, which knows its reach."""
-    p, axis = node.params, track.dim - len(node.inputs[operand].shape)
-    if "plan" in p:
-        if operand or p["plan"].is_ragged or axis == p["plan"].layout(()).channel_axis:
-            raise Fault(_MIXES)
-        plans = p["plan"].windows
-    elif node.name == "jaxpad_pick" and operand:
-        return _moved(track)
-    else:
-        plans = p.get("stencils") or p.get("regions") or p["windows"]
-    plan: Any = next((plan for plan in plans if plan.axis == axis), None)
-    plan = plan.regions if isinstance(plan, Mean) else plan
-    if node.name == "jaxpad_unfold":  # The axes of taps come before the windows' or after them.
-        track = replace(
-            track,
-            dim=track.dim
-            + len(plans) * (axis > plans[-1].axis or (p["taps_first"] and axis >= plans[0].axis)),
-        )
-    if plan is None:
-        return _moved(track)
-    if isinstance(plan, Anywhere) or p.get("transposed") or track.outer > 1:
-        raise Fault("indexes the whole axis")
-    border = plan if isinstance(plan, Border) else getattr(plan, "border", None)
-    copied = (border.before, border.after) if border and border.mode != "constant" else (0, 0)
-    if border and border.mode == "wrap" and max(copied) > 0:
-        raise Fault("wraps around, so that each end needs the other")
-    plan = Upsampling(plan) if node.name == "jaxpad_upsample" else plan
-    mirrors = tuple(n + 1 if n > 0 else 0 for n in copied)
-    return Link(track.dim, 1, Fraction(*plan.period), plan.reach, mirrors)  # type: ignore[arg-type]
+    return plans.link(node, operand, track)
 
 
-_KINDS: dict[Rule, str] = {
-    pointwise: """
+# For each rule: its primitives, and the parameters that it knows. Those of a pointwise primitive
+# cannot tell one position from another.
+_KINDS: dict[Rule, tuple[str, str]] = {
+    pointwise: (
+        """
         abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
-        clamp clz complex conj convert_element_type copy cos cosh device_put digamma div eq erf
-        erf_inv erfc exp exp2 expm1 floor ge gt igamma igammac imag integer_pow is_finite le lgamma
-        log log1p log2 logistic lt max min mul name ne neg nextafter not one_minus_square or
-        polygamma population_count pow real reduce_precision rem reshard round rsqrt select_n
-        sharding_constraint shift_left shift_right_arithmetic shift_right_logical sign sin sinh
-        sqrt square stop_gradient sub tan tanh xor zeta""",
-    reduction: """
+        clamp clz complex conj convert_element_type copy cos cosh custom device_put digamma div eq
+        eq_to erf erf_inv erfc exp exp2 expm1 floor ge gt igamma igamma_grad_a igammac imag
+        integer_pow is_finite le le_to lgamma log log1p log2 logistic lt lt_to max min mul mulhi name
+        ne neg nextafter not one_minus_square or polygamma population_count pow real reduce_precision
+        regularized_incomplete_beta rem reshard result round rsqrt select_n sharding_constraint
+        shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square
+        stop_gradient sub tan tanh xor zeta""",
+        "",
+    ),
+    bits: ("bitcast_convert_type", "new_dtype"),
+    reduction: (
+        """
         argmax argmin reduce reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum
         reduce_xor squeeze""",
-    along_an_axis: "cumlogsumexp cummax cummin cumprod cumsum fft rev sort top_k",
-    transpose: "transpose",
-    broadcast: "broadcast_in_dim",
-    stack: "stack",
-    unstack: "unstack",
-    tile: "tile",
-    reshape: "reshape",
-    crop: "slice split",
-    pad: "pad",
-    concatenate: "concatenate",
-    indexing: "dynamic_slice dynamic_update_slice gather scatter scatter-add scatter-mul",
-    product: "dot_general",
-    convolution: "conv_general_dilated",
-    pool: "reduce_window reduce_window_max reduce_window_min reduce_window_sum",
-    by_plan: """
-        jaxpad_downsample jaxpad_pick jaxpad_stencil jaxpad_unfold jaxpad_upsample
-        jaxpad_window_max jaxpad_window_norm""",
+        "axes computation dimensions index_dtype jaxpr",
+    ),
+    along_an_axis: (
+        "cumlogsumexp cummax cummin cumprod cumsum fft rev sort top_k",
+        "axis dimension dimensions fft_lengths fft_type is_stable k num_keys reverse",
+    ),
+    transpose: ("transpose", "permutation"),
+    broadcast: ("broadcast_in_dim", "broadcast_dimensions shape"),
+    stack: ("stack", "axis"),
+    unstack: ("unstack", "axis"),
+    tile: ("tile", "reps"),
+    reshape: ("reshape", "dimensions new_sizes"),
+    crop: ("slice split", "axis limit_indices sizes start_indices strides"),
+    pad: ("pad", "padding_config"),
+    concatenate: ("concatenate", "dimension"),
+    indexing: (
+        "dynamic_slice dynamic_update_slice gather scatter scatter-add scatter-mul",
+        """
+        dimension_numbers fill_value indices_are_sorted mode slice_sizes unique_indices
+        update_consts update_jaxpr""",
+    ),
+    product: ("dot_general", "dimension_numbers precision preferred_element_type"),
+    convolution: (
+        "conv_general_dilated",
+        """
+        batch_group_count dimension_numbers feature_group_count lhs_dilation padding precision
+        preferred_element_type rhs_dilation window_strides""",
+    ),
+    pool: (
+        "reduce_window reduce_window_max reduce_window_min reduce_window_sum",
+        "base_dilation consts jaxpr padding window_dilation window_dimensions window_strides",
+    ),
+    by_plan: (
+        " ".join(plans.PRIMITIVES),
+        "axis p plan plans regions stacks stencils taps_first transposed windows with_taps",
+    ),
 }
-RULES = {name: rule for rule, names in _KINDS.items() for name in names.split()}
+RULES = {name: rule for rule, (names, _) in _KINDS.items() for name in names.split()}
+_PARAMETERS = {
+    rule: {"sharding", "out_sharding", *known.split()} for rule, (_, known) in _KINDS.items()
+}

@@ -1,0 +1,1 @@
+"""Reads any JAX function from its jaxpr, for `streaming` and `tiling`."""

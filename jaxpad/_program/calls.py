@@ -1,0 +1,128 @@
+"""The equations that hold a program of their own, as each supported JAX spells them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+from jax import lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+
+_CALLS = ("jit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat", "remat2")
+_CUSTOM: dict[str, Literal["jvp", "vjp"]] = {
+    "custom_jvp_call": "jvp",
+    "custom_vjp_call": "vjp",
+    "CustomJVPTraced": "jvp",
+    "CustomVJPTraced": "vjp",
+}
+
+
+def name_of(equation: JaxprEqn) -> str:
+    """With flags such as `jax_remat3`, one primitive stands for many operations."""
+    if equation.primitive.name == "call_hi_primitive":
+        return type(equation.params["_prim"]).__name__
+    return equation.primitive.name
+
+
+def custom_derivative(equation: JaxprEqn) -> Literal["jvp", "vjp"] | None:
+    return _CUSTOM.get(name_of(equation))
+
+
+def bind(equation: JaxprEqn, operands: Sequence[Any], params: Any = None) -> list[jax.Array]:
+    primitive = equation.primitive
+    params = primitive.get_bind_params(equation.params if params is None else params)
+    with equation.ctx.manager:
+        results = primitive.bind(*operands, **params)
+    return results if primitive.multiple_results else [results]
+
+
+def inner_program(equation: JaxprEqn) -> ClosedJaxpr | None:
+    """What a call runs once, on its operands."""
+    name, params = name_of(equation), equation.params
+    if name == "RematTraced":
+        return params["_prim"].jaxpr
+    if name in ("CustomJVPTraced", "CustomVJPTraced", "CheckpointName"):
+        operation = params["_prim"]
+        types = jax.tree.unflatten(operation.in_tree, [v.aval for v in equation.invars])
+        return jax.make_jaxpr(operation.expand)(*types)
+    if name in _CALLS or name in _CUSTOM:
+        return params.get("jaxpr") or params["call_jaxpr"]
+    return None
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A `scan`. Each operand is "fixed", "carried" or "stacked"."""
+
+    body: ClosedJaxpr
+    roles: tuple[str, ...]
+    length: int
+    reverse: bool
+    by_reference: bool  # Whether the body changes its carries in place, and does not return them.
+
+    def of_role(self, role: str, operands: Sequence[Any]) -> list[Any]:
+        return [operand for operand, own in zip(operands, self.roles) if own == role]
+
+    def arranged(
+        self, operands: Sequence[Any], carry: Sequence[Any], rows: Sequence[Any]
+    ) -> list[Any]:
+        """The body's arguments: the fixed `operands`, the carry, and a row of each stack."""
+        varying = {"carried": iter(carry), "stacked": iter(rows)}
+        return [
+            a if role == "fixed" else next(varying[role]) for a, role in zip(operands, self.roles)
+        ]
+
+    def step(
+        self, operands: Sequence[Any], carry: Sequence[Any], rows: Sequence[Any]
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        """The next carry, and a row of each result."""
+        carry = [jax.new_ref(value) for value in carry] if self.by_reference else carry
+        jaxpr = getattr(self.body, "jaxpr", self.body)
+        results = jax.core.eval_jaxpr(
+            jaxpr, self.body.consts, *self.arranged(operands, carry, rows)
+        )
+        if self.by_reference:
+            return [reference[...] for reference in carry], results
+        return results[: len(carry)], results[len(carry) :]
+
+    def run(self, operands: Sequence[Any]) -> list[jax.Array]:
+        carry, stacks = self.of_role("carried", operands), self.of_role("stacked", operands)
+        carry, results = lax.scan(
+            lambda carry, rows: self.step(operands, carry, rows),
+            carry,
+            stacks,
+            self.length,
+            self.reverse,
+        )
+        return [*carry, *results]
+
+
+def loop_of(equation: JaxprEqn) -> Loop | None:
+    name, params = name_of(equation), equation.params
+    if name == "Scan3":
+        scan = params["_prim"]
+        roles = tuple(
+            "stacked" if is_stacked else "carried" if hasattr(v.aval, "inner_aval") else "fixed"
+            for is_stacked, v in zip(scan.extensives, equation.invars)
+        )
+        return Loop(scan.jaxpr, roles, scan.length, scan.reverse, by_reference=True)
+    if name != "scan":
+        return None
+    if "num_consts" in params:
+        fixed, carried = params["num_consts"], params["num_carry"]
+    else:  # Later releases of JAX.
+        fixed, carried, _ = map(len, params["ft_in"].unpack())
+    stacked = len(equation.invars) - fixed - carried
+    roles = ("fixed",) * fixed + ("carried",) * carried + ("stacked",) * stacked
+    return Loop(params["jaxpr"], roles, params["length"], params["reverse"], by_reference=False)
+
+
+def loops_in(program: ClosedJaxpr) -> Iterator[JaxprEqn]:
+    """Those inside calls and other loops too, in the order of the program."""
+    for equation in getattr(program, "jaxpr", program).eqns:
+        if loop := loop_of(equation):
+            yield equation
+        if inner := loop.body if loop else inner_program(equation):
+            yield from loops_in(inner)

@@ -1,0 +1,42 @@
+"""Computes nodes as they were traced."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpad._program import calls
+from jaxpad._program.graph import Node, ancestors
+
+
+def compute(node: Node, operands: Sequence[Any], params: dict[str, Any] | None = None) -> Any:
+    """With other `params`, the operands may have other shapes than the node's inputs."""
+    params = node.params if params is None else params
+    if node.name == "constant":
+        return node.value
+    if node.name == "empty":
+        return jnp.zeros(node.shape, node.dtype)
+    if node.name in ("custom", "result"):
+        return operands[node.index]
+    if node.name == "scan":
+        return params["loop"].run(operands)[node.index]
+    if node.name == "unstack":
+        return lax.index_in_dim(operands[0], node.index, params["axis"], keepdims=False)
+    if node.name == "stack":
+        return jnp.stack(operands, params["axis"])
+    if node.name == "slice":
+        return lax.slice_p.bind(*operands, **params)
+    assert node.equation
+    return calls.bind(node.equation, operands, params)[node.index]
+
+
+def value_of(node: Node) -> np.ndarray:
+    """That of a node which `is_known`, even while another program is being traced."""
+    values: dict[Node, Any] = {}
+    with jax.core.eval_context():
+        for each in ancestors([node]):
+            values[each] = compute(each, [values[operand] for operand in each.inputs])
+    return np.asarray(values[node])

@@ -1,0 +1,165 @@
+"""Flattens a jaxpr into nodes, through its calls and its loops over layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.source_info_util import SourceInfo
+
+from jaxpad._program import calls
+from jaxpad._program.calls import Loop
+from jaxpad._program.evaluate import value_of
+from jaxpad._program.graph import Fault, Node, Shape
+
+Sources = tuple[SourceInfo, ...]
+MOST_LAYERS = 1024  # That a loop may have, to be unrolled.
+
+
+def argument(aval: Any) -> Node:
+    return Node("input", aval.shape, aval.dtype)
+
+
+def constant(value: Any) -> Node:
+    aval, is_known = jax.typeof(value), not isinstance(value, jax.core.Tracer)
+    is_reference = hasattr(aval, "inner_aval")
+    return Node(
+        "constant", aval.shape, aval.dtype, value=value, is_known=is_known and not is_reference
+    )
+
+
+class Walk:
+    """A subclass may look at each node as it is made, and chooses which loops are unrolled.
+
+    A result of a call with a custom derivative is a node "custom". Its inputs are the body's results
+    and then the call's operands, so that the derivative can be bound again.
+    """
+
+    def __init__(self) -> None:
+        self._contents: dict[Node, Node] = {}  # Of each reference that the program has made.
+
+    def add(self, node: Node) -> Node:
+        node.is_known = all(operand.is_known for operand in node.inputs)
+        return Node("empty", node.shape, node.dtype, is_known=True) if 0 in node.shape else node
+
+    def steps_to_unroll(self, equation: JaxprEqn, loop: Loop, inputs: Sequence[Node]) -> int:
+        """0 leaves the loop as one node."""
+        return 0
+
+    def results(self, program: ClosedJaxpr, arguments: Sequence[Node]) -> list[Node]:
+        nodes = self.call(program, arguments, ())
+        return [self.add(Node("result", n.shape, n.dtype, [n], sources=n.sources)) for n in nodes]
+
+    def call(self, program: ClosedJaxpr, arguments: Sequence[Node], sources: Sources) -> list[Node]:
+        jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
+        nodes = dict(zip(jaxpr.invars, arguments))
+        nodes.update(zip(jaxpr.constvars, map(constant, constants)))
+
+        def read(atom: Any) -> Node:
+            return constant(atom.val) if isinstance(atom, Literal) else nodes[atom]
+
+        for equation in jaxpr.eqns:
+            inputs, here = list(map(read, equation.invars)), (*sources, equation.source_info)
+            nodes.update(zip(equation.outvars, self._equation(equation, inputs, here)))
+        return list(map(read, jaxpr.outvars))
+
+    def custom_call(
+        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
+    ) -> list[Node]:
+        return self._nodes("custom", equation, results + inputs, {}, here)
+
+    def _equation(self, equation: JaxprEqn, inputs: list[Node], here: Sources) -> list[Node]:
+        name, params = calls.name_of(equation), equation.params
+        if (program := calls.inner_program(equation)) is not None:
+            results = self.call(program, inputs, here)
+            if calls.custom_derivative(equation):
+                return self.custom_call(equation, inputs, results, here)
+            return results
+        if loop := calls.loop_of(equation):
+            return self._loop(equation, loop, inputs, here)
+        if name == "optimization_barrier":
+            return inputs
+        if name == "new_ref":
+            reference = Node("reference", inputs[0].shape, inputs[0].dtype, sources=here)
+            reference.fault = Fault("indexes a mutable array", reference)
+            self._contents[reference] = inputs[0]
+            return [reference]
+        if name in ("get", "swap", "freeze") and inputs[0] in self._contents:
+            held = self._contents[inputs[0]]
+            if equation.outvars[0].aval.shape == held.shape and len(inputs) == 1 + (name == "swap"):
+                self._contents[inputs[0]] = inputs[1] if name == "swap" else held
+                return [held]
+        if name in ("get", "swap", "addupdate") and (name != "get" or inputs[0] in self._contents):
+            place = Node(name, (), inputs[0].dtype, sources=here)
+            raise Fault("changes a mutable array from outside f, or indexes one", place)
+        if name == "dynamic_slice" and all(start.is_known for start in inputs[1:]):
+            return self._nodes("slice", equation, inputs[:1], _as_a_slice(inputs, params), here)
+        return self._nodes(name, equation, inputs, params, here)
+
+    def _nodes(
+        self, name: str, equation: JaxprEqn, inputs: list[Node], params: Any, here: Sources
+    ) -> list[Node]:
+        types = [
+            (getattr(v.aval, "shape", ()), getattr(v.aval, "dtype", None)) for v in equation.outvars
+        ]
+        return [
+            self.add(Node(name, shape, dtype, inputs, params, equation, index, here))
+            for index, (shape, dtype) in enumerate(types)
+        ]
+
+    def _loop(
+        self, equation: JaxprEqn, loop: Loop, inputs: list[Node], here: Sources
+    ) -> list[Node]:
+        references = loop.of_role("carried", inputs) if loop.by_reference else []
+        inputs = [self._contents.get(node, node) for node in inputs]
+        carry, stacks = loop.of_role("carried", inputs), loop.of_role("stacked", inputs)
+        types = [v.aval for v in equation.outvars[len(carry) - len(references) :]]
+        if steps := self.steps_to_unroll(equation, loop, inputs):
+            rows = []
+            for step in range(steps)[:: -1 if loop.reverse else 1]:
+                parts = [
+                    Node("unstack", a.shape[1:], a.dtype, [a], {"axis": 0}, None, step, here)
+                    for a in stacks
+                ]
+                carry, row = self.iteration(loop, inputs, carry, list(map(self.add, parts)), here)
+                rows.append(row)
+            columns = zip(*rows[:: -1 if loop.reverse else 1])
+            stacked = [
+                Node("stack", t.shape, t.dtype, list(c), {"axis": 0}, sources=here)
+                for t, c in zip(types, columns)
+            ]
+            results = carry + list(map(self.add, stacked))
+        else:
+            params = {"loop": loop}
+            results = [
+                self.add(Node("scan", t.shape, t.dtype, inputs, params, equation, index, here))
+                for index, t in enumerate([*carry, *types])
+            ]
+        self._contents.update(zip(references, results))
+        return results[len(references) :]
+
+    def iteration(
+        self, loop: Loop, inputs: list[Node], carry: list[Node], rows: list[Node], here: Sources
+    ) -> tuple[list[Node], list[Node]]:
+        """The next carry, and a row of each result."""
+        if not loop.by_reference:
+            results = self.call(loop.body, loop.arranged(inputs, carry, rows), here)
+            return results[: len(carry)], results[len(carry) :]
+        references = [Node("reference", node.shape, node.dtype) for node in carry]
+        self._contents.update(zip(references, carry))
+        results = self.call(loop.body, loop.arranged(inputs, references, rows), here)
+        return [self._contents[reference] for reference in references], results
+
+
+def _as_a_slice(inputs: Sequence[Node], params: Any) -> dict[str, Shape | None]:
+    sizes, room = params["slice_sizes"], np.subtract(inputs[0].shape, params["slice_sizes"])
+    starts = np.clip([int(value_of(start)) for start in inputs[1:]], 0, room)
+    limits = starts + sizes
+    return {
+        "start_indices": tuple(starts.tolist()),
+        "limit_indices": tuple(limits.tolist()),
+        "strides": None,
+    }

@@ -1,0 +1,179 @@
+"""Tiles are exact or refused: the reach of every operation, and random programs of all of them."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpad
+from jaxpad import tiling
+from jaxpad._primitives import lowering
+from jaxpad._program.rules import RULES
+from jaxpad.torchlike import functional
+from tests.programs import (
+    KERNEL,
+    LOCAL_OPERATIONS,
+    adjoint,
+    conv,
+    draw_any_layer,
+    draw_program,
+    first,
+)
+from tests.support import assert_close, normal, pick, seeds
+
+# A reach is one interval, so it counts a tap that falls on a stuffed zero or is never added back.
+WITH_GAPS = "linen.Conv", "dilated reduce_window", "adjoint of unfold"
+
+
+def jacobian_reach(f, x, reach):
+    """How far the inputs lie that can change one period of outputs, from the middle of `x`.
+
+    The Jacobian is taken by large differences of both signs, so that every tap of a maximum counts.
+    """
+    start = x.shape[1] // 2 // reach.multiple * reach.multiple
+    period = slice(int(start * reach.scale), int((start + reach.multiple) * reach.scale))
+    spikes = np.eye(x.shape[1], dtype="f")[:, None, :, None] * np.float32([100, 90])
+    changed = np.asarray(jax.jit(jax.vmap(f))(np.concatenate([x[None], x + spikes, x - spikes])))
+    differs = (changed[1:] != changed[0])[:, :, period].reshape(2, x.shape[1], -1)
+    read = np.flatnonzero(differs.any((0, 2)))
+    return max(start - read[0], 0), max(read[-1] + 1 - start - reach.multiple, 0)
+
+
+@pytest.mark.parametrize("local", LOCAL_OPERATIONS)
+def test_the_reach_of_every_operation_is_that_of_its_jacobian(local):
+    f, x = LOCAL_OPERATIONS[local], normal((1, 120, 2))
+    (reach,) = tiling.reach(f, x)
+    before, after = jacobian_reach(f, x, reach)
+    # Where the result is shorter than the input, a tile must hold what the layer takes off.
+    shortfall = max(120 - jax.eval_shape(f, x).shape[1] / reach.scale, 0)
+    slack = 2 * (local in WITH_GAPS)
+    assert before <= reach.before <= before + slack
+    assert after <= reach.after <= max(after + slack, shortfall)
+
+
+@pytest.mark.parametrize("local", LOCAL_OPERATIONS)
+def test_every_operation_tiles_between_two_convolutions(local):
+    def f(x):
+        y = LOCAL_OPERATIONS[local](conv(x))
+        return conv(y, normal((5, y.shape[-1], 1)))
+
+    x = normal((2, 120, 2))
+    assert_close(tiling.apply(f, x, [4]), jax.jit(f)(x), 1e-4)
+
+
+@seeds(60)
+def test_random_programs_of_all_operations_are_exact_or_refused(seed):
+    rng = np.random.default_rng([seed, 3])
+    f, x = draw_program(rng, 1, 240, partial(draw_any_layer, rng))
+    try:
+        y = tiling.apply(f, x, [pick(rng, 1, 6, 11)])
+    except ValueError as error:
+        assert "cannot be split on axis 1" in str(error)
+    else:
+        assert_close(y, f(x))
+
+
+def test_each_of_jaxpads_primitives_has_a_rule():
+    assert len(lowering.PRIMITIVES) == 16
+    assert {primitive.name for primitive in lowering.PRIMITIVES} <= set(RULES)
+
+
+def test_a_position_before_the_start_is_rounded_down():
+    def f(x):
+        ones = np.ones((3, 1, 1), "f")
+        return conv(first(partial(functional.interpolate, scale_factor=2))(conv(x, ones)), ones)
+
+    y = tiling.apply(f, np.ones((1, 8, 1), "f"), [2])
+    assert y.ravel().tolist() == [4, 7, 8, *[9] * 10, 8, 7, 4]
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (first(partial(functional.interpolate, scale_factor=2.7)), "interpolate.* in float32"),
+        (adjoint(partial(jaxpad.conv, kernel=KERNEL, mode="reflect")), "adjoint of mode 'reflect'"),
+        (adjoint(partial(jaxpad.conv, kernel=KERNEL, mode="edge")), "adjoint of mode 'edge'"),
+        (lambda x: x.reshape(-1, 2)[:-2].reshape(2, -1, 2), "merged with another"),
+        (lambda x: jnp.pad(x.reshape(-1, 2), [(0, 2), (0, 0)]).reshape(2, -1, 2), "merged with"),
+        (lambda x: jnp.concatenate([x.reshape(-1, 2), x[0, :2]]).reshape(2, -1, 2), "merged with"),
+    ],
+)
+def test_what_would_leave_seams_is_an_error(f, message):
+    with pytest.raises(ValueError, match=message):
+        tiling.apply(f, normal((2, 6000, 2)), [500])
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (
+            lambda x: (
+                x
+                + jaxpad.resize(
+                    jaxpad.max_pool(x, (2, 2), 2), scale=(2, 2), coordinates="align_corners"
+                )
+            ),
+            "resize.* aligned corners",
+        ),
+        (
+            lambda x: x + jaxpad.resize(jaxpad.max_pool(x, (3, 3), 2), x.shape[1:3]),
+            "resize.* fixed size",
+        ),
+        (
+            lambda x: jaxpad.conv(x, normal((3, 3, 2, 2)), mode="pole_reflect"),
+            "conv.* crosses a pole",
+        ),
+        (lambda x: jaxpad.pad(x, (2, 0), mode=("pole_symmetric", "edge")), "pad.* crosses a pole"),
+    ],
+)
+def test_an_error_names_the_layer_that_is_at_fault(layer, message):
+    with pytest.raises(ValueError, match=message):
+        tiling.apply(layer, normal((1, 64, 8, 2)), (8, None))
+
+
+def with_gradient(pullback):
+    layer = jax.custom_vjp(jnp.tanh)
+    layer.defvjp(lambda x: (jnp.tanh(x), x), lambda x, g: (pullback(x, g),))
+    return layer
+
+
+def with_tangent(pushforward):
+    layer = jax.custom_jvp(jnp.tanh)
+    layer.defjvp(lambda xs, ts: (jnp.tanh(xs[0]), pushforward(ts[0])))
+    return layer
+
+
+def gradients(layer, run):
+    def loss(x, kernel):
+        return jnp.sin(run(lambda x: conv(layer(conv(x, kernel))), x)).sum()
+
+    return jax.grad(jax.jit(loss), (0, 1))(normal((1, 64, 2)), KERNEL)
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (with_gradient(lambda x, g: jnp.where((x > 0) & (g > 0), g, 0)), "is not linear"),
+        (with_gradient(lambda x, g: jnp.clip(g, -100, 100)), "is not linear"),
+        (with_gradient(lambda x, g: g + jnp.sign(x)), "is not linear"),
+        (with_gradient(lambda x, g: g - g.mean(1, keepdims=True)), "sums over"),
+        (with_gradient(lambda x, g: conv(g)), "reaches further"),
+        (with_gradient(lambda x, g: g / g.shape[1]), "does something else"),
+        (with_tangent(conv), "reaches further"),
+    ],
+)
+def test_a_custom_derivative_that_does_not_add_up_over_tiles_is_an_error(layer, message):
+    x, tiled = normal((1, 64, 2)), partial(tiling.apply, tile=[8])
+    assert_close(jax.jit(partial(tiled, layer))(x), layer(x))
+    with pytest.raises(ValueError, match=f"^apply: .*has a custom derivative that {message}"):
+        gradients(layer, tiled)
+
+
+@pytest.mark.parametrize(
+    "layer", [with_gradient(lambda x, g: -jnp.where(x > 0, g, 0) / 3), with_tangent(jnp.negative)]
+)
+def test_a_linear_custom_derivative_is_kept(layer):
+    expected = gradients(layer, lambda f, x: f(x))
+    assert_close(gradients(layer, partial(tiling.apply, tile=[8])), expected, 1e-4)
