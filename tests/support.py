@@ -111,6 +111,14 @@ def python(code, **environment):
     return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
 
 
+def compiles(caplog, run):
+    """How many programs `run` compiles."""
+    caplog.clear()
+    with jax.log_compiles():
+        run()
+    return sum("Compiling" in record.getMessage() for record in caplog.records)
+
+
 def kernels_in(lowered):
     return re.findall(r"custom_call @jaxpad_(\w+)_[a-z0-9]+\(", lowered.as_text())
 

@@ -31,7 +31,7 @@ class Codec(nn.Module):
     def __call__(self, x):
         x = nn.Conv(4, (5,), 2, "VALID")(linen.CausalPad(3, stride=2, mode="edge")(x))
         x = nn.remat(Block)()(x)[0]
-        stack = nn.scan(Block, {"params": 0, "stream": 0}, split_rngs={"params": True}, length=2)
+        stack = nn.scan(Block, {"params": 0}, split_rngs={"params": True}, length=2)
         x = linen.MaxPool((4,), 3, "CAUSAL")(stack()(x)[0])
         smooth = linen.AvgPool((3,), 1, "CAUSAL", count_include_pad=False)
         x = linen.ConvTranspose(4, 7, 3, "CAUSAL")(smooth(smooth(x)))
@@ -85,17 +85,6 @@ def test_one_item_restarts_while_the_others_go_on(codec):
     state = jax.jit(streaming.restart)(state, jnp.arange(3) == 1)
     _, y = step(state, jnp.asarray(x[:, 24:]).at[1].set(x[1, :24]))
     assert_close(y, expected[:, 24:].at[1].set(expected[1, :24]))
-
-
-def test_the_state_is_a_flax_collection():
-    x, layer = normal((2, 8, 4)), Block()
-    (expected, _), variables = layer.init_with_output(KEY, x)
-    assert list(layer.apply(variables, x, mutable=True)[1]) == ["params"]
-    variables["stream"] = streaming.initial_state(layer, variables, x)
-    for part in slice(3), slice(3, 8):
-        (y, _), changed = layer.apply(variables, x[:, part], mutable="stream")
-        variables |= changed
-        assert_close(y, expected[:, part])
 
 
 def test_a_sharded_batch_in_scan():
@@ -153,35 +142,34 @@ def test_causal_pad_before_a_two_dimensional_convolution(options):
 def test_a_bad_chunk_is_told_the_multiple(codec, frames):
     x, _, variables = codec
     state = streaming.initial_state(Codec(), variables, x)
-    with pytest.raises(ValueError, match=r"(CausalPad|MaxPool): .* each chunk a multiple of 6\b"):
+    with pytest.raises(ValueError, match=r"^apply: .* each chunk a multiple of 6\b"):
         streaming.apply(Codec(), variables, state, x[:, :frames])
 
 
 @pytest.mark.parametrize(
-    ("layer", "name"),
+    ("layer", "message"),
     [
-        (linen.MaxPool((3,), 1, "SAME"), "MaxPool: .* looks ahead"),
-        (linen.AvgPool((3,), 1, "CIRCULAR"), "AvgPool: .* looks ahead"),
-        (linen.AvgPool((3,), 2, "CAUSAL", ceil_mode=True), "AvgPool: .* each chunk"),
-        (linen.ConvTranspose(2, 4, 2), "ConvTranspose: .* looks ahead"),
-        (linen.Pad([(2, 0)]), "Pad: .* each chunk"),
-        (linen.AdaptiveAvgPool([1]), "AdaptiveAvgPool: .* whole of time"),
-        (linen.Resize(scale=[2]), "Resize: .* looks ahead"),
-        (linen.BlurPool([3]), "BlurPool: "),
-        (torchlike.MaxPool1d(3, 1, 1, channels_first=False), "MaxPool1d: .* looks ahead"),
-        (lambda x: jaxpad.max_pool(x, [3], 1, "CAUSAL"), "max_pool: .* keeps no state"),
+        (linen.MaxPool((3,), 1, "SAME"), "MaxPool.* looks ahead.*streaming.Stream"),
+        (linen.AvgPool((3,), 1, "CIRCULAR"), "AvgPool.* wraps around"),
+        (linen.ConvTranspose(2, 4, 2), "ConvTranspose.* looks ahead"),
+        (linen.Pad([(2, 0)]), "Pad.* pads or crops"),
+        (linen.AdaptiveAvgPool([1]), "AdaptiveAvgPool.* sums over"),
+        (linen.Resize(scale=[2]), "Resize.* looks ahead"),
+        (linen.BlurPool([4]), "BlurPool.* looks ahead"),
+        (torchlike.MaxPool1d(3, 1, 1, channels_first=False), "MaxPool1d.* looks ahead"),
+        (nn.Conv(2, 3), "layers_0.* looks ahead"),
+        (nn.GroupNorm(1), "layers_0.* sums over"),
     ],
 )
-def test_a_layer_that_cannot_stream_is_named(layer, name):
+def test_a_layer_that_cannot_stream_is_named(layer, message):
     model, x = nn.Sequential([layer]), normal((1, 8, 2))
-    with pytest.raises(ValueError, match=f"{name}.*padding='CAUSAL'"):
+    with jax.numpy_rank_promotion("allow"), pytest.raises(ValueError, match=message):
         streaming.initial_state(model, model.init(KEY, x), x)
 
 
-def test_layers_that_keep_to_their_chunk_stream_too():
+def test_time_is_the_first_axis_that_the_model_looks_along():
     def across_features(x):
-        with streaming.timeless():
-            return jaxpad.avg_pool(x, (3,), 1, "SAME", channels_first=True)
+        return jaxpad.avg_pool(x, (3,), 1, "SAME", channels_first=True)
 
     layers = linen.MaxPool((2,), 2), linen.Resize(scale=[3], method="nearest"), across_features
     model, x = nn.Sequential([*layers, linen.ConvTranspose(2, 2, 2)]), normal((1, 8, 4))
@@ -193,9 +181,9 @@ def test_a_state_for_another_stream_is_refused():
     model, x = linen.MaxPool((3,), 1, "CAUSAL"), normal((2, 4, 1))
     state = streaming.initial_state(model, {}, x)
     for wrong in x[:1], x.astype(jnp.bfloat16):
-        with pytest.raises(ValueError, match="the state holds float32 frames of shape"):
+        with pytest.raises(ValueError, match="state is that of another stream"):
             streaming.apply(model, {}, state, wrong)
-    with pytest.raises(ValueError, match="the state has nothing for this layer"):
+    with pytest.raises(ValueError, match="does not fit this model"):
         streaming.apply(model, {}, {}, x)
     with pytest.raises(TypeError, match="items must be bool"):
         streaming.restart(state, [1])
@@ -224,10 +212,25 @@ def test_an_nnx_model(path):
     assert_close(jnp.concatenate(scan(stream, jnp.stack(np.split(x, 2, 1)))[1], 1), expected)
     with pytest.raises(ValueError, match="multiple of 2"):
         stream(x[:, :3])
-    with pytest.warns(streaming.StreamWarning, match="pads each chunk"):
-        jaxpad.nnx.Stream(nnx.Conv(3, 3, 3, rngs=rngs), x)(x)
-    with pytest.raises(ValueError, match="inside a transform of its own"):
-        jaxpad.nnx.Stream(lambda x: nnx.remat(lambda m, x: m(x))(model, x), x)
+    with pytest.raises(ValueError, match="not causal"):
+        jaxpad.nnx.Stream(nnx.Conv(3, 3, 3, rngs=rngs), x)
+
+
+def test_an_nnx_stream_sees_new_weights_and_inner_transforms():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    import jaxpad.nnx
+
+    class Model(nnx.Module):
+        def __init__(self):
+            self.conv = nnx.Conv(3, 4, 3, padding="CAUSAL", rngs=nnx.Rngs(0))
+
+        def __call__(self, x):
+            return nnx.remat(lambda conv, x: conv(x))(self.conv, x)
+
+    model, x = Model(), normal((2, 6, 3))
+    stream = jaxpad.nnx.Stream(model, x)
+    model.conv.kernel[...] *= 2
+    assert_close(jnp.concatenate([stream(c) for c in np.split(x, 3, 1)], 1), model(x))
 
 
 class Calls(nn.Module):
@@ -239,31 +242,40 @@ class Calls(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("function", "name"),
+    "function",
     [
-        (lambda x: nn.Conv(2, 3)(x), "Conv_1 .* pads each chunk"),
-        (lambda x: nn.Conv(2, 3, padding="CAUSAL")(x), "Conv_1 .* pads each chunk"),
-        (lambda x: nn.Conv(2, 3, padding="REFLECT")(x), "Conv_1 .* pads each chunk"),
-        (lambda x: nn.ConvTranspose(2, 4, 2)(x), "ConvTranspose_0 .* pads each chunk"),
-        (lambda x: nn.RNN(nn.GRUCell(2))(x), "RNN_0.* recurrence"),
-        (lambda x: nn.MultiHeadAttention(1)(x), "MultiHeadAttention_0.* attention"),
-        (lambda x: nn.GroupNorm(1)(x), "GroupNorm_0 .* sums over"),
-        (lambda x: nn.Conv(2, 3, padding="VALID")(linen.CausalPad(1)(x)), "Conv_1 .* CausalPad"),
-        (lambda x: nn.Conv(2, 3, padding="VALID")(linen.CausalPad(3)(x)), "Conv_1 .* CausalPad"),
-        (lambda x: nn.Conv(2, 4, 3, "VALID")(linen.CausalPad(2)(x)), "Conv_1 .* CausalPad"),
+        lambda x: nn.Conv(2, 3, padding="CAUSAL")(x),
+        lambda x: nn.RNN(nn.GRUCell(2))(x),
+        lambda x: jaxpad.max_pool(x, [3], 1, "CAUSAL"),
     ],
 )
-def test_another_librarys_layer_across_time_is_a_warning(function, name):
-    model, x = Calls(function), normal((2, 4, 2))
+def test_any_librarys_causal_layer_streams(function):
+    model, x = Calls(function), normal((2, 8, 2))
     with jax.numpy_rank_promotion("allow"):
-        variables = jax.eval_shape(model.init, KEY, x)
-        state = jax.eval_shape(partial(streaming.initial_state, model), variables, x)
-        with pytest.warns(streaming.StreamWarning, match=f"{name}.*tiling.stream"):
-            jax.eval_shape(partial(streaming.apply, model), variables, state, x)
+        expected, variables = model.init_with_output(KEY, x)
+        assert_close(in_chunks(model, variables, x, [1, 4]), expected)
+
+
+def test_further_arguments_may_be_fixed_or_follow_the_chunk():
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, x, gain, *, mask, is_negated):
+            y = linen.AvgPool((3,), 1, "CAUSAL")(x * gain, mask=mask)
+            return -y if is_negated else y
+
+    x, gain, pieces = normal((2, 8, 2)), normal((1, 1, 2)), []
+    options = {"mask": x[:, :4, 0] > 0, "is_negated": True}
+    state = streaming.initial_state(Model(), {}, x[:, :4], gain, **options)
+    for chunk in np.split(x, 2, 1):
+        options["mask"] = chunk[..., 0] > 0
+        state, y = streaming.apply(Model(), {}, state, chunk, gain, **options)
+        pieces.append(y)
+    expected = Model().apply({}, x, gain, mask=x[..., 0] > 0, is_negated=True)
+    assert_close(jnp.concatenate(pieces, 1), expected)
 
 
 @pytest.mark.parametrize("frames", [1, 4])
-def test_layers_within_a_frame_give_no_warning(frames):
+def test_one_pad_serves_two_layers(frames):
     def layers(x):
         x = nn.LayerNorm()(nn.Conv(4, 1)(nn.Dense(3)(x))).repeat(2, 1)
         x = nn.Conv(2, 3, padding="VALID")(nn.Conv(2, 2, padding="VALID")(linen.CausalPad(3)(x)))
@@ -272,12 +284,3 @@ def test_layers_within_a_frame_give_no_warning(frames):
     model, x = Calls(layers), normal((1, 8, 2))
     expected, variables = jax.jit(model.init_with_output)(KEY, x)
     assert_close(in_chunks(model, variables, x, [frames]), expected)
-
-
-def test_restart_refuses_a_variable_of_the_models_own():
-    state = {
-        "past": ({"frames": jnp.ones((2, 1, 1)), "seen": jnp.ones(2, int)},),
-        "total": jnp.ones(2),
-    }
-    with pytest.raises(ValueError, match=r"state\['total'\] is the model's own"):
-        streaming.restart(state, [True, False])

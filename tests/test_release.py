@@ -1,6 +1,7 @@
 """Programs and checkpoints of a release keep working. `release.py` recorded the files."""
 
 import json
+from functools import partial
 
 import chex
 import jax
@@ -12,6 +13,8 @@ from tests import release
 from tests.support import ROOT, assert_close
 
 RELEASES = ["c760ce2", "6d70356", "9d22939"]
+ENDED = ["jaxpad.streaming:timeless"]  # CHANGELOG.md has the step for each of these,
+NEW_DEFAULTS = [("stream", "axis")]  # and for these.
 
 
 def recorded(names):
@@ -31,7 +34,7 @@ def released_signatures(module):
     for commit in RELEASES:
         signatures = json.loads((ROOT / "tests/data" / commit / "signatures.json").read_text())
         for key, parameters in signatures.items():
-            if key.startswith(f"{module}:"):
+            if key.startswith(f"{module}:") and key not in ENDED:
                 yield key.split(":")[1], parameters
 
 
@@ -58,7 +61,10 @@ def test_every_released_call_is_still_accepted(module):
         defaults = {p[0]: p[2] for p in new}
         for argument, _, default in old:
             now = defaults.pop(argument)
-            assert default in ("required", now), (name, argument)
+            assert default in ("required", now) or (name, argument) in NEW_DEFAULTS, (
+                name,
+                argument,
+            )
         assert "required" not in defaults.values(), name
 
 
@@ -82,11 +88,12 @@ def test_nnx_checkpoint(name, commit, path):
 @recorded(release.STREAMS)
 def test_a_saved_stream_goes_on(name, commit, path):
     model, (saved, (chunk,), outputs) = release.STREAMS[name], load(name, commit)
-    variables = jax.eval_shape(model.init, jax.random.key(1), chunk)
-    fresh = [variables, streaming.initial_state(model, saved["0"], chunk)]
-    restored = serialization.from_state_dict(fresh, saved)
-    chex.assert_trees_all_equal_shapes_and_dtypes(fresh, restored)
-    assert_close([streaming.apply(model, *restored, chunk)[1]], outputs)
+    variables, state = saved["0"], saved["1"]
+    state, y = jax.jit(partial(streaming.apply, model))(variables, state, chunk)
+    assert_close([y], outputs)
+    chex.assert_trees_all_equal_shapes_and_dtypes(
+        state, streaming.initial_state(model, variables, chunk)
+    )
 
 
 @recorded(["stream_nnx"])
@@ -94,5 +101,7 @@ def test_a_saved_nnx_stream_goes_on(name, commit):
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     saved, (chunk,), outputs = load(name, commit)
     stream = release.nnx_stream(chunk)
-    nnx.update(stream, serialization.from_state_dict(nnx.to_pure_dict(nnx.state(stream)), saved))
+    weights = nnx.to_pure_dict(nnx.state(stream.model))
+    nnx.update(stream.model, serialization.from_state_dict(weights, saved["model"]))
+    stream.state.set_value(saved["state"])
     assert_close([stream(chunk)], outputs)

@@ -1,6 +1,5 @@
-"""Tiles and streams of any function, against the whole call and against its Jacobian."""
+"""Tiles of any function, against the whole call and against its Jacobian."""
 
-import itertools
 import tracemalloc
 from fractions import Fraction
 from functools import partial
@@ -14,8 +13,8 @@ from jax import lax
 
 import jaxpad
 from jaxpad import tiling
-from tests.programs import KERNEL, conv, draw_layer, draw_program
-from tests.support import assert_close, normal, pick, seeds
+from tests.programs import KERNEL, conv, draw_layer, draw_program, with_parameters
+from tests.support import assert_close, compiles, normal, pick, seeds
 from unet import UNet
 
 
@@ -42,22 +41,6 @@ def test_the_reach_is_that_of_the_jacobian(seed):
     read = np.flatnonzero(jax.jit(jax.grad(lambda x: f(x)[:, period].sum()))(x).any((0, 2)))
     before, after = max(start - read[0], 0), max(read[-1] + 1 - start - reach.multiple, 0)
     assert (reach.before, reach.after) == (before, after)
-
-
-@seeds(10)
-def test_random_streams(seed):
-    rng = np.random.default_rng([seed, 2])
-    f, x = draw_program(rng, 1, 150, partial(draw_layer, rng, 1, hides=True))
-    x = x[:, : x.shape[1] - x.shape[1] % tiling.reach(f, x)[0].multiple] if seed % 2 else x
-    chunks = np.split(
-        x, np.sort(rng.integers(x.shape[1], size=12).repeat(rng.integers(1, 3, 12))), 1
-    )
-    try:
-        pieces = list(tiling.stream(f, chunks, block=pick(rng, None, 1, 16)))
-    except ValueError as error:
-        assert seed % 2 == 0 and "pad the signal to a multiple of" in str(error)
-    else:
-        assert_close(np.concatenate(pieces, 1), f(x))
 
 
 @pytest.mark.parametrize(
@@ -166,40 +149,10 @@ def test_a_memmap_is_held_a_few_tiles_at_a_time(tmp_path):
     assert_close(out, conv(x))
 
 
-def compiles(caplog, run):
-    with jax.log_compiles():
-        run()
-    return sum("Compiling" in record.getMessage() for record in caplog.records)
-
-
-def test_f_is_compiled_once_and_a_stream_twice(caplog):
+def test_f_is_compiled_once(caplog):
     x = normal((1, 300, 2))
     tiling.apply(conv, x, [9])
     assert compiles(caplog, lambda: tiling.apply(conv, x, [7])) == 1
-    chunks = np.split(x, np.cumsum(range(24)), 1)
-    assert compiles(caplog, lambda: list(tiling.stream(conv, chunks, block=8))) == 1 + 2
-
-
-def test_a_block_comes_as_soon_as_its_look_ahead_has():
-    def f(x):
-        return conv(conv(x, stride=2), dilation=3)
-
-    arrived = itertools.count(1)
-    frames = (np.ones((1, 1, 2), "f") for _ in arrived)
-    pieces = tiling.stream(f, frames, block=4)
-    assert [next(pieces).shape[1] for _ in range(3)] == [2, 2, 2]
-    assert next(arrived) - 1 == 3 * 4 + tiling.reach(f, normal((1, 64, 2)))[0].after
-
-
-def test_a_stream_that_ends_out_of_step_is_an_error_at_the_end():
-    pieces = tiling.stream(partial(conv, stride=2), np.split(normal((1, 33, 2)), 3, 1))
-    next(pieces)
-    with pytest.raises(ValueError, match=r"^stream: .* 33 frames.* multiple of 2"):
-        list(pieces)
-
-
-def with_parameters(layer):
-    return lambda x: layer.init_with_output(jax.random.key(0), x)[0]
 
 
 @pytest.mark.parametrize(
@@ -207,7 +160,7 @@ def with_parameters(layer):
     [
         (
             with_parameters(nn.GroupNorm(1, name="norm")),
-            r"norm \(reduce_sum\) at .*test_tiling.py:\d+ sums over",
+            r"norm \(reduce_sum\) at .*programs.py:\d+ sums over",
         ),
         (lambda x: x - x.mean(1, keepdims=True), "sums over"),
         (lambda x: x - x[:, :1], "spreads one position"),

@@ -10,14 +10,12 @@ from jax import lax
 
 from jaxpad import ragged
 from jaxpad._arrays.dtypes import Sizes, as_array, read_dtype
-from jaxpad._flax.memory import memory_of
 from jaxpad._ops.conv import read_conv
 from jaxpad._ops.conv_transpose import read_conv_transpose
-from jaxpad._ops.convolution import Call, read_factors
+from jaxpad._ops.convolution import read_factors
 from jaxpad._ops.kernels import read_groups
 from jaxpad._ops.pad import pad
 from jaxpad._ops.sizes import read_sizes
-from jaxpad._ops.stream import continue_convolution
 from jaxpad._plan.arguments import (
     PAIRS_ADVICE,
     Ints,
@@ -35,7 +33,6 @@ from jaxpad._plan.border import read_modes
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.limits import MAX_LENGTH, check_elements
-from jaxpad._plan.stream import refuse_stream
 from jaxpad._plan.window import PADDINGS
 
 
@@ -89,11 +86,9 @@ def shared_options(layer: Any) -> dict[str, Any]:
 def upsample(
     layer: Any, x: jax.Array, kernel: jax.Array, bias: jax.Array | None, output_size: Ints | None
 ) -> jax.Array:
-    if output_size is not None:
-        refuse_stream("has an output_size")
     options = {"bias": bias, "output_padding": layer.output_padding, "output_size": output_size}
     options |= shared_options(layer)
-    return _run(layer, read_conv_transpose(x, kernel, layer.strides, layer.padding, **options))
+    return read_conv_transpose(x, kernel, layer.strides, layer.padding, **options).run()
 
 
 def convolve(
@@ -119,12 +114,11 @@ def convolve(
         preferred_element_type=getattr(layer, "preferred_element_type", None),
         channels_first=layer.channels_first,
     )
-    return _run(layer, call) if sizes is None else call.run_on_items(sizes)
+    return call.run() if sizes is None else call.run_on_items(sizes)
 
 
 def check_plain(layer: Any, sizes: Sizes | None) -> None:
     """A layer with a convolution of the user's own is left to Flax."""
-    refuse_stream("has a conv_general_dilated of its own")
     if sizes is not None or layer.mode != "constant" or layer.channels_first:
         raise ArgumentValueError(
             "a conv_general_dilated of your own cannot take sizes, a mode or channels_first; "
@@ -132,18 +126,11 @@ def check_plain(layer: Any, sizes: Sizes | None) -> None:
         )
 
 
-def _run(layer: Any, call: Call) -> jax.Array:
-    memory = memory_of(layer)
-    return continue_convolution(memory, call) if memory else call.run()
-
-
 def _stuffed(x: jax.Array, sizes: Any, layout: Layout, input_dilation: Ints | None) -> Any:
     """With zeros between the inputs."""
     gaps = dict(zip(layout.axes, steps("input_dilation", input_dilation, layout.rank)))
     if set(gaps.values()) == {1}:
         return x, sizes
-    if gaps[layout.axes[0]] > 1:
-        refuse_stream("has an input_dilation")
     if sizes is not None:
         items = read_sizes(sizes, layout)
         x, sizes = items.spoil(x), items.sizes

@@ -69,7 +69,7 @@ def means(pool: Pool, count_pad: bool = False, divisor: float | None = None) -> 
     return _means(x, mask, layout=layout, regions=regions, count_pad=count_pad, divisor=divisor)
 
 
-@compiled(time="regions")
+@compiled()
 def _means(
     x: jax.Array,
     mask: jax.Array | None,

@@ -1,4 +1,4 @@
-"""Compiles an operation once per plan, checks it for a stream, and keeps its sharding."""
+"""Compiles an operation once per plan, and keeps its sharding."""
 
 import functools
 import inspect
@@ -10,7 +10,6 @@ from typing import Any, TypeVar, cast
 import jax
 
 from jaxpad._plan.layout import Layout
-from jaxpad._plan.stream import check_stateless, phase, refuse_stream
 from jaxpad._primitives.tools import without_series
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,12 +18,9 @@ _SHARED = ("kernel", "bias", "fill")  # All other arrays have the batch axes of 
 
 
 def compiled(
-    *, time: str | None = None, mixes_channels: bool = False, keeps_split: bool = True
+    *, mixes_channels: bool = False, keeps_split: bool = True
 ) -> Callable[[Function], Function]:
     """Jits `operation(x, *arrays, layout, **plan)`; keyword-only arguments are static.
-
-    `time` names the argument that has a plan for each axis, by whose first a stream judges the
-    operation. Without it, a stream refuses the operation.
 
     On a mesh with explicit axes, the results are sharded as `x` is, on each axis that still
     divides evenly. The compiler partitions the inside, and exchanges halos where it must.
@@ -47,15 +43,7 @@ def compiled(
             sharded, static_argnames=[p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         )
 
-        def checked(*arrays: Any, **plan: Any) -> Any:
-            if time is None:
-                refuse_stream("works on the whole of time")
-            else:
-                check_stateless(plan[time][0])
-            with phase(None):
-                return jitted(*arrays, **plan)
-
-        return cast(Function, checked)
+        return cast(Function, jitted)
 
     return decorate
 

@@ -1,4 +1,4 @@
-"""A call of either convolution: read once, and run on whole arrays, on items or on a chunk."""
+"""A call of either convolution: read once, and run on whole arrays or on items."""
 
 from __future__ import annotations
 
@@ -20,13 +20,14 @@ from jaxpad._ops.item_pad import refuse_poles
 from jaxpad._ops.kernels import read_groups, read_kernel
 from jaxpad._ops.sizes import read_sizes
 from jaxpad._plan.arguments import Padding, integer
-from jaxpad._plan.convolution import Convolution, Upsampling
+from jaxpad._plan.convolution import Convolution
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg
 from jaxpad._plan.items import ItemWindows
 from jaxpad._plan.layout import Layout, read_layout
 from jaxpad._plan.limits import check_elements
 from jaxpad._plan.window import AxisPadding, Window, read_padding
 from jaxpad._primitives.convolution import downsample, upsample
+from jaxpad._primitives.tools import saveable
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,6 @@ class Call:
     @property
     def layout(self) -> Layout:
         return self.plan.layout(self.x.shape)
-
-    @property
-    def reads(self) -> tuple[Any, ...]:
-        """Per axis, which inputs each output reads."""
-        return tuple(map(Upsampling, self.plan.windows)) if self.upsamples else self.plan.windows
 
     def run(self) -> jax.Array:
         return self._run(None, self.plan.windows)
@@ -73,22 +69,10 @@ class Call:
         y = items.spoil(self._run((coarse, fine), regions))
         return y, fine if self.upsamples else coarse
 
-    def after(self, signal: jax.Array) -> Call:
-        """The call with the same outputs, on a `signal` that has past frames in front of `x`."""
-        time, *others = self.plan.windows
-        history = signal.shape[time.axis] - self.x.shape[time.axis]
-        if self.upsamples:
-            time = replace(time, before=history * time.stride).with_count(time.count + history)
-        else:
-            moved = replace(time, length=time.length + history, before=time.before - history)
-            time = moved.with_count(time.count)
-        windows = replace(time, mode="constant"), *others
-        return replace(self, x=signal, plan=replace(self.plan, windows=windows))
-
     def _run(self, sizes: Any, regions: tuple[Any, ...]) -> jax.Array:
         plan: Any = {"plan": self.plan, "upsamples": self.upsamples, "dtype": self.dtype}
         arrays = self.x, self.kernel, self.bias, sizes
-        return _convolve(*arrays, layout=self.layout, reads=self.reads, regions=regions, **plan)
+        return _convolve(*arrays, layout=self.layout, regions=regions, **plan)
 
 
 def read_factors(
@@ -160,7 +144,7 @@ def _output_channels(
     return outputs
 
 
-@compiled(time="reads", mixes_channels=True)
+@compiled(mixes_channels=True)
 def _convolve(
     x: jax.Array,
     kernel: jax.Array,
@@ -168,7 +152,6 @@ def _convolve(
     sizes: tuple[jax.Array, jax.Array] | None,
     *,
     layout: Layout,
-    reads: tuple[Any, ...],
     regions: tuple[Any, ...],
     plan: Convolution,
     upsamples: bool,
@@ -192,6 +175,7 @@ def _convolve(
         y = surround(y, regions, fine, transposed=True) if writes else y
     else:
         y = downsample(surround(x, regions, fine) if writes else x, kernel, both, fused, plan)
+    y = saveable(y)
     if bias is None or is_fused:
         return y.astype(result)
     y = add_along(y.astype(result), bias, layout.channel_axis)

@@ -18,7 +18,6 @@ from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.fir import Fir
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import MAX_BLUR, check_elements, check_lengths
-from jaxpad._plan.stream import check_stateless
 from jaxpad._primitives.stencil import stencil
 
 
@@ -90,7 +89,6 @@ def blur_pool(
     if max(sizes) > MAX_BLUR:
         raise ArgumentValueError(f"window_shape {sizes} is past the limit of {MAX_BLUR} taps")
     borders = plan_borders(layout, [((k - 1) // 2, k // 2) for k in sizes], mode)
-    check_stateless(borders[0])
     filters = tuple(
         Fir(b.axis, b.count, tuple(math.comb(k - 1, i) / 2 ** (k - 1) for i in range(k)), 1, step)
         for b, k, step in zip(borders, sizes, steps("strides", strides, layout.rank))
@@ -111,7 +109,7 @@ def _check(layout: Layout, filters: Sequence[Fir], cause: str) -> None:
     check_elements(cause, layout.resized(f.count for f in filters))
 
 
-@compiled(time="filters")
+@compiled()
 def _filter(
     x: jax.Array, *, layout: Layout, borders: tuple[Border, ...], filters: tuple[Fir, ...]
 ) -> jax.Array:

@@ -18,7 +18,6 @@ from jaxpad._plan.arguments import Amounts, per_axis, rank_of
 from jaxpad._plan.border import Border, Modes, check_poles, read_borders
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import read_layout
-from jaxpad._plan.stream import check_stateless
 
 
 @named
@@ -58,7 +57,6 @@ def halo_pad(
         )
     borders, shards = read_borders(layout, padding, mode), list(map(_count_shards, names))
     check_poles(layout, [replace(b, length=b.length * n) for b, n in zip(borders, shards)])
-    check_stateless(borders[0])
     fill = fill_value(value, x.dtype)
     # Each axis sends the halos of the axes before it along, which fills the corners.
     for border, name, following in zip(borders, names, (*names[1:], None)):

@@ -60,7 +60,7 @@ def read_order(p: float) -> float:
     return p
 
 
-@compiled(time="regions")
+@compiled()
 def _norms(
     x: jax.Array, mask: jax.Array | None, *, layout: Layout, regions: tuple[Window, ...], p: float
 ) -> jax.Array:

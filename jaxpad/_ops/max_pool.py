@@ -135,7 +135,7 @@ def maxima_with_indices(pool: Pool) -> tuple[jax.Array, jax.Array]:
     return _maxima_with_indices(x, mask, layout=layout, regions=regions)
 
 
-@compiled(time="regions")
+@compiled()
 def _maxima(
     x: jax.Array,
     mask: jax.Array | None,
@@ -154,7 +154,7 @@ def _maxima(
     return keep(any_valid, flip(y) if reverse else y)
 
 
-@compiled(time="regions")
+@compiled()
 def _maxima_with_indices(
     x: jax.Array, mask: jax.Array | None, *, layout: Layout, regions: tuple[Regions, ...]
 ) -> tuple[jax.Array, jax.Array]:

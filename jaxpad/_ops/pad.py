@@ -105,7 +105,7 @@ def apply_borders(
     )
 
 
-@compiled(time="borders", keeps_split=False)
+@compiled(keeps_split=False)
 def _pad(
     x: jax.Array,
     fill: ArrayLike | None,

@@ -92,14 +92,14 @@ def plan_patches(layout: Layout, *geometry: Any) -> tuple[Window, ...]:
     return regions
 
 
-@compiled(time="regions")
+@compiled()
 def copy_out(
     x: jax.Array, *, layout: Layout, regions: tuple[Window, ...], taps_first: bool
 ) -> jax.Array:
     return primitives.unfold(surround(x, regions), inner(regions), taps_first)
 
 
-@compiled(time="regions")
+@compiled()
 def add_back(
     x: jax.Array, *, layout: Layout, regions: tuple[Window, ...], taps_first: bool
 ) -> jax.Array:

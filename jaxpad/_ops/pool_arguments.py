@@ -13,7 +13,6 @@ from jaxpad._plan.arguments import Ints, Padding, Shape, flag, on_host
 from jaxpad._plan.bins import OutputSize, adaptive_regions
 from jaxpad._plan.errors import ArgumentTypeError, arg
 from jaxpad._plan.layout import Layout, layout_for
-from jaxpad._plan.stream import refuse_stream
 from jaxpad._plan.window import Window, check_windows, place_window, read_padding, unplaced_windows
 
 
@@ -62,8 +61,6 @@ def adaptive_pool(
 ) -> Pool:
     x, output_size = as_array("x", x), on_host(output_size)
     layout = layout_for(x.shape, "output_size", output_size, channels_first)
-    if output_size[0] is not None:
-        refuse_stream("divides the whole of time into bins")
     return Pool(x, read_mask(mask, layout), layout, adaptive_regions(layout, output_size))
 
 

@@ -119,7 +119,7 @@ def plan_axes(
     )
 
 
-@compiled(time="axes")
+@compiled()
 def resample(x: jax.Array, *, layout: Layout, axes: tuple[Resampling, ...]) -> jax.Array:
     return stencil(
         x if axes[0].method == "nearest" or x.dtype == "uint8" else x.astype(inexact(x.dtype)), axes

@@ -13,9 +13,7 @@ from jaxpad._plan.arguments import Shape, choice, integers
 from jaxpad._plan.errors import arg, named
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.limits import check_lengths
-from jaxpad._plan.stream import check_stateless
 from jaxpad._plan.types import Order
-from jaxpad._plan.window import Window
 
 
 @named
@@ -41,8 +39,7 @@ def depth_to_space(
             f"are {layout.channels}"
         )
     check_lengths(f"{arg('block')} {block!r}", *(n * k for n, k in zip(layout.spatial, sizes)))
-    blocks = tuple(map(Window, layout.axes, layout.spatial, [1] * layout.rank))
-    return _shuffle(x, layout=layout, reads=blocks, sizes=sizes, order=order, to_space=True)
+    return _shuffle(x, layout=layout, sizes=sizes, order=order, to_space=True)
 
 
 @named
@@ -55,14 +52,12 @@ def space_to_depth(
     [[1, 3, 2, 4]]
     """
     x, layout, sizes, order = _read(x, block, order, channels_first)
-    blocks = tuple(map(Window, layout.axes, layout.spatial, sizes, sizes))
-    check_stateless(blocks[0])  # In a stream, that is the likelier cause of what follows.
     if any(length % size != 0 for length, size in zip(layout.spatial, sizes)):
         raise layout.error(
             f"{arg('block')} {block!r} does not divide the spatial shape {layout.spatial}; pad "
             f"first, with jaxpad.pad_to(x, multiple={sizes})"
         )
-    return _shuffle(x, layout=layout, reads=blocks, sizes=sizes, order=order, to_space=False)
+    return _shuffle(x, layout=layout, sizes=sizes, order=order, to_space=False)
 
 
 def _read(
@@ -73,12 +68,11 @@ def _read(
     return x, layout, integers("block", block, layout.rank), choice("order", order, ("dcr", "crd"))
 
 
-@compiled(time="reads", mixes_channels=True)
+@compiled(mixes_channels=True)
 def _shuffle(
     x: jax.Array,
     *,
     layout: Layout,
-    reads: tuple[Window, ...],
     sizes: tuple[int, ...],
     order: str,
     to_space: bool,

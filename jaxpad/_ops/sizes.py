@@ -12,7 +12,6 @@ from jaxpad._arrays.checks import report_outside
 from jaxpad._arrays.dtypes import Sizes, as_positions
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_symbolic
-from jaxpad._plan.stream import refuse_stream
 from jaxpad._primitives.tools import without_series
 
 
@@ -37,7 +36,6 @@ def _spoil(y: jax.Array, is_wrong: jax.Array) -> jax.Array:
 
 
 def read_sizes(sizes: Sizes, layout: Layout, name: str = "sizes") -> Items:
-    refuse_stream("takes the sizes of whole items")
     array = as_positions(name, sizes)
     expected = (*layout.batch, layout.rank)
     if array.shape != expected:

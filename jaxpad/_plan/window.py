@@ -13,7 +13,6 @@ from jaxpad._plan.errors import arg
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import ceil_div, certainly, clamp, is_symbolic, larger, smaller
 from jaxpad._plan.limits import check_elements, check_lengths
-from jaxpad._plan.stream import check_stateless
 
 PADDINGS = ("VALID", "SAME", "SAME_LOWER", "CAUSAL", "CIRCULAR")
 AxisPadding: TypeAlias = str | tuple[int, int]
@@ -190,7 +189,6 @@ def check_windows(
     if any(w.dilation > 1 for w in windows):
         subject += f" with {arg(names[1])} {tuple(w.dilation for w in windows)}"
     if any(certainly(lambda w=w: w.count < 1) for w in windows):  # type: ignore[misc]
-        check_stateless(windows[0])  # In a stream, that is the likelier cause.
         padded = tuple(window.padded_length for window in windows)
         raise layout.error(f"{subject} exceeds the padded input {padded}")
     cause = f"{subject} with {arg('padding')} {padding!r}"

@@ -46,6 +46,18 @@ def save_as_a_product(primitive: Primitive) -> None:
     partial_eval.partial_eval_jaxpr_custom_rules[primitive] = split
 
 
+def saveable(y: jax.Array) -> jax.Array:
+    """Does for `jax_remat3` what `save_as_a_product` does without it.
+
+    That asks a policy about lax's products alone, so `y` goes through one, which XLA drops. Like a
+    convolution, it is not saved by a policy that leaves out products with a batch.
+    """
+    if not jax.config.values.get("jax_remat3") or not jnp.issubdtype(y.dtype, jnp.inexact):
+        return y
+    numbers = ((), ()), ((0,), (0,))
+    return lax.dot_general(y[None], np.ones(1, y.dtype), numbers, lax.Precision.HIGHEST)[0]
+
+
 def expand_by(primitive: Primitive, rule: Callable[..., Any]) -> None:
     """Gives `jet` one of the rules below."""
 

@@ -14,20 +14,28 @@ _CALLS = ("jit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat"
 _CUSTOM: dict[str, Literal["jvp", "vjp"]] = {
     "custom_jvp_call": "jvp",
     "custom_vjp_call": "vjp",
-    "CustomJVPTraced": "jvp",
     "CustomVJPTraced": "vjp",
 }
 
 
 def name_of(equation: JaxprEqn) -> str:
     """With flags such as `jax_remat3`, one primitive stands for many operations."""
-    if equation.primitive.name == "call_hi_primitive":
+    if _is_composite(equation):
         return type(equation.params["_prim"]).__name__
     return equation.primitive.name
 
 
 def custom_derivative(equation: JaxprEqn) -> Literal["jvp", "vjp"] | None:
-    return _CUSTOM.get(name_of(equation))
+    has_rules = _is_composite(equation) and name_of(equation) not in (
+        "RematTraced",
+        "CheckpointName",
+    )
+    return _CUSTOM.get(name_of(equation), "jvp" if has_rules else None)
+
+
+def _is_composite(equation: JaxprEqn) -> bool:
+    """Whether it is an operation that has its own derivative, and expands into primitives."""
+    return equation.primitive.name == "call_hi_primitive"
 
 
 def bind(equation: JaxprEqn, operands: Sequence[Any], params: Any = None) -> list[jax.Array]:
@@ -43,7 +51,7 @@ def inner_program(equation: JaxprEqn) -> ClosedJaxpr | None:
     name, params = name_of(equation), equation.params
     if name == "RematTraced":
         return params["_prim"].jaxpr
-    if name in ("CustomJVPTraced", "CustomVJPTraced", "CheckpointName"):
+    if _is_composite(equation) and name != "Scan3":
         operation = params["_prim"]
         types = jax.tree.unflatten(operation.in_tree, [v.aval for v in equation.invars])
         return jax.make_jaxpr(operation.expand)(*types)

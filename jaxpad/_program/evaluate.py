@@ -23,6 +23,8 @@ def compute(node: Node, operands: Sequence[Any], params: dict[str, Any] | None =
         return operands[node.index]
     if node.name == "scan":
         return params["loop"].run(operands)[node.index]
+    if node.name == "element_loop":
+        return params["loop"].run(operands, compute)[node.index]
     if node.name == "unstack":
         return lax.index_in_dim(operands[0], node.index, params["axis"], keepdims=False)
     if node.name == "stack":

@@ -54,6 +54,13 @@ class Follower(Walk):
             )
         return results
 
+    def tracks_in_loop(self, node: Node) -> list[Track | None]:
+        """Those of the body's carry and results, for a loop that stayed one node."""
+        if id(node.params) in self._loop_tracks:
+            return [result.track for result in self._loop_tracks[id(node.params)]]
+        loop: Loop = node.params["loop"]
+        return [None] * (len(loop.body.out_avals) + loop.by_reference * loop.roles.count("carried"))
+
     def _link_loop(self, node: Node) -> None:
         """A loop that stays one node may treat each position of the axis alone, as a batch."""
         loop: Loop = node.params["loop"]

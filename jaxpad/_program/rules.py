@@ -50,6 +50,8 @@ def _sliding(track: Track, extent: int, stride: int, before: int, spacing: int =
 
 
 def pointwise(node: Node, operand: int, track: Track) -> Link:
+    if len(node.inputs[operand].shape) != len(node.shape):
+        raise Fault(_SUMS)
     return _moved(track)
 
 
@@ -103,9 +105,11 @@ def bits(node: Node, operand: int, track: Track) -> Link:
 def reshape(node: Node, operand: int, track: Track) -> Link:
     """In row-major order, the axis stays behind as many elements as it was."""
     old, new = node.inputs[0].shape, node.shape
+    if order := node.params["dimensions"]:  # It transposes first.
+        old, track = tuple(old[dim] for dim in order), replace(track, dim=order.index(track.dim))
     ahead = math.prod(old[: track.dim]) * track.outer
     dim = next((d for d in range(len(new)) if math.prod(new[: d + 1]) > ahead), None)
-    if dim is None or node.params.get("dimensions") or ahead % math.prod(new[:dim]):
+    if dim is None or ahead % math.prod(new[:dim]):
         raise Fault("scatters the axis over others")
     outer = ahead // math.prod(new[:dim])
     if new[dim] % outer:
@@ -204,14 +208,15 @@ def by_plan(node: Node, operand: int, track: Track) -> Link:
 _KINDS: dict[Rule, tuple[str, str]] = {
     pointwise: (
         """
-        abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
-        clamp clz complex conj convert_element_type copy cos cosh custom device_put digamma div eq
-        eq_to erf erf_inv erfc exp exp2 expm1 floor ge gt igamma igamma_grad_a igammac imag
-        integer_pow is_finite le le_to lgamma log log1p log2 logistic lt lt_to max min mul mulhi name
-        ne neg nextafter not one_minus_square or polygamma population_count pow real reduce_precision
-        regularized_incomplete_beta rem reshard result round rsqrt select_n sharding_constraint
-        shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square
-        stop_gradient sub tan tanh xor zeta""",
+        abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
+        bessel_i0e bessel_i1e cbrt ceil clamp clz complex conj convert_element_type copy cos cosh
+        cospi custom device_put digamma div element_loop eq eq_to erf erf_inv erfc exp exp2
+        exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag integer_pow
+        is_finite le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul mulhi name
+        ne neg nextafter not one_minus_square or polygamma polynomial population_count pow real
+        reduce_precision regularized_incomplete_beta rem reshard result round rsqrt select_n
+        sharding_constraint shift_left shift_right_arithmetic shift_right_logical sign sin sinh
+        sinpi sqrt square stop_gradient sub tan tanh tanpi xor zeta""",
         "",
     ),
     bits: ("bitcast_convert_type", "new_dtype"),

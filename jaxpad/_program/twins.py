@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxpad._program.calls import Loop
+from jaxpad._program.elementwise import ElementLoop
 from jaxpad._program.graph import Node
 
 # The parameters, and the fields of jaxpad's plans, that follow from an axis's length,
@@ -51,6 +52,10 @@ def _is_a_crop(node: Node) -> bool:
     return set(node.params["strides"] or [1]) == {1}
 
 
+def grown_dims(node: Node, twin: Node) -> list[int]:
+    return [dim for dim, (ours, theirs) in enumerate(zip(node.shape, twin.shape)) if ours != theirs]
+
+
 def has_same_form(node: Node, twin: Node) -> bool:
     def form(n: Node) -> tuple[Any, ...]:
         return n.name, n.index, len(n.inputs), len(n.shape), n.dtype
@@ -72,6 +77,8 @@ def _outline(value: Any, left_out: Collection[str]) -> Any:
             _bytes(c) for c in getattr(value, "consts", ()) if not isinstance(c, jax.core.Tracer)
         ]
         return str(value), constants
+    if isinstance(value, ElementLoop):
+        return [(n.name, _outline(n.params, LENGTHS), n.is_known and n.value) for n in value.nodes]
     if isinstance(value, Loop) or type(value).__module__.startswith("jaxpad._plan"):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):

@@ -12,6 +12,7 @@ from jax.extend.source_info_util import SourceInfo
 
 from jaxpad._program import calls
 from jaxpad._program.calls import Loop
+from jaxpad._program.elementwise import ElementLoop, Program
 from jaxpad._program.evaluate import value_of
 from jaxpad._program.graph import Fault, Node, Shape
 
@@ -62,7 +63,10 @@ class Walk:
             return constant(atom.val) if isinstance(atom, Literal) else nodes[atom]
 
         for equation in jaxpr.eqns:
-            inputs, here = list(map(read, equation.invars)), (*sources, equation.source_info)
+            inputs, here = (
+                list(map(read, equation.invars)),
+                (*sources, equation.source_info.replace()),
+            )
             nodes.update(zip(equation.outvars, self._equation(equation, inputs, here)))
         return list(map(read, jaxpr.outvars))
 
@@ -80,6 +84,8 @@ class Walk:
             return results
         if loop := calls.loop_of(equation):
             return self._loop(equation, loop, inputs, here)
+        if name == "while" and (each := _element_loop(equation)):
+            return self._nodes("element_loop", equation, inputs, {"loop": each}, here)
         if name == "optimization_barrier":
             return inputs
         if name == "new_ref":
@@ -152,6 +158,15 @@ class Walk:
         self._contents.update(zip(references, carry))
         results = self.call(loop.body, loop.arranged(inputs, references, rows), here)
         return [self._contents[reference] for reference in references], results
+
+
+def _element_loop(equation: JaxprEqn) -> ElementLoop | None:
+    programs = []
+    for name in "cond_jaxpr", "body_jaxpr":
+        arguments = list(map(argument, equation.params[name].in_avals))
+        programs.append(Program(arguments, Walk().call(equation.params[name], arguments, ())))
+    loop = ElementLoop(*programs)
+    return loop if loop.is_elementwise(equation.source_info) else None
 
 
 def _as_a_slice(inputs: Sequence[Node], params: Any) -> dict[str, Shape | None]:

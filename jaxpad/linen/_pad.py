@@ -11,16 +11,12 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import Sizes, as_array
-from jaxpad._flax.memory import memory_of
+from jaxpad._arrays.dtypes import Sizes
 from jaxpad._flax.module import Module
 from jaxpad._ops.halo import is_mapped
-from jaxpad._ops.stream import continue_pad
 from jaxpad._plan.arguments import Amounts, choice, integer, integers, is_sequence, rank_of
 from jaxpad._plan.border import Modes
 from jaxpad._plan.errors import named
-from jaxpad._plan.layout import read_layout
-from jaxpad._plan.stream import check_chunk, lead
 
 
 class Pad(Module):
@@ -57,10 +53,10 @@ class HaloPad(Module):
 
 
 class CausalPad(Module):
-    """Pads the start of time. In a stream, it puts the frames before the chunk there.
+    """Pads the start of time.
 
-    Followed by any library's VALID convolution of extent K and stride s, with `amount` from K - s
-    to K - 1, it streams that convolution. `Conv` needs none.
+    Followed by a VALID convolution of extent K and stride s, with `amount` from K - s to K - 1, it
+    makes that convolution causal.
 
     >>> jaxpad.linen.CausalPad(2, mode="edge")(jnp.array([[1], [2], [3]]))[:, 0].tolist()
     [1, 1, 1, 2, 3]
@@ -68,7 +64,7 @@ class CausalPad(Module):
     Attributes:
         amount: How many frames to add. With more spatial axes than time, a sequence: that number,
             and then the padding of each other axis.
-        stride: That of the layer which follows. Each chunk must be a multiple of it.
+        stride: That of the layer which follows. It does not change the result.
         mode: "constant" or "edge".
         value: What constant mode fills with.
     """
@@ -83,17 +79,11 @@ class CausalPad(Module):
     @partial(named, padding="amount")
     def __call__(self, x: ArrayLike, *, key: Any = None) -> jax.Array:
         given: Any = self.amount if is_sequence(self.amount) else [self.amount]
-        x, rank = as_array("x", x), rank_of("amount", given)
-        layout = read_layout(x.shape, rank, self.channels_first, f"amount {self.amount!r}")
+        rank_of("amount", given)
         amount = integer("amount", given[0], minimum=0)
         amounts = [(amount, 0), *given[1:]]
         mode = choice("mode", self.mode, ("constant", "edge", "replicate"))
-        (stride,) = integers("stride", self.stride, 1)
-        if memory := memory_of(self):
-            check_chunk(layout.spatial[0], stride)
-            x = continue_pad(memory, x, layout, amount, mode, self.value)
-            lead.set((layout.spatial[0] + amount, amount))
-            amounts[0] = (0, 0)
+        integers("stride", self.stride, 1)
         return jaxpad.pad(
             x, amounts, mode=mode, value=self.value, channels_first=self.channels_first
         )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from functools import partial
 from typing import Any, Generic, overload
 
 import flax.linen as nn
@@ -12,9 +11,7 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._flax.memory import memory_of
 from jaxpad._flax.module import Module, next_key
-from jaxpad._ops.stream import continue_pool
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag
 from jaxpad._plan.bins import OutputSize
 from jaxpad._plan.errors import named
@@ -32,8 +29,6 @@ class _SlidingPool(Module):
 
     @nn.nowrap
     def _pool(self, pool: Callable[..., Any], x: ArrayLike, mask: ArrayLike | None) -> Any:
-        if memory := memory_of(self):
-            pool = partial(continue_pool, memory, pool)
         return pool(x, mask=mask, **self._arguments("return_indices"))
 
 

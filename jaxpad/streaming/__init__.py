@@ -1,15 +1,7 @@
-"""Runs a causal model, or one causal transposed convolution, a chunk at a time."""
+"""Runs a function that is written for whole signals a chunk at a time, with no work done twice."""
 
-from jaxpad.streaming._audit import StreamWarning
 from jaxpad.streaming._carry import conv_transpose, initial_carry
-from jaxpad.streaming._model import apply, initial_state, restart, timeless
+from jaxpad.streaming._model import apply, initial_state
+from jaxpad.streaming._stream import Stream, restart
 
-__all__ = [
-    "StreamWarning",
-    "apply",
-    "conv_transpose",
-    "initial_carry",
-    "initial_state",
-    "restart",
-    "timeless",
-]
+__all__ = ["Stream", "apply", "conv_transpose", "initial_carry", "initial_state", "restart"]

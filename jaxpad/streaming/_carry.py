@@ -6,6 +6,7 @@ therefore the same sum of the same products as with `padding="CAUSAL"` on the wh
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -23,7 +24,6 @@ from jaxpad._plan.convolution import context
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import Layout, read_layout
 from jaxpad._plan.limits import check_elements, check_lengths
-from jaxpad._plan.stream import phase
 from jaxpad._plan.window import Window
 
 
@@ -104,22 +104,23 @@ def conv_transpose(
 
     # An empty chunk gets a frame, so that the result has a shape and a type to report.
     chunk = x if frames else pad_axes(x, 0, {axis: (0, 1)})
-    with phase(None):
-        signal = _prepend(chunk, carry, layout=layout)
-        call = read_conv_transpose(
-            chunk,
-            kernel,
-            window.stride,
-            "CAUSAL",
-            bias=bias,
-            kernel_dilation=window.dilation,
-            feature_group_count=feature_group_count,
-            transpose_kernel=transpose_kernel,
-            precision=precision,
-            preferred_element_type=preferred_element_type,
-            channels_first=channels_first,
-        )
-        y = call.after(signal).run()
+    signal = _prepend(chunk, carry, layout=layout)
+    call = read_conv_transpose(
+        chunk,
+        kernel,
+        window.stride,
+        "CAUSAL",
+        bias=bias,
+        kernel_dilation=window.dilation,
+        feature_group_count=feature_group_count,
+        transpose_kernel=transpose_kernel,
+        precision=precision,
+        preferred_element_type=preferred_element_type,
+        channels_first=channels_first,
+    )
+    (time,) = call.plan.windows  # It keeps its outputs, and reads the carry too.
+    time = replace(time, before=history * time.stride).with_count(time.count + history)
+    y = replace(call, x=signal, plan=replace(call.plan, windows=(time,))).run()
     newest = lax.slice_in_dim(signal, frames, frames + history, axis=axis)
     y = y if frames else lax.slice_in_dim(y, 0, 0, axis=axis)
     return newest.astype(promote(carry.dtype, x.dtype)), y

@@ -1,37 +1,37 @@
-"""Streams a whole linen model. Its layers keep their past frames in the collection "stream"."""
+"""Streams a causal model, whose chunks give as many outputs as they would in one shot."""
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import collections
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from jaxpad._arrays.dtypes import Sizes, as_array
-from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._plan.stream import COLLECTION, ChunkError, phase, streamed
-from jaxpad.streaming._audit import audit, warn
+from jaxpad._plan.errors import ArgumentError, ArgumentTypeError, ArgumentValueError, named
+from jaxpad.streaming import _arguments as arguments
+from jaxpad.streaming._format_1 import is_format_1, migrate
+from jaxpad.streaming._machine import State
+from jaxpad.streaming._stream import Stream
 
-_MOST_AUDITS = 256
-_audits: dict[Hashable, tuple[str, ...]] = {}
+Run = Callable[..., Any]  # It takes a model, its weights, the chunk, and further arguments.
+_recent: collections.deque[CausalStream] = collections.deque(maxlen=16)
 
 
-def initial_state(module: Any, variables: Any, chunk: Any, *args: Any, **kwargs: Any) -> Any:
+@named
+def initial_state(module: Any, variables: Any, chunk: Any, *args: Any, **kwargs: Any) -> State:
     """The state before the first chunk. Only the shape and the dtype of `chunk` are used.
 
     Further arguments go to `module.apply`.
     """
-    return start(lambda chunk: _run(module, variables, {}, chunk, args, kwargs)[0], chunk)
+    return stream_of(_apply_linen, module, variables, chunk, args, kwargs).state_for(chunk)
 
 
+@named
 def apply(
     module: Any, variables: Any, state: Any, chunk: Any, *args: Any, **kwargs: Any
-) -> tuple[Any, Any]:
-    """Runs `module` on the next chunk. Returns the new state, of the same type, and the output.
+) -> tuple[State, Any]:
+    """Runs a causal `module` on the next chunk. Returns the new state and the output.
 
     >>> model = jaxpad.linen.MaxPool((2,), padding="CAUSAL")
     >>> state = jaxpad.streaming.initial_state(model, {}, jnp.zeros((2, 1)))
@@ -42,124 +42,122 @@ def apply(
     [-1. -3.]
 
     Args:
-        module: A linen module in which every layer that looks across time is jaxpad's, and causal.
-            Another library's gives a `StreamWarning`.
+        module: A linen module that never looks ahead. Time is the first axis that it looks along.
         variables: Those of `module.init`, or a checkpoint.
         state: From `initial_state`, or from the call for the chunk before.
         chunk: A whole number of the model's strides. Its length may change from call to call.
         args, kwargs: Further arguments of `module.apply`, such as `method`.
     """
-
-    def fresh(chunk: Any) -> Any:
-        return _run(module, variables, {}, chunk, args, kwargs)
-
-    with streamed("running"), explain_chunks(fresh, chunk):
-        result = _run(module, variables, state, chunk, args, kwargs)
-    key = _signature(module, chunk, args, kwargs)
-    if key is None or key not in _audits:
-        if len(_audits) >= _MOST_AUDITS:
-            _audits.clear()
-        _audits[key] = audit(lambda chunk: fresh(chunk)[1], chunk)
-    warn(_audits[key])
-    return result
+    stream = stream_of(_apply_linen, module, variables, chunk, args, kwargs)
+    return stream.advance(state, variables, chunk, args, kwargs)
 
 
-def _signature(module: Any, *arguments: Any) -> Hashable:
-    """What a trace of the model depends on, or None if that cannot be hashed."""
-    leaves, structure = jax.tree.flatten(arguments)
-    key = module, structure, *((a.shape, a.dtype) if hasattr(a, "shape") else a for a in leaves)
-    try:
-        return hash(key), key
-    except TypeError:
-        return None
+def _apply_linen(module: Any, variables: Any, chunk: Any, *args: Any, **kwargs: Any) -> Any:
+    return module.apply(variables, chunk, *args, **kwargs)
 
 
-@named
-def restart(state: Any, items: Sizes) -> Any:
-    """Makes some items of the batch start again, while the others go on.
+class CausalStream(Stream):
+    """`varies` says which of the further arguments' arrays are signals too, as a mask may be."""
 
-    Args:
-        state: The state of a stream.
-        items: Bools with the shape of the batch, True where an item restarts. They may be traced.
-    """
-    items = as_array("items", items)
-    if items.dtype != jnp.bool_:
-        raise ArgumentTypeError(
-            f"items must be bool, got {items.dtype}; for item i, use jnp.arange(batch) == i"
+    def __init__(
+        self, run: Run, model: Any, weights: Any, chunk: Any, rest: Any, varies: list[bool]
+    ) -> None:
+        self.run, self.model, self.varies = run, model, varies
+        self.settings = _settings()
+        self.rest = form = arguments.split([rest])[0]
+
+        def f(signals: Any, weights: Any, fixed: list[Any]) -> Any:
+            (chunk, timed), untimed = signals, iter(fixed)
+            timed = iter(timed)
+            ((args, kwargs),) = form.filled([next(timed if is_so else untimed) for is_so in varies])
+            return run(model, weights, chunk, *args, **kwargs)
+
+        signals, *others = self._arranged(weights, chunk, rest)
+        self._read(f, signals, others, axis=None, choose=min)
+        self._check_causal()
+
+    def serves(self, run: Run, model: Any, weights: Any, chunk: Any, rest: Any) -> bool:
+        if run is not self.run or not _is_same(model, self.model) or _settings() != self.settings:
+            return False
+        if arguments.split([rest])[0] != self.rest:
+            return False
+        signals, *others = self._arranged(weights, chunk, rest)
+        return self._has_types_of(signals, others)
+
+    def state_for(self, chunk: Any) -> State:
+        return self._machine.initial_state(arguments.placed_type(jax.tree.leaves(chunk)[0]))
+
+    def advance(
+        self, state: Any, weights: Any, chunk: Any, args: Any, kwargs: Any
+    ) -> tuple[State, Any]:
+        if is_format_1(state):
+            state = migrate(state, self._machine, self.state_for(chunk))
+        return self.step(state, *self._arranged(weights, chunk, (args, kwargs)))[:2]
+
+    def _arranged(self, weights: Any, chunk: Any, rest: Any) -> tuple[Any, Any, list[Any]]:
+        arrays = list(zip(arguments.split([rest])[1], self.varies))
+        return (
+            (chunk, [a for a, is_so in arrays if is_so]),
+            weights,
+            [a for a, is_so in arrays if not is_so],
         )
 
-    def is_past(part: Any) -> bool:
-        return isinstance(part, Mapping) and {"frames", "seen"} <= set(part) <= {
-            "frames",
-            "seen",
-            "valid",
-        }
-
-    def forget(path: Any, past: Any) -> Any:
-        if not is_past(past):
-            raise ArgumentValueError(
-                f"state{jax.tree_util.keystr(path)} is the model's own, and jaxpad does not know "
-                "how it starts; take it out of the state for this call, and reset it yourself"
-            )
-        seen = past["seen"]
-        # Layers under `nn.scan` put an axis of their own in front.
-        if seen.shape[seen.ndim - items.ndim :] != items.shape:
-            raise ArgumentValueError(
-                f"items has shape {items.shape} but needs that of the batch, {seen.shape}"
-            )
-        return type(past)({**past, "seen": jnp.where(jnp.broadcast_to(items, seen.shape), 0, seen)})
-
-    return jax.tree.map_with_path(forget, state, is_leaf=is_past)
-
-
-def timeless() -> contextlib.AbstractContextManager[Any]:
-    """Within this context, jaxpad's layers take it that their first spatial axis is not time."""
-    return phase(None)
-
-
-def start(state_after: Callable[[Any], Any], chunk: Any) -> Any:
-    """A state of zeros has seen nothing."""
-    with streamed("starting"), explain_chunks(state_after, chunk):
-        types = jax.eval_shape(lambda chunk: state_after(chunk), chunk)
-    return jax.tree.map(lambda t: jnp.zeros(t.shape, t.dtype, out_sharding=t.sharding), types)
-
-
-@contextlib.contextmanager
-def explain_chunks(fresh: Callable[[Any], Any], chunk: Any) -> Iterator[None]:
-    """Adds the whole model's stride to a layer's complaint about its own."""
-    try:
-        yield
-    except ChunkError as error:
-        axes = sorted(range(-np.ndim(chunk), 0), key=lambda axis: axis != -2)
-        multiples = (_least_length(fresh, chunk, axis) for axis in axes)
-        if multiple := next(filter(None, multiples), None):
-            error.advise(f"make the length of each chunk a multiple of {multiple}")
-        raise
-
-
-def _least_length(fresh: Callable[[Any], Any], chunk: Any, axis: int) -> int | None:
-    """That of a chunk which every layer takes, if `axis` is time."""
-    shape = list(np.shape(chunk))
-    shape[axis] = 1
-    for _ in range(24):
-        try:
-            with streamed("starting"):
-                jax.eval_shape(lambda chunk: fresh(chunk), jax.ShapeDtypeStruct(shape, chunk.dtype))
-            return shape[axis]
-        except ChunkError as error:
-            shape[axis] *= error.stride // math.gcd(error.frames or 1, error.stride)
-        except Exception:  # The model may reject a change of another axis in any way.
-            break
-    return None
-
-
-def _run(module: Any, variables: Any, state: Any, chunk: Any, args: Any, kwargs: Any) -> Any:
-    if not (hasattr(module, "apply") and isinstance(variables, Mapping)):
-        raise ArgumentTypeError(
-            f"a stream needs a linen module and its variables, got {type(module).__name__} and "
-            f"{type(variables).__name__}; for an NNX model use jaxpad.nnx.Stream"
+    def _check_causal(self) -> None:
+        timeline, schedule = self._machine.timeline, self._machine.schedule
+        if self.delay:
+            late = (s for s in timeline.steps if len(s.axes) == 1 and schedule.delays[s][0] > 0)
+            problem = f"{next(late).node.place} looks ahead in time"
+        elif any(schedule.offset(result, result.axes[0]) for result in timeline.results):
+            uneven = [
+                s for s in timeline.steps if s.looks_at and s.axes and schedule.offset(s, s.axes[0])
+            ]
+            problem = f"{(uneven or timeline.results)[-1].node.place} pads or crops the signal"
+        else:
+            return
+        raise ArgumentValueError(
+            f"the model is not causal, as {problem}; use jaxpad.streaming.Stream, which runs it "
+            "unchanged and says which frames are valid"
         )
-    y, changed = module.apply(
-        {**variables, COLLECTION: state}, chunk, *args, mutable=[COLLECTION], **kwargs
-    )
-    return changed.get(COLLECTION, {}), y
+
+
+def stream_of(
+    run: Run, model: Any, weights: Any, chunk: Any, args: Any, kwargs: Any
+) -> CausalStream:
+    """Reading a model takes a moment, so the last few are remembered."""
+    if run is _apply_linen and not (hasattr(model, "apply") and isinstance(weights, Mapping)):
+        raise ArgumentTypeError(
+            f"a stream needs a linen module and its variables, got {type(model).__name__} and "
+            f"{type(weights).__name__}; for an NNX model use jaxpad.nnx.Stream"
+        )
+    rest = args, kwargs
+    stream = next((s for s in _recent if s.serves(run, model, weights, chunk, rest)), None)
+    if stream is None:
+        stream = _read(run, model, weights, chunk, rest)
+        if stream.is_reusable:
+            _recent.appendleft(stream)
+    stream.check_chunk(stream._arranged(weights, chunk, rest)[0])
+    return stream
+
+
+def _read(run: Run, model: Any, weights: Any, chunk: Any, rest: Any) -> CausalStream:
+    arrays, signal = arguments.split([rest])[1], arguments.signal_types(chunk)[0]
+    try:
+        return CausalStream(run, model, weights, chunk, rest, [False] * len(arrays))
+    except ArgumentError:
+        leading = signal.shape[: min(2, max(signal.ndim - 1, 1))]
+        varies = [array.shape[: len(leading)] == leading for array in arrays]
+        if not any(varies):
+            raise
+        return CausalStream(run, model, weights, chunk, rest, varies)
+
+
+def _settings() -> tuple[Any, ...]:
+    """Those of JAX's that a trace takes in."""
+    return jax.default_matmul_precision.value, jax.enable_x64.value
+
+
+def _is_same(model: Any, other: Any) -> bool:
+    try:
+        return model is other or (hash(model) == hash(other) and model == other)
+    except TypeError:  # It holds a list or an array.
+        return False

@@ -1,0 +1,178 @@
+"""Finds where each value ends, for a signal of any length.
+
+Strides and pads treat the last frames by the length's remainder, in Python, so only a trace at that
+remainder shows it. A codec has hundreds of remainders, but each of its layers tells only a few
+apart. So each end is explained by the remainder of an earlier one, and a length is traced only if
+some layer has not yet been seen at the remainder that it would give there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxpad._program.graph import Fault
+from jaxpad._program.twins import DIFFERS, ENDS, has_same_form
+from jaxpad.streaming._steps.base import End, Step
+from jaxpad.streaming._timeline import Timeline
+
+_REFUSED = -(2**40)  # In place of an end, from the first step on that a trace does otherwise.
+_MOST_PERIODS = 64  # After which the ends must repeat.
+
+
+class Sample(NamedTuple):
+    """The ends in one trace. If the stream cannot end there, `cause` says why."""
+
+    ends: np.ndarray | None  # None if `f` raised.
+    cause: str | None
+
+
+class Ends:
+    """Attributes:
+    cycle: The frames of input after which the ends repeat. It is a multiple of the period.
+    offsets: For each remainder and each end, how far that lies past the last whole period.
+    is_allowed: For each remainder, whether the frames before it were right for such a signal.
+    """
+
+    def __init__(self, timeline: Timeline, ends: Sequence[End]) -> None:
+        self._timeline, self._ends, period = timeline, ends, timeline.period
+        self._base = timeline.length - timeline.length % period
+        self._earlier = _earlier_ends(timeline.steps, ends)
+        own = np.array([end.measure(end.node) for end in ends])
+        self._samples = {timeline.length: Sample(own, None)}
+        each = np.array([int(end.rate * period) for end in ends])
+        self.cycle = period * self._periods_in_a_cycle(own, each)
+
+        lengths = self._base + np.arange(self.cycle)
+        found = self._find(lengths)
+        self.offsets = found - (lengths // period)[:, None] * each
+        least = own - self._base // period * each
+        self.is_allowed = (self.offsets >= least).all(1)
+        self.offsets[~self.is_allowed] = least + each
+
+    def cause(self, remainder: int) -> str:
+        """Why a signal cannot end there."""
+        return (
+            self._sample(self._base + remainder).cause or "f crops frames that have been given out"
+        )
+
+    def _periods_in_a_cycle(self, own: np.ndarray, each: np.ndarray) -> int:
+        """More than 1 only if `f` pads or crops to a multiple that none of its strides need."""
+        timeline = self._timeline
+        for count in range(1, _MOST_PERIODS + 1):
+            if self._base // timeline.period % count == 0:
+                ends = self._sample(timeline.length + count * timeline.period).ends
+                if ends is not None and (ends == own + count * each).all():
+                    return count
+        raise Fault(DIFFERS, timeline.result_nodes[0], "pad the signal to a multiple outside f")
+
+    def _find(self, lengths: np.ndarray) -> np.ndarray:
+        """The ends at each length. Those of a refused one are far below zero."""
+        for index in {0, 1, len(lengths) * 5 // 13, len(lengths) * 8 // 11, len(lengths) - 1}:
+            self._sample(int(lengths[index % len(lengths)]))
+        while True:
+            found, is_known = self._predict(lengths)
+            for length in lengths[~is_known].tolist():
+                if self._sample(length).ends is not None:
+                    break
+            if is_known.all():
+                return found
+
+    def _predict(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        traced = {length: s.ends for length, s in self._samples.items() if s.ends is not None}
+        seen = np.array([[length, *ends] for length, ends in traced.items()])
+        found = np.zeros((len(lengths), seen.shape[1]), np.int64)
+        found[:, 0] = lengths
+        is_refused = np.isin(lengths, list(set(self._samples) - set(traced)))
+        is_known = np.ones(len(lengths), bool)
+        for column in range(1, seen.shape[1]):
+            seen = seen[seen[:, column - 1] != _REFUSED]
+            source, modulus, step, table = self._explain(column, seen)
+            cycles, remainders = np.divmod(found[:, source], modulus)
+            values = np.array([table.get(remainder, 0) for remainder in remainders.tolist()])
+            is_known &= is_refused | np.isin(remainders, list(table))
+            is_refused |= is_known & (values == _REFUSED)
+            found[:, column] = cycles * step + values
+        found[is_refused] = _REFUSED
+        return found[:, 1:], is_known
+
+    def _explain(self, column: int, seen: np.ndarray) -> tuple[int, int, int, dict[int, int]]:
+        """The simplest rule that fits: an earlier column, a modulus of it, what this column gains
+        for each, and what it holds at each remainder. Column 0 is the length of the input.
+        """
+        for modulus, source, step in sorted(
+            self._rules(column), key=lambda rule: (rule[0], -rule[1])
+        ):
+            cycles, remainders = np.divmod(seen[:, source], modulus)
+            values = np.where(
+                seen[:, column] == _REFUSED, _REFUSED, seen[:, column] - cycles * step
+            )
+            pairs = set(zip(remainders.tolist(), values.tolist()))
+            if len(table := dict(pairs)) == len(pairs):
+                return source, modulus, step, table
+        raise Fault(DIFFERS, self._ends[column - 1].node)
+
+    def _rules(self, column: int) -> Iterator[tuple[int, int, int]]:
+        end = self._ends[column - 1]
+        for source in {0, self._earlier[end]}:
+            rate = self._ends[source - 1].rate if source else 1
+            ratio, whole = end.rate / rate, int(self.cycle * rate)
+            for modulus in _divisors(whole):
+                if modulus % ratio.denominator == 0:
+                    yield modulus, source, int(modulus * ratio)
+
+    def _sample(self, length: int) -> Sample:
+        if length not in self._samples:
+            self._samples[length] = self._trace(length)
+            self._timeline.probes.forget(length)
+        return self._samples[length]
+
+    def _trace(self, length: int) -> Sample:
+        try:
+            program = self._timeline.probes.trace(length)[0]
+        except Exception as error:  # A function may refuse a shape in any way.
+            return Sample(None, f"f raises {type(error).__name__}: {error}")
+        twins, ends = self._timeline.twins_in(program), np.full(len(self._ends), _REFUSED)
+        # Where the two programs part, the nodes before that have no twins. The last is the cause.
+        lost = [
+            s
+            for s in self._timeline.steps
+            if s.node in twins and not has_same_form(s.node, twins[s.node])
+        ]
+        if lost or not twins:
+            return Sample(None, f"{(lost or self._timeline.results)[-1].node.place} {DIFFERS}")
+        count = 0
+        for step in self._timeline.steps:
+            twin = twins.get(step.node, step.node)
+            if not _agrees(step, twin):
+                ends[min(count, len(ends) - 1)] = _REFUSED
+                return Sample(ends, f"{step.node.place} then aligns its windows otherwise")
+            for end in step.ends:
+                ends[count], count = end.measure(twin), count + 1
+        return Sample(ends, None)
+
+
+def _agrees(step: Step, twin: object) -> bool:
+    try:
+        return step.agrees(twin, ENDS)  # type: ignore[arg-type]
+    except Fault:
+        return False
+
+
+def _earlier_ends(steps: Sequence[Step], ends: Sequence[End]) -> dict[End, int]:
+    """For each end, the column of the latest one that its value is made from."""
+    columns = {end: column for column, end in enumerate(ends, 1)}
+    latest: dict[Step, int] = {}
+    earlier = {}
+    for step in steps:
+        latest[step] = max((latest[operand] for operand in step.operands), default=0)
+        for end in step.ends:
+            earlier[end], latest[step] = latest[step], columns[end]
+    return earlier
+
+
+def _divisors(number: int) -> set[int]:
+    small = [n for n in range(1, int(number**0.5) + 1) if number % n == 0]
+    return {*small, *(number // n for n in small)}

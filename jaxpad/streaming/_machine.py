@@ -1,0 +1,221 @@
+"""The state of a stream, and the pure function that advances it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpad._arrays.axes import keep
+from jaxpad._arrays.checks import report_outside
+from jaxpad._program.graph import Shape, Track
+from jaxpad.streaming._demands import evaluate
+from jaxpad.streaming._ends import Ends
+from jaxpad.streaming._moment import FAR, Moment, Value
+from jaxpad.streaming._reading import batch_dim
+from jaxpad.streaming._schedule import Schedule
+from jaxpad.streaming._steps.base import Step, Want
+from jaxpad.streaming._timeline import Timeline
+
+_MOST_PERIODS = 2**31 - 1
+
+
+class State(TypedDict):
+    """All but `kept` have the batch in front. What is kept matters only where `seen` says so."""
+
+    seen: jax.Array  # The periods since each item's start.
+    ends: jax.Array  # How far from here each value ends. Before the item's end, they are all FAR.
+    spoiled: jax.Array
+    kept: dict[str, jax.Array]
+
+
+class Output(NamedTuple):
+    state: State
+    ys: list[jax.Array]
+    valid: list[jax.Array]
+
+
+def restarted(state: State, items: jax.Array) -> State:
+    return State(
+        seen=keep(~items, state["seen"]),
+        ends=keep(~items[..., None], state["ends"], FAR),
+        spoiled=state["spoiled"] & ~items,
+        kept=state["kept"],
+    )
+
+
+class Machine:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline, self.schedule = timeline, Schedule(timeline)
+        self.ends = [end for step in timeline.steps for end in step.ends]
+        self.constants = [
+            s.node
+            for s in timeline.steps
+            if s.node.name == "constant" and not s.axes and (s.node.shape or not s.node.is_known)
+        ]
+        # As arguments, XLA does not copy the weights that `f` closes over into its program.
+        with jax.core.eval_context():
+            self.values = [jnp.asarray(n.value) if n.is_known else n.value for n in self.constants]
+        signal = timeline.probes.signals[0]
+        self._batch_dim = batch_dim(signal.ndim, timeline.probes.dims[0])
+        is_single = self._batch_dim is not None and signal.shape[self._batch_dim] == 1
+        self.batch: Shape = (timeline.items,) if timeline.items else (1,) * is_single
+        self._jitted = jax.jit(self._advance_on_any_mesh)
+
+    @functools.cached_property
+    def table(self) -> Ends:
+        """It takes more traces, so it is made only for a stream that is told of an end."""
+        return Ends(self.timeline, self.ends)
+
+    def state_types(self) -> State:
+        items = self.timeline.items
+        kept = {
+            str(number): jax.ShapeDtypeStruct(
+                (items, *k.shape) if items and not k.track else k.shape, k.dtype
+            )
+            for number, k in enumerate(self.schedule.kept.values())
+        }
+        types: Any = {
+            "seen": jax.ShapeDtypeStruct(self.batch, np.int32),
+            "ends": jax.ShapeDtypeStruct((*self.batch, len(self.ends)), np.int32),
+            "spoiled": jax.ShapeDtypeStruct(self.batch, np.bool_),
+        }
+        return types | {"kept": kept}
+
+    def initial_state(self, signal: Any) -> State:
+        """On an explicit mesh, it is split as the batch of `signal` is."""
+        state = jax.tree.map(lambda t: np.zeros(t.shape, t.dtype), self.state_types())
+        state["ends"] += FAR
+        if (shardings := self._shardings(signal)) is None:
+            return jax.device_put(state)
+        return jax.device_put(state, shardings.state)
+
+    def advance(
+        self, state: State, signals: Sequence[Any], others: Sequence[Any], sizes: Any
+    ) -> Output:
+        return self._jitted(state, signals, others, self.values, sizes)
+
+    def has_ended(self, state: State) -> np.ndarray:
+        return np.asarray(state["ends"])[..., 0] < FAR
+
+    def is_finished(self, state: Any) -> Any:
+        """For each item, whether all its frames have been given out."""
+        is_done = [
+            state["ends"][..., self.ends.index(result.ends[0])] <= -self.schedule.delays[result][0]
+            for result in self.timeline.results
+        ]
+        return functools.reduce(lambda a, b: a & b, is_done)
+
+    def _shardings(self, signal: Any) -> Output | None:
+        sharding = (
+            signal.sharding
+            if isinstance(signal, jax.ShapeDtypeStruct)
+            else jax.typeof(signal).sharding
+        )
+        if not isinstance(sharding, jax.NamedSharding) or not sharding.mesh.explicit_axes:
+            return None
+        mesh = signal.sharding.mesh if not isinstance(signal, jax.core.Tracer) else sharding.mesh
+        spec = (*sharding.spec, None, None)
+        names = spec[self._batch_dim or 0] if self.timeline.items else None
+
+        def split(track: Track | None) -> Any:
+            before = [None] * track.dim if track else []
+            is_whole = names is None or (track and track.outer > 1)
+            return jax.NamedSharding(mesh, jax.P() if is_whole else jax.P(*before, names))
+
+        kept = {str(i): split(k.track) for i, k in enumerate(self.schedule.kept.values())}
+        state = State(seen=split(None), ends=split(None), spoiled=split(None), kept=kept)
+        results = self.timeline.results
+        return Output(state, [split(r.node.track) for r in results], [split(None)] * len(results))
+
+    def _advance_on_any_mesh(self, state: State, signals: Sequence[Any], *arguments: Any) -> Output:
+        if (shardings := self._shardings(signals[0])) is None:
+            return self._advance(state, signals, *arguments)
+        mesh = jax.typeof(signals[0]).sharding.mesh
+        with jax.sharding.use_abstract_mesh(mesh):
+            automatic = jax.sharding.auto_axes(
+                self._advance, axes=mesh.explicit_axes, out_sharding=shardings
+            )
+            return automatic(state, signals, *arguments)
+
+    def _advance(
+        self,
+        state: State,
+        signals: Sequence[Any],
+        others: Sequence[Any],
+        constants: Sequence[Any],
+        sizes: Any,
+    ) -> Output:
+        timeline, schedule, period = self.timeline, self.schedule, self.timeline.period
+        frames = max(x.shape[dim] for x, dim in zip(signals, timeline.probes.dims))
+        each = np.int32([[end.rate * period for end in self.ends]])
+        seen, spoiled = state["seen"].reshape(-1), state["spoiled"].reshape(-1)
+        ends = state["ends"].reshape(len(seen), -1)
+        if sizes is not None:
+            ends, is_wrong = self._ends_after(
+                [s.reshape(-1) for s in sizes], frames, seen, ends, each
+            )
+            spoiled |= is_wrong
+
+        given = dict(zip([*timeline.arguments, *self.constants], [*signals, *others, *constants]))
+        old = {key: state["kept"][str(number)] for number, key in enumerate(schedule.kept)}
+        columns = dict(zip(self.ends, jnp.unstack(ends, axis=1)))
+        now = Moment(timeline.items, period, seen, columns, given, old)
+        demands = schedule.demands(frames)
+        values = evaluate(now, demands)
+        can_spoil = sizes is not None or bool(now.faults)
+        spoiled = functools.reduce(jnp.logical_or, now.faults, spoiled)
+        if can_spoil:
+            report_outside(spoiled.astype(jnp.int32), 1)
+
+        ys, valid = [], []
+        for result in timeline.results:
+            spans = demands[result].fresh or ()
+            is_real = now.is_real(result.ends[0], spans[0])
+            ys.append(_spoil(now, result, values[Want(result, spans)], is_real & spoiled[:, None]))
+            valid.append(is_real.reshape(*self.batch, -1))
+        periods = frames // period
+        ends = keep(ends < FAR, jnp.maximum(ends - each * periods, -FAR), FAR)
+        state = State(
+            seen=(jnp.minimum(seen, _MOST_PERIODS - periods) + periods).reshape(self.batch),
+            ends=ends.reshape(*self.batch, -1),
+            spoiled=spoiled.reshape(self.batch),
+            kept={str(number): now.new[key] for number, key in enumerate(schedule.kept)},
+        )
+        return Output(state, ys, valid)
+
+    def _ends_after(
+        self,
+        sizes: Sequence[jax.Array],
+        frames: int,
+        seen: jax.Array,
+        ends: jax.Array,
+        each: np.ndarray,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Also which items end where they cannot. `sizes` are the fastest signal's, or each one's."""
+        table, period, rates = self.table, self.timeline.period, self.timeline.probes.rates
+        size = sizes[rates.index(1)] if len(sizes) > 1 else sizes[0]
+        is_wrong = (size < 0) | (size > frames)
+        for own, rate in zip(sizes, rates) if len(sizes) > 1 else ():
+            is_wrong |= own != -(-size * rate.numerator // rate.denominator)
+        size = keep(~is_wrong, size, frames)
+
+        remainder = (seen % (table.cycle // period) * period + size) % table.cycle
+        found = (size // period)[:, None] * each + jnp.asarray(table.offsets, jnp.int32)[remainder]
+        is_empty = (seen == 0) & (size == 0)
+        is_running = ends[:, 0] == FAR
+        stops = is_running & (size < frames)
+        is_refused = stops & ~is_empty & ~jnp.asarray(table.is_allowed)[remainder]
+        ends = jnp.where(stops[:, None], keep(~is_empty[:, None], found, -FAR), ends)
+        return ends, (is_running & is_wrong) | is_refused
+
+
+def _spoil(now: Moment, result: Step, y: Value, is_wrong: jax.Array) -> jax.Array:
+    node = result.node
+    if jnp.issubdtype(node.dtype, jnp.inexact):
+        y = now.keep(~is_wrong, y, node, result.axes[0].dim, Value(np.nan))
+    return y.array

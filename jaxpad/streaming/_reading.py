@@ -1,0 +1,126 @@
+"""Chooses the lengths at which a function is traced, and the axis that is time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from jaxpad._plan.errors import ArgumentValueError
+from jaxpad._program.graph import Fault
+from jaxpad._program.probes import Probes
+from jaxpad.streaming._timeline import OutOfStep, Timeline
+
+# Lengths are multiples of one of these. Most strides divide the first; the second is for very wide
+# windows, and the rest are for models with a longest signal, such as a table of positions.
+_UNITS = (1920, 1920 * 64, 512, 128, 32, 8, 2, 1)
+_LARGEST_REMAINDER = 63  # Layers that crop may need one before a reshape or a skip connection.
+_FEWEST_FRAMES = 32  # That the slowest value should have in a trace, for its borders to show.
+_MOST_STRIDES = 12  # That are found one by one, as no unit holds them.
+
+
+class OneLengthOnly(Exception):
+    """`f` took no other length of an axis. The cause is what it raised."""
+
+
+def read(probes: Probes, tries_remainders: bool = True) -> Timeline:
+    multiple, stretch = probes.frames, 1
+    for _ in range(_MOST_STRIDES):
+        length, longer = _lengths(probes, multiple, stretch, tries_remainders)
+        try:
+            timeline = Timeline(probes, length, longer, _batch_dims(probes))
+        except OutOfStep as error:
+            multiple = math.lcm(multiple, error.stride)
+            continue
+        slowest = min(axis.rate for step in timeline.all_steps for axis in step.axes)
+        if slowest * length >= _FEWEST_FRAMES or stretch > 1:
+            return timeline
+        stretch = math.ceil(_FEWEST_FRAMES / (slowest * length))
+    raise Fault("has strides that never line up")
+
+
+def _lengths(
+    probes: Probes, multiple: int, stretch: int, tries_remainders: bool
+) -> tuple[int, int]:
+    def candidates() -> Iterator[tuple[int, int]]:
+        for unit in _UNITS:
+            yield from [(math.lcm(multiple, unit) * stretch, 0)] * (stretch > 1)
+            yield math.lcm(multiple, unit), 0
+        for remainder in range(1, _LARGEST_REMAINDER * tries_remainders + 1):
+            yield math.lcm(multiple, _UNITS[0]), remainder
+
+    errors = []
+    for unit, remainder in candidates():
+        lengths = 2 * unit + remainder, 3 * unit + remainder
+        try:
+            probes.trace(lengths[1]), probes.trace(lengths[0])
+            return lengths
+        except Exception as error:  # A function may refuse a shape in any way.
+            errors.append(error)
+    raise OneLengthOnly from errors[0]
+
+
+def batch_dim(ndim: int, time: int) -> int | None:
+    """The first axis is the batch. If that is time, it is the next, unless those are channels."""
+    return 0 if time > 0 else 1 if ndim > 2 else None
+
+
+def _batch_dims(probes: Probes) -> list[int] | None:
+    dims = [batch_dim(s.ndim, time) for s, time in zip(probes.signals, probes.dims)]
+    sizes = {None if dim is None else s.shape[dim] for s, dim in zip(probes.signals, dims)}
+    # A batch of one needs no following, and a reshape would hide it.
+    return None if len(sizes) > 1 or sizes <= {None, 1} else [dim or 0 for dim in dims]
+
+
+def find_time(probes: Probes, choose: Callable[[Sequence[int]], int]) -> Timeline:
+    """Reads `f` along each axis. `choose` is asked if it looks along several."""
+    ndim = min(signal.ndim for signal in probes.signals)
+    timelines: dict[int, Timeline] = {}
+    errors = []
+    for tries_remainders in False, True:
+        for axis in range(ndim)[::-1]:
+            if axis not in timelines and not any(
+                axis > 0 for axis in timelines if tries_remainders
+            ):
+                try:
+                    timelines[axis] = read(
+                        replace(probes, dims=[axis] * len(probes.signals), traces={}),
+                        tries_remainders,
+                    )
+                except OneLengthOnly as error:
+                    errors.append(error)
+    if not timelines:
+        raise errors[0]
+
+    def looking_at(what: str) -> set[int]:
+        return {
+            axis
+            for axis, t in timelines.items()
+            if any(step.looks_at == what for step in t.all_steps)
+        }
+
+    # Most models mix their channels, and some their batch. That alone does not make an axis time.
+    ends = {0, ndim - 1}
+    faulty = {axis for axis, timeline in timelines.items() if timeline.fault}
+    likely = (
+        (looking_at("neighbours") | (faulty - ends))
+        or looking_at("positions") - faulty
+        or faulty & {ndim - 1} & _could_be_last(timelines, choose)
+        or {min(set(timelines) - {0}, default=0)}
+    )
+    return timelines[choose(sorted(likely)) if len(likely) > 1 else likely.pop()]
+
+
+def _could_be_last(
+    timelines: dict[int, Timeline], choose: Callable[[Sequence[int]], int]
+) -> set[int]:
+    """With channels first, a norm over time looks like one over channels."""
+    axes = sorted(set(timelines) - {0}) or [0]
+    return {choose(axes) if len(axes) > 1 else axes[0]}
+
+
+def ask_for_axis(axes: Sequence[int]) -> int:
+    names = " or ".join(f"axis={axis}" for axis in axes)
+    raise ArgumentValueError(
+        f"f looks along several axes, so any of them could be time; give {names}"
+    )

@@ -1,0 +1,1 @@
+"""How each kind of operation makes a span of its frames from spans of its operands."""

@@ -1,0 +1,160 @@
+"""The frames at the ends of a signal, and the borders that are made from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpad._plan.border import Border
+from jaxpad._plan.layout import with_lengths
+from jaxpad._program.evaluate import compute
+from jaxpad._program.graph import Fault, Node
+from jaxpad._program.twins import LENGTHS
+from jaxpad.streaming._moment import FAR, Moment, Value, row
+from jaxpad.streaming._steps.base import End, Kept, Spans, Step, Want
+
+
+class Strip(Step):
+    """The first or the last `count` frames of its operand, kept as they go by."""
+
+    def __init__(self, operand: Step, end: End, count: int, is_last: bool) -> None:
+        (self.axis,) = operand.axes
+        source = operand.node
+        shape = with_lengths(source.shape, [(self.axis.dim, count)])
+        node = Node("strip", shape, source.dtype, sources=end.node.sources, track=source.track)
+        super().__init__(node, [], [operand])
+        self.end, self.count, self.is_last = end, count, is_last
+        self.kept = {self: Kept(shape, node.dtype, node.track)}
+
+    def watched(self, frames: int, delay: int) -> range:
+        """The operand's new frames. An end may become known only when its frames have passed."""
+        return range(min(-delay, 0) - self.count * self.is_last, frames - delay)
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return [Want(self.operands[0], spans)]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        first = now.end(self.end) - self.count if self.is_last else now.start(self.axis.rate)
+        places = first + row(range(self.count)) - spans[0].start
+        frames = now.take(operands[0], places, self.node, self.axis.dim)
+        is_here = (places >= 0) & (places < len(spans[0]))
+        strip = now.keep(
+            is_here, frames, self.node, self.axis.dim, now.recall(self, self.node.track)
+        )
+        now.remember(self, strip)
+        return strip
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        return True
+
+
+class Excerpt(Step):
+    """A slice that keeps its size and its distance from one end, as `jnp.pad` takes for a border."""
+
+    def __init__(self, node: Node, operand: Step, twin: Node) -> None:
+        (self.axis,) = operand.axes
+        dim, end = self.axis.dim, End.of_operand(node, 0, self.axis)
+        if node.name != "slice" or self.axis.outer > 1:
+            raise Fault("takes a part of the axis that does not follow its length")
+        start, stop = node.params["start_indices"][dim], node.params["limit_indices"][dim]
+        is_last = start != twin.params["start_indices"][dim]
+        count = self.axis.length(node.inputs[0]) - start if is_last else stop
+        self.strip = Strip(operand, end, count, is_last)
+        super().__init__(node, [], [self.strip])
+        self.ends = [end]
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return [Want(self.strip, ())]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        # For a shorter signal, the whole call would be another program.
+        end, start = now.end(self.ends[0]), now.start(self.axis.rate)
+        now.faults.append(((end > start) & (end < start + self.strip.count))[:, 0])
+        params = self._within_strip(self.node)
+        return now.apply(lambda strip: compute(self.node, [strip], params), self.node, operands)
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        return twin.name == "slice" and self._within_strip(twin) == self._within_strip(self.node)
+
+    def _within_strip(self, node: Node) -> dict[str, object]:
+        dim, params = self.axis.dim, dict(node.params)
+        shift = (self.axis.length(node.inputs[0]) - self.strip.count) * self.strip.is_last
+        for name in "start_indices", "limit_indices":
+            params[name] = with_lengths(params[name], [(dim, params[name][dim] - shift)])
+        return params
+
+
+def strips_in(step: Step) -> list[Strip]:
+    """Those that a value without the axis is made from."""
+    if isinstance(step, Strip):
+        return [step]
+    if step.axes or not step.is_live:
+        return []
+    return [strip for operand in step.operands for strip in strips_in(operand)]
+
+
+class Joining(Step):
+    """A concatenation along time, of one signal and of pieces that have a fixed length."""
+
+    def __init__(self, node: Node, operands: Sequence[Step]) -> None:
+        signals = [i for i, operand in enumerate(operands) if operand.axes]
+        if len(signals) > 1:
+            raise Fault("joins two signals end to end")
+        self.main = signals[0]
+        super().__init__(node, operands[self.main].axes, operands)
+        self.ends, self.looks_at = [End.of_operand(node, self.main, self.axes[0])], "neighbours"
+        self.before = sum(piece.shape[self.axes[0].dim] for piece in node.inputs[: self.main])
+        for i, piece in enumerate(operands):
+            for strip in strips_in(piece):
+                if strip.is_last and (
+                    i < self.main or strip.operands[0] is not operands[self.main]
+                ):
+                    raise Fault("wraps around, so that the start needs the end")
+
+    def wants(self, spans: Spans) -> list[Want]:
+        shifted = range(spans[0].start - self.before, spans[0].stop - self.before)
+        return [Want(operand, (shifted,) if operand.axes else ()) for operand in self.operands]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        (axis,), y = self.axes, operands[self.main]
+        positions = row(spans[0])
+        start, end = now.start(axis.rate), now.end(self.ends[0]) + self.before
+        sides = [
+            (operands[: self.main], positions - start, positions >= start + self.before),
+            (operands[self.main + 1 :], positions - end, positions < end),
+        ]
+        for pieces, places, is_signal in sides:
+            if pieces := [piece for piece in pieces if piece.array.size]:
+                border = now.apply(
+                    lambda *arrays: lax.concatenate(arrays, axis.dim), self.node, pieces, True
+                )
+                y = now.keep(
+                    is_signal, y, self.node, axis.dim, now.take(border, places, self.node, axis.dim)
+                )
+        return y
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        return super().agrees(twin, LENGTHS)
+
+
+def copy_border(
+    now: Moment, x: Value, span: range, mode: str, strip: Strip, frames: Value
+) -> Value:
+    """`x` with what `mode` puts past the end that `strip` is from. `frames` are the strip's."""
+    node, (axis,) = strip.operands[0].node, strip.operands[0].axes
+    start, end = now.start(axis.rate), now.end(strip.end)
+    # A signal that is longer than the strip has the same border as one that is a frame longer.
+    length = jnp.clip(jnp.minimum(end, FAR // 2) - start, 1, strip.count + 1)
+    border = replace(Border(0, 0, 0, 0, mode), length=length)
+    if strip.is_last:
+        places: jax.Array = (
+            border.sources(length + jnp.maximum(row(span) - end, 0)) - length + strip.count
+        )
+        is_signal = row(span) < end
+    else:
+        places, is_signal = border.sources(jnp.minimum(row(span) - start, 0)), row(span) >= start
+    return now.keep(is_signal, x, node, axis.dim, now.take(frames, places, node, axis.dim))

@@ -1,0 +1,240 @@
+"""The steps that never look from one frame to another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpad._arrays.axes import along
+from jaxpad._plan.layout import with_lengths
+from jaxpad._program import calls, rules
+from jaxpad._program.evaluate import compute
+from jaxpad._program.graph import Fault, Link, Node
+from jaxpad._program.rebind import resized
+from jaxpad._program.twins import LENGTHS
+from jaxpad.streaming._moment import Moment, Value
+from jaxpad.streaming._steps.base import Axis, End, Spans, Step, Want
+
+ZERO = Value(0)
+
+
+class Signal(Step):
+    """An input. Whatever follows an item's end is replaced, so that it can reach nothing."""
+
+    def __init__(self, node: Node, axis: Axis) -> None:
+        super().__init__(node, [axis], [])
+        self.is_live, self.ends = True, [End(node, axis.rate, axis.length)]
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return []
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        is_real = now.is_real(self.ends[0], spans[0])
+        return now.keep(is_real, Value(now.given[self.node]), self.node, self.axes[0].dim, ZERO)
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        return twin.name == "input"
+
+
+class Result(Step):
+    def __init__(self, node: Node, operand: Step) -> None:
+        super().__init__(node, operand.axes, [operand])
+        if len(self.axes) != 1:
+            raise Fault(
+                f"is a result that has the axis {len(self.axes)} times",
+                way_out="return it from another function",
+            )
+        if self.axes[0].outer > 1:
+            raise Fault(
+                "is a result that has the axis merged with another", way_out="reshape it outside f"
+            )
+        self.ends = [End.of_operand(node, 0, self.axes[0])]
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return [Want(self.operands[0], spans)]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        is_real = now.is_real(self.ends[0], spans[0])
+        return now.keep(is_real, operands[0], self.node, self.axes[0].dim, ZERO)
+
+
+class Timeless(Step):
+    """A value without the axis: a weight, or something that is made from weights."""
+
+    def __init__(self, node: Node, operands: Sequence[Step]) -> None:
+        super().__init__(node, [], operands)
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return [Want(operand, ()) for operand in self.operands]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        node = self.node
+        if node in now.given:
+            return Value(now.given[node])
+        if node.name == "custom":
+            return now.apply(
+                lambda *arrays: calls.bind(node.equation, arrays)[node.index], node, operands
+            )
+        return now.apply(lambda *arrays: compute(node, arrays), node, operands)
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        return super().agrees(twin, frozenset())
+
+
+class Framewise(Step):
+    """`places` says, for each operand's time axes, which of the result's they become."""
+
+    def __init__(
+        self,
+        node: Node,
+        axes: Sequence[Axis],
+        operands: Sequence[Step],
+        places: Sequence[Sequence[int]],
+    ) -> None:
+        super().__init__(node, axes, operands)
+        self.places = places
+
+    @property
+    def is_cheap(self) -> bool:  # type: ignore[override]
+        return rules.RULES.get(self.node.name) not in (
+            rules.product,
+            rules.convolution,
+            rules.by_plan,
+        )
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return [
+            Want(step, tuple(spans[i] for i in places))
+            for step, places in zip(self.operands, self.places)
+        ]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        is_aligned = rules.RULES.get(self.node.name) in (rules.pointwise, rules.concatenate)
+        shape = self.shape(spans)
+        return now.apply(
+            lambda *arrays: resized(self.node, arrays, shape), self.node, operands, is_aligned
+        )
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        return super().agrees(twin, LENGTHS)
+
+
+class Regrouping(Step):
+    """A reshape that splits frames into several, or joins several into one."""
+
+    def __init__(self, node: Node, axis: Axis, operand: Step, link: Link) -> None:
+        super().__init__(node, [axis], [operand])
+        self.ratio, self.looks_at = link.ratio, "positions"
+
+    def wants(self, spans: Spans) -> list[Want]:
+        whole = self._whole_groups(spans[0])
+        return [
+            Want(
+                self.operands[0],
+                (range(int(whole.start / self.ratio), int(whole.stop / self.ratio)),),
+            )
+        ]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        whole = self._whole_groups(spans[0])
+        shape = self.shape((whole,))
+        y = now.apply(lambda x: resized(self.node, [x], shape), self.node, operands)
+        return part(y, self.axes[0], spans[0].start - whole.start, len(spans[0]))
+
+    def _whole_groups(self, span: range) -> range:
+        group = self.ratio.numerator
+        return range(span.start - span.start % group, span.stop + -span.stop % group)
+
+
+class Positions(Step):
+    """`first + position * step`, as `jnp.arange` gives it, or NumPy for the length of a trace."""
+
+    def __init__(self, node: Node, axes: Sequence[Axis], twin: Node) -> None:
+        super().__init__(node, axes, [])
+        self.looks_at = "positions"
+        if node.name == "iota":
+            self.place = [axis.dim for axis in axes].index(node.params["dimension"])
+            self.first, self.step = np.zeros((), node.dtype), np.ones((), node.dtype)
+            return
+        if len(axes) == 1 and node.is_known and node.dtype != bool:
+            self.place, values = 0, np.asarray(node.value)
+            self.first, second = (values.take([i], axes[0].dim) for i in (0, 1))
+            self.step = second - self.first
+            if self.agrees(node, LENGTHS) and self.agrees(twin, LENGTHS):
+                return
+        raise Fault(
+            "uses an array that was made for one length, outside JAX",
+            way_out="build positions and masks from jnp.arange",
+        )
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return []
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        axis, shape = self.axes[self.place], self.shape(spans)
+        positions = now.spread(now.positions(axis.rate, spans[self.place]), None, shape, axis.dim)
+        return now.apply(lambda p: jnp.broadcast_to(self._at(p), shape), self.node, [positions])
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        if self.node.name == "iota" or not twin.is_known or twin.name != "constant":
+            return super().agrees(twin, left_out)
+        dim = self.axes[0].dim
+        return np.array_equal(
+            self._at(along(np.arange(twin.shape[dim]), dim, len(twin.shape))), twin.value
+        )
+
+    def _at(self, positions: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
+        return positions.astype(self.node.dtype) * self.step + self.first
+
+
+class Table(Step):
+    """An array of a fixed length that is cut to that of the signal, as learned positions are."""
+
+    def __init__(self, node: Node, axis: Axis, table: Step) -> None:
+        super().__init__(node, [axis], [table])
+        self.looks_at, self.ends = "positions", [End(node, axis.rate, axis.length)]
+        if node.params["strides"] and node.params["strides"][axis.dim] > 1:
+            raise Fault(
+                "takes every few rows of a table",
+                way_out="take them before cutting it to the length",
+            )
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return [Want(self.operands[0], ())]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        (axis,), params = self.axes, self.node.params
+        length = self.operands[0].node.shape[axis.dim]
+        params = params | {
+            "limit_indices": with_lengths(params["limit_indices"], [(axis.dim, length)])
+        }
+        rows = now.apply(lambda table: compute(self.node, [table], params), self.node, operands)
+        positions = now.positions(axis.rate, spans[0])
+        is_past = positions >= length - params["start_indices"][axis.dim]
+        now.faults.append((is_past & now.is_real(self.ends[0], spans[0])).any(1))
+        y, shape = now.take(rows, positions, self.node, axis.dim), self.shape(spans)
+        return now.apply(lambda y: jnp.broadcast_to(y, shape), self.node, [y])
+
+
+def part(value: Value, axis: Axis, start: int, count: int) -> Value:
+    """`count` frames from `start` on."""
+    x, dim = value.array, axis.dim + value.is_separate
+    if axis.outer == 1:
+        return Value(lax.slice_in_dim(x, start, start + count, axis=dim), value.is_separate)
+    copies = x.reshape(*x.shape[:dim], axis.outer, -1, *x.shape[dim + 1 :])
+    taken = lax.slice_in_dim(copies, start, start + count, axis=dim + 1)
+    return Value(lax.collapse(taken, dim, dim + 2), value.is_separate)
+
+
+def joined(earlier: jax.Array, later: jax.Array, axis: Axis) -> jax.Array:
+    dim = axis.dim
+    if axis.outer == 1:
+        return lax.concatenate([earlier, later], dim)
+    copies = [
+        x.reshape(*x.shape[:dim], axis.outer, -1, *x.shape[dim + 1 :]) for x in (earlier, later)
+    ]
+    return lax.collapse(lax.concatenate(copies, dim + 1), dim, dim + 2)

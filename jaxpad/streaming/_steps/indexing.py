@@ -1,0 +1,175 @@
+"""Gathers and scatters along time, as frames are cut for an STFT and added back for its inverse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpad._plan.layout import with_lengths
+from jaxpad._program.evaluate import compute, value_of
+from jaxpad._program.graph import Fault, Node
+from jaxpad.streaming._moment import Moment, Value
+from jaxpad.streaming._steps.base import Axis, End, Spans, Step, Want, through
+from jaxpad.streaming._steps.framewise import ZERO
+
+IRREGULAR = "indexes the axis in a way that does not repeat, or that leaves the signal"
+_WAY_OUT = "use slices, jaxpad.unfold, jaxpad.fold or jaxpad.resize, or move the layer out of f"
+
+
+class Pattern:
+    """Indices whose rows repeat, each time further along the axis. They must not be traced."""
+
+    def __init__(self, indices: Node, twin: Node, component: int, ratio: Fraction) -> None:
+        """`ratio` is the number of rows for each position that they point at."""
+        grown = [d for d, (a, b) in enumerate(zip(indices.shape, twin.shape)) if a != b]
+        if not indices.is_known or len(grown) != 1:
+            raise Fault(IRREGULAR, way_out=_WAY_OUT)
+        self.dim, self.component, self.ratio = grown[0], component, ratio
+        self._first = np.moveaxis(value_of(indices), self.dim, 0)[: ratio.numerator]
+
+    def rows(self, span: range, origin: int = 0) -> np.ndarray:
+        """With positions that count from `origin`."""
+        repeats, phases = np.divmod(np.arange(span.start, span.stop), self.ratio.numerator)
+        rows = self._first[phases].astype(np.int64)
+        shifts = repeats * self.ratio.denominator - origin
+        rows[..., self.component] += shifts.reshape(-1, *[1] * (rows.ndim - 2))
+        return np.moveaxis(rows, 0, self.dim)
+
+    def reach(self, span: range) -> tuple[int, int]:
+        positions = self.rows(span)[..., self.component]
+        return int(positions.min()), int(positions.max())
+
+    def describes(self, indices: Node, length: int) -> bool:
+        """Whether these are its first rows, and point within the `length`."""
+        span = range(indices.shape[self.dim])
+        first, last = self.reach(span)
+        is_inside = first >= 0 and last < length
+        return is_inside and indices.is_known and np.array_equal(value_of(indices), self.rows(span))
+
+
+class Gathering(Step):
+    def __init__(self, node: Node, axis: Axis, operand: Step, twin: Node) -> None:
+        super().__init__(node, [axis], [operand])
+        (self.source,), self.looks_at = operand.axes, "neighbours"
+        component = node.params["dimension_numbers"].start_index_map.index(self.source.dim)
+        self.width = node.params["slice_sizes"][self.source.dim]
+        self.pattern = Pattern(
+            node.inputs[1], twin.inputs[1], component, axis.rate / self.source.rate
+        )
+        if not (self.agrees(node, frozenset()) and self.agrees(twin, frozenset())):
+            raise Fault(IRREGULAR, way_out=_WAY_OUT)
+
+    def wants(self, spans: Spans) -> list[Want]:
+        first, last = self.pattern.reach(spans[0])
+        return [Want(self.operands[0], (through(first, last + self.width - 1),))]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        rows = self.pattern.rows(spans[0], self.pattern.reach(spans[0])[0])
+        indices = rows.astype(self.node.inputs[1].dtype)
+        return now.apply(lambda x: compute(self.node, [x, indices]), self.node, operands)
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        if not super().agrees(twin, frozenset()):
+            return False
+        return self.pattern.describes(
+            twin.inputs[1], self.source.length(twin.inputs[0]) - self.width + 1
+        )
+
+
+class Scattering(Step):
+    """Adds or writes each frame of the updates to single positions of the first operand."""
+
+    def __init__(self, node: Node, target: Step, updates: Step, twin: Node) -> None:
+        super().__init__(node, target.axes, [target, updates])
+        (axis,), (self.source,), self.looks_at = self.axes, updates.axes, "neighbours"
+        component = node.params["dimension_numbers"].scatter_dims_to_operand_dims.index(axis.dim)
+        self.pattern = Pattern(
+            node.inputs[1], twin.inputs[1], component, self.source.rate / axis.rate
+        )
+        self.ends = [End.of_operand(node, 2, self.source)]
+        if not (self.agrees(node, frozenset()) and self.agrees(twin, frozenset())):
+            raise Fault(IRREGULAR, way_out=_WAY_OUT)
+
+    def wants(self, spans: Spans) -> list[Want]:
+        rows, step = self.pattern.ratio.numerator, self.pattern.ratio.denominator
+        low, high = self.pattern.reach(range(rows))
+        first, last = -((high - spans[0][0]) // step), (spans[0][-1] - low) // step
+        return [
+            Want(self.operands[0], spans),
+            Want(self.operands[1], (through(first * rows, (last + 1) * rows - 1),)),
+        ]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        node, span, target = self.node, self.wants(spans)[1].spans[0], operands[0]
+        indices = self.pattern.rows(span, spans[0].start).astype(node.inputs[1].dtype)
+        params = node.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP}
+        is_real = now.is_real(self.ends[0], span)
+        updates = now.keep(is_real, operands[1], node.inputs[2], self.source.dim, ZERO)
+        if node.name == "scatter-add":
+            return now.apply(
+                lambda x, u: compute(node, [x, indices, u], params), node, [target, updates]
+            )
+
+        def write(x: jax.Array, updates: jax.Array, is_real: jax.Array) -> jax.Array:
+            marks = jnp.broadcast_to(is_real, updates.shape).astype(x.dtype)
+            is_written = compute(node, [jnp.zeros_like(x), indices, marks], params) != 0
+            return jnp.where(is_written, compute(node, [x, indices, updates], params), x)
+
+        marks = now.spread(is_real, node.inputs[2].track, node.inputs[2].shape, self.source.dim)
+        return now.apply(write, node, [target, updates, marks])
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        is_single = self.axes[0].dim in self.node.params["dimension_numbers"].inserted_window_dims
+        if not (is_single and super().agrees(twin, frozenset())):
+            return False
+        return self.pattern.describes(twin.inputs[1], self.axes[0].length(twin))
+
+
+class Overwriting(Step):
+    """Adds or writes a whole signal into a longer one, as `zeros.at[:, 2:].set(x)` pads."""
+
+    def __init__(self, node: Node, target: Step, updates: Step) -> None:
+        super().__init__(node, target.axes, [target, updates])
+        (axis,), self.looks_at = self.axes, "neighbours"
+        self.place = 1 if node.name == "dynamic_update_slice" else 2
+        ones = [(axis.dim, 1)]
+        is_whole = with_lengths(updates.node.shape, ones) == with_lengths(node.shape, ones)
+        self.offset = self._offset(node)
+        if updates.axes != target.axes or not is_whole or self.offset is None:
+            raise Fault(IRREGULAR, way_out=_WAY_OUT)
+        self.ends = [End.of_operand(node, self.place, axis)]
+
+    def wants(self, spans: Spans) -> list[Want]:
+        assert self.offset is not None
+        shifted = range(spans[0].start - self.offset, spans[0].stop - self.offset)
+        return [Want(self.operands[0], spans), Want(self.operands[1], (shifted,))]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+        target, updates = operands
+        if self.node.name == "scatter-add":
+            updates = now.apply(jnp.add, self.node, operands, is_aligned=True)
+        is_real = now.is_real(self.ends[0], self.wants(spans)[1].spans[0])
+        return now.keep(is_real, updates, self.node, self.axes[0].dim, target)
+
+    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
+        return super().agrees(twin, frozenset()) and self._offset(twin) == self.offset
+
+    def _offset(self, node: Node) -> int | None:
+        """Where the updates start, if that is known and they fit."""
+        dim = self.axes[0].dim
+        indices: Sequence[Node] = node.inputs[2:] if self.place == 1 else node.inputs[1:2]
+        if not all(index.is_known for index in indices):
+            return None
+        if self.place == 1:
+            offset = int(value_of(indices[dim]))
+        else:
+            dims = node.params["dimension_numbers"].scatter_dims_to_operand_dims
+            offset = int(value_of(indices[0])[dims.index(dim)])
+        return (
+            offset if 0 <= offset <= node.shape[dim] - node.inputs[self.place].shape[dim] else None
+        )

@@ -1,0 +1,341 @@
+"""Reads a function as a step for each of its values.
+
+It is traced at two lengths. An axis that grows between them is time, and whatever else differs is a
+fault, as `x / x.shape[1]` is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+
+from jaxpad._plan.border import Border
+from jaxpad._program import calls, rules
+from jaxpad._program.calls import Loop
+from jaxpad._program.follow import Follower, is_alone
+from jaxpad._program.graph import Fault, Link, Node, Track, ancestors
+from jaxpad._program.probes import Probes
+from jaxpad._program.twins import (
+    DIFFERS,
+    FIXED,
+    LENGTHS,
+    does_the_same,
+    grown_dims,
+    has_same_form,
+    pair_up,
+)
+from jaxpad._program.walk import MOST_LAYERS, Sources, Walk, argument
+from jaxpad.streaming._bands import Bands
+from jaxpad.streaming._demands import in_order
+from jaxpad.streaming._steps.attention import OverKeys, summed_dims
+from jaxpad.streaming._steps.base import Axis, Step
+from jaxpad.streaming._steps.borders import Excerpt, Joining, strips_in
+from jaxpad.streaming._steps.custom import Custom
+from jaxpad.streaming._steps.framewise import (
+    Framewise,
+    Positions,
+    Regrouping,
+    Result,
+    Signal,
+    Table,
+    Timeless,
+)
+from jaxpad.streaming._steps.indexing import Gathering, Overwriting, Scattering
+from jaxpad.streaming._steps.recurrences import (
+    BACKWARDS,
+    FORWARDS_ONLY,
+    RUNNING,
+    Recurrence,
+    RunningTotal,
+)
+from jaxpad.streaming._steps.windows import Window
+
+_PASS_IT_IN = "if it uses the length of the signal, pass that number in, or move the layer out of f"
+_PER_FRAME = (
+    "normalise each frame alone, as nn.LayerNorm does, or by fixed or running statistics, or move "
+    "the layer out of f"
+)
+
+
+class OutOfStep(Exception):
+    """The lengths that were traced are not multiples of all the strides."""
+
+    def __init__(self, stride: int) -> None:
+        self.stride = stride
+
+
+class _Reader(Follower):
+    """It follows the batch, keeps custom derivatives, and unrolls the loops that it is told to."""
+
+    def __init__(self, program: ClosedJaxpr, unrolled: Sequence[bool]) -> None:
+        super().__init__(checks_constants=False)
+        self._unrolled = {
+            id(loop) for loop, is_so in zip(calls.loops_in(program), unrolled) if is_so
+        }
+
+    def steps_to_unroll(self, equation: JaxprEqn, loop: Loop, inputs: Sequence[Node]) -> int:
+        return loop.length if id(equation) in self._unrolled else 0
+
+    def custom_call(
+        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
+    ) -> list[Node]:
+        return Walk.custom_call(self, equation, inputs, results, here)
+
+
+def _is_over_layers(loop: JaxprEqn, twin: JaxprEqn) -> bool:
+    """Whether a loop keeps its number of steps, while what it works on grows."""
+    lengths = {each.length for each in map(calls.loop_of, (loop, twin)) if each}
+    shapes = [[v.aval.shape for v in (*e.invars, *e.outvars)] for e in (loop, twin)]
+    return len(lengths) == 1 and max(lengths) <= MOST_LAYERS and shapes[0] != shapes[1]
+
+
+class Timeline:
+    """The steps of a function, as traced at `length` and at `longer`.
+
+    Attributes:
+        fault: Why it cannot be streamed, if it cannot.
+        period: The frames of input after which all strides line up again.
+        items: The size of the batch, if its items are independent. Otherwise `mixer` says why not.
+    """
+
+    def __init__(
+        self, probes: Probes, length: int, longer: int, batch_dims: Sequence[int] | None
+    ) -> None:
+        self.probes, self.length, self._growth = probes, length, longer - length
+        (program, self.structure), other = probes.trace(length), probes.trace(longer)[0]
+        self._unrolled = list(map(_is_over_layers, calls.loops_in(program), calls.loops_in(other)))
+        self.arguments = list(map(argument, program.in_avals))
+        for node, dim in zip(self.arguments, batch_dims or ()):
+            node.track = Track(dim)
+        self._reader, self._bands = _Reader(program, self._unrolled), Bands()
+        self.result_nodes = self._reader.results(program, self.arguments)
+        self._twins = self.twins_in(other)
+
+        signals = zip(self.arguments, probes.dims, probes.rates)
+        self.signals = [Signal(node, Axis(dim, 1, rate)) for node, dim, rate in signals]
+        self._steps: dict[Node, Step | Fault] = {signal.node: signal for signal in self.signals}
+        for node in ancestors(self.result_nodes):
+            if node not in self._steps:
+                self._steps[node] = self._step_or_fault(node)
+        found = [self._steps[node] for node in self.result_nodes]
+        self.fault = next((each for each in found if isinstance(each, Fault)), None)
+        self.results = [each for each in found if isinstance(each, Step)]
+        self.all_steps = [step for step in self._steps.values() if isinstance(step, Step)]
+        self.steps = in_order([*self.signals, *self.results])
+        self.period = math.lcm(*(axis.rate.denominator for s in self.steps for axis in s.axes))
+        self.mixer = next(self._mixers(), None)
+        self.items = (
+            self.arguments[0].shape[batch_dims[0]] if batch_dims and not self.mixer else None
+        )
+
+    def is_trace_of(self, f: Callable[..., Any]) -> bool:
+        """Whether `f` gives these steps too, with the same constants."""
+        try:
+            program, structure = replace(self.probes, f=f, traces={}).trace(self.length)
+            twins = self.twins_in(program)
+        except Exception:  # A function may refuse a shape in any way.
+            return False
+        return structure == self.structure and all(
+            node in twins and node.shape == twins[node].shape and does_the_same(node, twins[node])
+            for node in ancestors(self.result_nodes)
+        )
+
+    def twins_in(self, program: ClosedJaxpr) -> dict[Node, Node]:
+        """The node of another trace that stands for each of this one's."""
+        arguments = list(map(argument, program.in_avals))
+        results = _Reader(program, self._unrolled).results(program, arguments)
+        if len(results) != len(self.result_nodes):
+            return {}
+        twins = pair_up(self.result_nodes, results)
+        for node, twin in zip(self.arguments, arguments):
+            if twins.setdefault(node, twin) is not twin:
+                del twins[node]
+        return twins
+
+    def _step_or_fault(self, node: Node) -> Step | Fault:
+        try:
+            twin = self._twins.get(node)
+            if twin is None or not has_same_form(node, twin):
+                raise Fault(DIFFERS, way_out=_PASS_IT_IN)
+            step = self._step(node, twin)
+            if not step.agrees(twin, LENGTHS):
+                raise Fault(DIFFERS, way_out=_PASS_IT_IN)
+            takes_borders = isinstance(step, Joining | Window) or not step.axes
+            if not takes_borders and any(s.is_last for o in step.operands for s in strips_in(o)):
+                raise Fault("uses the last frames of the signal for all of it")
+            return step
+        except Fault as fault:
+            if fault.node is None or not fault.node.sources:  # A constant has no place of its own.
+                return Fault(fault.reason, node, fault.way_out)
+            return fault
+
+    def _operands(self, nodes: Sequence[Node]) -> list[Step]:
+        steps = [self._steps[node] for node in nodes]
+        if fault := next((step for step in steps if isinstance(step, Fault)), None):
+            raise fault
+        return [step for step in steps if isinstance(step, Step)]
+
+    def _step(self, node: Node, twin: Node) -> Step:
+        grown = grown_dims(node, twin)
+        if node.name == "custom":
+            return self._custom(node, twin)
+        if step := self._indexing(node, twin):
+            return step
+        operands = self._operands(node.inputs)
+        timed = [operand for operand in operands if operand.axes]
+        if node.name == "result":
+            return Result(node, operands[0])
+        if not grown and not timed:
+            return Timeless(node, operands)
+        if node.name == "scan":
+            tracks = self._reader.tracks_in_loop(node)
+            return Recurrence(node, operands, tracks)
+        if not timed:
+            return self._source(node, twin, operands)
+        if len(timed[0].axes) == 1 and timed[0].axes[0].outer == 1:
+            axis, dimension = timed[0].axes[0], node.params.get("dimension")
+            if node.name in RUNNING and node.params["axis"] == axis.dim:
+                return RunningTotal(node, axis, operands[0])
+            if node.name == "concatenate" and dimension == axis.dim:
+                return Joining(node, operands)
+            if rules.RULES.get(node.name) is rules.crop and not grown:
+                return Excerpt(node, operands[0], twin)
+        return self._by_rules(node, twin, operands)
+
+    def _custom(self, node: Node, twin: Node) -> Step:
+        assert node.equation
+        (result,) = self._operands([node.inputs[node.index]])
+        operands = self._operands(node.inputs[len(node.equation.outvars) :])
+        if any(step.axes for step in (result, *operands)):
+            return Custom(node, twin, result, operands) if result.axes else result
+        return Timeless(node, operands)
+
+    def _source(self, node: Node, twin: Node, operands: list[Step]) -> Step:
+        """A value that has the axis, though none of its operands do."""
+        axes = [self._new_axis(node, twin, dim) for dim in grown_dims(node, twin)]
+        if node.name == "constant" or (
+            node.name == "iota" and node.params["dimension"] in grown_dims(node, twin)
+        ):
+            return Positions(node, axes, twin)
+        if node.name == "slice" and len(axes) == 1:
+            return Table(node, axes[0], operands[0])
+        if node.name in ("broadcast_in_dim", "empty", "iota"):
+            return Framewise(node, axes, operands, [()] * len(operands))
+        raise Fault(
+            "makes values for the whole axis at once, as random noise does",
+            way_out="pass them in as a signal",
+        )
+
+    def _new_axis(self, node: Node, twin: Node, dim: int) -> Axis:
+        if twin.shape[dim] < node.shape[dim]:
+            raise Fault(DIFFERS, way_out=_PASS_IT_IN)
+        return Axis(dim, 1, Fraction(twin.shape[dim] - node.shape[dim], self._growth))
+
+    def _indexing(self, node: Node, twin: Node) -> Step | None:
+        """Only for one that moves along time. Its indices are computed now, and not in the stream."""
+        if rules.RULES.get(node.name) is not rules.indexing or node.name in (
+            "dynamic_slice",
+            "scatter-mul",
+        ):
+            return None
+        (target,) = self._operands(node.inputs[:1])
+        if len(target.axes) != 1 or target.axes[0].outer > 1:
+            return None
+        dim, numbers = target.axes[0].dim, node.params.get("dimension_numbers")
+        if node.name == "gather":
+            is_whole = node.params["slice_sizes"][dim] == target.node.shape[dim]
+            if dim not in numbers.start_index_map or is_whole or len(grown_dims(node, twin)) != 1:
+                return None
+            return Gathering(
+                node, self._new_axis(node, twin, *grown_dims(node, twin)), target, twin
+            )
+        is_a_slice = node.name == "dynamic_update_slice"
+        (updates,) = self._operands([node.inputs[1 if is_a_slice else 2]])
+        if len(updates.axes) != 1 or not (
+            is_a_slice or dim in numbers.scatter_dims_to_operand_dims
+        ):
+            return None
+        if not is_a_slice and len(node.inputs[1].shape) > 1:
+            return Scattering(node, target, updates, twin)
+        is_whole = updates.axes[0].length(updates.node) == node.shape[dim]
+        return None if is_whole else Overwriting(node, target, updates)
+
+    def _by_rules(self, node: Node, twin: Node, operands: list[Step]) -> Step:
+        axes: dict[int, Axis] = {}
+        links: list[list[Link]] = [[] for _ in operands]
+        has_pairs, sums = any(len(operand.axes) > 1 for operand in operands), False
+        for index, operand in enumerate(operands):
+            for own in operand.axes:
+                if has_pairs and own.dim in summed_dims(node, index):
+                    sums = True
+                    continue
+                link = self._link(node, twin, index, own)
+                axis = Axis(link.dim, link.outer, own.rate * link.ratio)
+                if (self._growth * axis.rate).denominator > 1:
+                    raise OutOfStep(axis.rate.denominator)
+                if (
+                    axes.setdefault(link.dim, axis) != axis
+                    or axis.length(twin) - axis.length(node) != self._growth * axis.rate
+                ):
+                    raise Fault(FIXED)
+                links[index].append(link)
+        for dim in set(grown_dims(node, twin)) - set(axes):
+            if node.name != "broadcast_in_dim":
+                raise Fault(FIXED)
+            axes[dim] = self._new_axis(node, twin, dim)
+        dims = sorted(axes)
+        if len(dims) > 2 or (sums and len(dims) != 1):
+            raise Fault("sums over the whole axis" if sums else "has the axis more than twice")
+        if sums:
+            return OverKeys(node, axes[dims[0]], operands, self._bands)
+
+        moving = [
+            (index, link)
+            for index, operand in enumerate(operands)
+            for own, link in zip(operand.axes, links[index])
+            if not link.keeps_positions or own.length(operand.node) != axes[link.dim].length(node)
+        ]
+        is_plain = len(dims) == 1 and axes[dims[0]].outer == 1 and bool(links[0])
+        if (
+            is_plain
+            and links[0][0].window
+            and (moving or node.name == "pad" or isinstance(links[0][0].window, Border))
+        ):
+            return Window(node, axes[dims[0]], operands, links[0][0])
+        if moving and node.name == "reshape" and len(dims) == 1:
+            return Regrouping(node, axes[dims[0]], operands[0], links[0][0])
+        if moving:
+            raise Fault("slides along one of two axes that both follow time")
+        places = [[dims.index(link.dim) for link in own] for own in links]
+        return Framewise(node, [axes[dim] for dim in dims], operands, places)
+
+    def _link(self, node: Node, twin: Node, index: int, axis: Axis) -> Link:
+        try:
+            link, other = axis.link(node, index), axis.link(twin, index)
+        except Fault as fault:
+            if node.name == "rev":
+                raise Fault(BACKWARDS, way_out=FORWARDS_ONLY) from None
+            if rules.RULES.get(node.name) is rules.reduction:
+                fault.way_out = _PER_FRAME
+            raise
+        if link.ratio != other.ratio:
+            raise Fault(FIXED)
+        return link
+
+    def _mixers(self) -> Iterator[Fault]:
+        """What keeps the items of the batch from being independent."""
+        for step in self.steps:
+            node, track = step.node, step.node.track
+            if node.fault:
+                yield node.fault
+            elif node.borders or not is_alone(node):
+                yield Fault("looks from one item to another", node)
+            elif track and any(a.dim == track.dim and a.outer <= track.outer for a in step.axes):
+                yield Fault("puts time before the batch in one axis", node)
+            elif isinstance(step, Result) and track and (track.scale, track.outer) != (1, 1):
+                yield Fault("merges the batch with another axis", node)
