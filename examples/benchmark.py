@@ -9,7 +9,7 @@ import jax
 import torch
 
 import jaxpad
-from benchmarks import layers, models, ragged, report, situations, timing
+from benchmarks import layers, models, ragged, report, situations, streams, timing
 
 SUITES = (
     "models",
@@ -21,6 +21,7 @@ SUITES = (
     "growth",
     "ragged",
     "situations",
+    "streams",
     "scaling",
 )
 # Without these glibc returns each large buffer to the system, and page faults swamp the work.
@@ -87,6 +88,7 @@ def main() -> None:
     suites = layers.read_specs("more_workloads.json")
     suites["more"] += models.MORE
     suites["models"], suites["situations"] = models.SPECS, situations.SPECS
+    suites["streams"] = streams.SPECS
     suites["convolutions"] = layers.read_specs("workloads-conv.json")
     suites["growth"] = with_tenfold(suites["growth"])
     suites["scaling"] = layers.read_specs("workloads.json")
@@ -110,11 +112,8 @@ def main() -> None:
         if suite == "scaling":
             run_scaling(specs, arguments.batch_factor)
             continue
-        if suite == "situations":
-            print(situations.HEADER, *map(situations.line, specs), sep="\n", flush=True)
-            continue
-        if suite == "ragged":
-            print(ragged.HEADER, *map(ragged.line, specs), sep="\n")
+        if table := {"situations": situations, "ragged": ragged, "streams": streams}.get(suite):
+            print(table.HEADER, *map(table.line, specs), sep="\n", flush=True)
             continue
         results = run(specs, arguments.batch_factor, not arguments.no_plain)
         if suite == "layers" and arguments.chart:

@@ -1,7 +1,7 @@
 """Runs the pads and convolutions of a Piper voice, and streams its decoder.
 
 ONNX Runtime speaks a phrase, and jaxpad recomputes each of those nodes from its real inputs. Then
-the decoder, a HiFi-GAN that looks ahead, gets its frames a few at a time.
+the decoder, a HiFi-GAN that looks ahead, gets its frames one at a time.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 
 from compare import require_match
-from jaxpad import onnxlike, tiling
+from jaxpad import onnxlike, streaming
 
 REPOSITORY = "rhasspy/piper-voices"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -64,6 +64,19 @@ def speak(model: onnx.ModelProto, tensors: list[str]) -> dict[str, np.ndarray]:
     return dict(zip(tensors, session.run(tensors, inputs)))
 
 
+def streamed(decode: Callable[..., Any], frames: np.ndarray) -> np.ndarray:
+    """The audio of frames that come one at a time."""
+    silence = np.zeros_like(frames[..., :1])
+    stream = streaming.Stream(decode, silence)
+    print(f"The decoder looks {stream.delay} frames ahead.")
+    state, waiting, pieces = stream.initial_state(), np.split(frames, frames.shape[-1], -1), []
+    while not stream.finished(state).all():
+        chunk, size = (waiting.pop(0), 1) if waiting else (silence, 0)
+        state, audio, valid = stream.step(state, chunk, sizes=[size])
+        pieces.append(np.asarray(audio)[..., valid[0]])
+    return np.concatenate(pieces, -1)
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     model = onnx.load(hf_hub_download(REPOSITORY, VOICE))
@@ -85,9 +98,9 @@ def main() -> None:
             require_match(f"{len(chosen)} {kind} nodes", next(flat), next(flat), 1e-5)
 
     source, result, decode = decoder(model, tensors)
-    print(tiling.reach(decode, tensors[source], channels_first=True)[0])
-    pieces = tiling.stream(decode, np.array_split(tensors[source], 9, -1), axis=-1, block=16)
-    require_match("the streamed audio", np.concatenate(list(pieces), -1), tensors[result], 1e-4)
+    with jax.default_matmul_precision("highest"):
+        audio = streamed(decode, tensors[source])
+    require_match("the streamed audio", audio, tensors[result], 1e-4)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ TURN = (os.getenv("JAXPAD_TURN") or commit()) if SHARE > 1 else None
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+if jax.default_backend() != "cpu":  # There, the default rounds each factor to 10 bits or fewer.
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @pytest.fixture(autouse=True)

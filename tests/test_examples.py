@@ -58,7 +58,7 @@ def test_a_mismatch_ends_the_program(ours):
 @pytest.mark.parametrize(
     ("name", "matches"),
     [
-        pytest.param("streaming_decoder", 2, marks=pytest.mark.slow),
+        pytest.param("streaming_decoder", 5, marks=pytest.mark.slow),
         pytest.param("periodic_grid", 2, marks=pytest.mark.slow),
         pytest.param("resnet18", 2, marks=[pytest.mark.download, pytest.mark.torch]),
         pytest.param("piper", 4, marks=pytest.mark.download),

@@ -48,6 +48,7 @@ class ElementLoop:
     def is_elementwise(self, source: SourceInfo) -> bool:
         shapes = {node.shape for node in self.condition.arguments + self.body.arguments} - {()}
         uniform: set[Node] = set()
+        may_vote = _keeps_finished_elements(source)
         for node in self.nodes:
             if not node.shape or (node.inputs and uniform.issuperset(node.inputs)):
                 uniform.add(node)
@@ -55,7 +56,8 @@ class ElementLoop:
                 "input": True,
                 "constant": node in uniform,
                 "broadcast_in_dim": node in uniform,
-                "reduce_or": not node.shape and _keeps_finished_elements(source),
+                "reduce_or": may_vote and not node.shape,
+                "reduce_and": may_vote and not node.shape,
             }.get(node.name, RULES.get(node.name) is pointwise)
             if not is_allowed:
                 return False
