@@ -110,9 +110,7 @@ def main() -> None:
         for number, caller in enumerate(callers, 1):
             whole = jax.jit(codec)(caller.audio[None], variables)[0]
             require_match(f"caller {number}", np.concatenate(caller.received), whole, 1e-4)
-    print(
-        f"A step takes {1000 * each:.2f} ms, for {SLOTS} times {1000 * FRAMES / RATE:.1f} ms of audio."
-    )
+    print(f"A step takes {1000 * each:.2f} ms, for {SLOTS} times {FRAMES / RATE:.3f} s of audio.")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from jaxpad.streaming import Stream
 from tests.programs import (
     KERNEL,
     LOCAL_OPERATIONS,
+    MODES,
     conv,
     draw_any_layer,
     draw_layer,
@@ -212,10 +213,10 @@ def valid(x):
     return conv(x, padding="VALID")
 
 
-def codec_padding(x):
+def codec_padding(x, mode):
     """As EnCodec's: enough is added at the end for a last, whole window."""
-    x = jnp.pad(x, [(0, 0), (0, -x.shape[1] % 2), (0, 0)])
-    return conv(jnp.pad(x, [(0, 0), (2, 0), (0, 0)], "reflect"), normal((4, 2, 2)), 2, "VALID")
+    x = jnp.pad(x, [(0, 0), (2, -x.shape[1] % 2), (0, 0)], mode)
+    return conv(x, normal((4, 2, 2)), 2, "VALID")
 
 
 def unet(x):
@@ -252,7 +253,7 @@ LAYERS = {
     "padded to a multiple": lambda x: conv(jaxpad.pad_to(x, multiple=[4], mode="edge"))[
         :, : x.shape[1]
     ],
-    "codec padding": codec_padding,
+    **{f"codec padding, {mode}": partial(codec_padding, mode=mode) for mode in MODES},
     "U-Net": unet,
     "nearest of jax.image": lambda x: jax.image.resize(x, (len(x), 2 * x.shape[1], 2), "nearest"),
     "weight norm": with_parameters(nn.WeightNorm(linen.Conv(2, 3, padding="CAUSAL"))),
@@ -323,6 +324,7 @@ def test_the_delay_is_the_true_look_ahead(layer, delay):
 @pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge"])
 def test_a_signal_that_is_shorter_than_its_border(mode):
     assert_streams(partial(jaxpad.pad, padding=[(5, 7)], mode=mode), X, 2, [1, 3, 6])
+    assert_streams(partial(jnp.pad, pad_width=[(0, 0), (5, 7), (3, 4)], mode=mode), X, 2, [1, 3, 6])
 
 
 def test_a_table_of_positions_lasts_as_long_as_it_does():
@@ -440,6 +442,7 @@ def rnn_both_ways(x):
         (lambda x: x * np.sin(np.arange(x.shape[1]))[:, None], "outside JAX"),
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "random noise"),
         (lambda x: x - x[:, -1:], "last frames"),
+        (lambda x: lax.associative_scan(jnp.add, x, axis=1), "with lax.scan"),
         (lambda x: jnp.roll(x, 2, 1), "wraps around"),
         (lambda x: jnp.pad(x, [(0, 0), (0, 1), (0, 0)], "mean"), "sums over"),
         (lambda x: jnp.concatenate([x, x], 1), "end to end"),

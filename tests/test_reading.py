@@ -18,7 +18,7 @@ from jaxpad._program.rules import link_of
 from jaxpad._program.walk import argument
 from jaxpad.streaming import Stream
 from tests.programs import KERNEL, conv, with_parameters
-from tests.streams import assert_streams
+from tests.streams import assert_streams, feed
 from tests.support import assert_close, normal
 
 X = normal((2, 24, 2))
@@ -36,7 +36,7 @@ def is_elementwise(function, arrays):
 
 
 def elementwise_calls(module):
-    """Each function of the module that takes like arrays one element at a time, with such arrays."""
+    """Each function of the module that keeps the shape of some like arrays, and its program."""
     for name, function in vars(module).items():
         if (
             name.startswith("_")
@@ -158,6 +158,15 @@ def test_a_checkpoint_policy_holds_under_those_flags(flags, policy, runs):
     step = jax.jit(jax.value_and_grad(saved))
     assert str(step.trace(KERNEL).jaxpr).count("jaxpad_downsample") == runs
     assert_close(step(KERNEL), jax.value_and_grad(loss)(KERNEL))
+
+
+def test_an_nnx_model_streams_as_an_argument():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    rngs = nnx.Rngs(0)
+    model = nnx.Sequential(nnx.Conv(2, 4, 3, rngs=rngs), nnx.RNN(nnx.LSTMCell(4, 3, rngs=rngs)))
+    stream = Stream(lambda x, model: model(x), X[:, :4], model)
+    with jax.numpy_rank_promotion("allow"):
+        assert_close(np.stack(feed(stream, X, 4, [24, 24], model)), model(X))
 
 
 def test_an_equinox_model_streams_with_its_weights_as_an_argument():

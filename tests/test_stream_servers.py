@@ -1,4 +1,4 @@
-"""What a server needs of a stream: a pure step that does no work twice, and items that come and go."""
+"""What a server needs: a pure step that does no work twice, and items that come and go."""
 
 from functools import partial
 
@@ -306,6 +306,14 @@ def test_the_generator_finds_time_or_asks_for_it():
         pieces_of(partial(conv, kernel=normal((3, 3, 3, 2, 2))), normal((1, 20, 5, 5, 2)))
     with pytest.raises(ValueError, match="merged with another"):
         pieces_of(lambda x: x.reshape(-1, 1), X)
+
+
+def test_a_signal_that_ends_before_the_first_piece_is_the_whole_call():
+    def f(x):
+        return conv(jnp.concatenate([x[:, 6:0:-1], x], 1), stride=2)
+
+    for length in 2, 3:
+        assert_close(list(tiling.stream(f, [X[:, :length]], block=8)), [f(X[:, :length])])
 
 
 def test_a_model_that_needs_a_remainder():

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import jax
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 _CALLS = ("jit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat", "remat2")
 _CUSTOM: dict[str, Literal["jvp", "vjp"]] = {
@@ -16,6 +17,15 @@ _CUSTOM: dict[str, Literal["jvp", "vjp"]] = {
     "custom_vjp_call": "vjp",
     "CustomVJPTraced": "vjp",
 }
+
+
+def jaxpr_of(program: Any) -> Jaxpr:
+    """Some equations hold a program with its constants, and some without."""
+    return getattr(program, "jaxpr", program)
+
+
+def types_of(variables: Sequence[Any]) -> list[ShapedArray]:
+    return [variable.aval for variable in variables]
 
 
 def name_of(equation: JaxprEqn) -> str:
@@ -53,7 +63,7 @@ def inner_program(equation: JaxprEqn) -> ClosedJaxpr | None:
         return params["_prim"].jaxpr
     if _is_composite(equation) and name != "Scan3":
         operation = params["_prim"]
-        types = jax.tree.unflatten(operation.in_tree, [v.aval for v in equation.invars])
+        types = jax.tree.unflatten(operation.in_tree, types_of(equation.invars))
         return jax.make_jaxpr(operation.expand)(*types)
     if name in _CALLS or name in _CUSTOM:
         return params.get("jaxpr") or params["call_jaxpr"]
@@ -87,7 +97,7 @@ class Loop:
     ) -> tuple[list[jax.Array], list[jax.Array]]:
         """The next carry, and a row of each result."""
         carry = [jax.new_ref(value) for value in carry] if self.by_reference else carry
-        jaxpr = getattr(self.body, "jaxpr", self.body)
+        jaxpr = jaxpr_of(self.body)
         results = jax.core.eval_jaxpr(
             jaxpr, self.body.consts, *self.arranged(operands, carry, rows)
         )
@@ -129,7 +139,7 @@ def loop_of(equation: JaxprEqn) -> Loop | None:
 
 def loops_in(program: ClosedJaxpr) -> Iterator[JaxprEqn]:
     """Those inside calls and other loops too, in the order of the program."""
-    for equation in getattr(program, "jaxpr", program).eqns:
+    for equation in jaxpr_of(program).eqns:
         if loop := loop_of(equation):
             yield equation
         if inner := loop.body if loop else inner_program(equation):

@@ -11,9 +11,9 @@ from jaxpad._program.evaluate import value_of
 from jaxpad._program.graph import Node, ancestors
 
 _MOVES = """
-    add add_any broadcast_in_dim complex concatenate conj convert_element_type copy custom cumsum fft
-    imag neg pad real reduce_precision reduce_sum reduce_window_sum reshape result rev slice split
-    squeeze stack sub transpose unstack"""
+    add add_any broadcast_in_dim complex concatenate conj convert_element_type copy custom cumsum
+    fft imag neg pad real reduce_precision reduce_sum reduce_window_sum reshape result rev slice
+    split squeeze stack sub transpose unstack"""
 _PRODUCTS = """
     conv_general_dilated dot_general mul jaxpad_downsample jaxpad_kernel_gradient jaxpad_upsample"""
 _SCALES_THE_FIRST = """

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.source_info_util import SourceInfo
 
-from jaxpad._program.graph import Node, Shape, ancestors
+from jaxpad._program.graph import Node, Shape, ancestors, frames_of
 from jaxpad._program.rules import RULES, pointwise
 
 Compute = Callable[[Node, Sequence[Any]], Any]
@@ -81,9 +81,8 @@ class ElementLoop:
 
 def _keeps_finished_elements(source: SourceInfo) -> bool:
     """JAX's own loops go on while any element does. Another's might change the rest meanwhile."""
-    frames = source.traceback.frames if source.traceback else ()
     return any(
         Path(frame.file_name).is_relative_to(jax.__path__[0])
         and (frame.function_name == "gcd" or frame.file_name.endswith("special.py"))
-        for frame in frames
+        for frame in frames_of(source)
     )

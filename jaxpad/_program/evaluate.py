@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpad._primitives.stencil import stencil
 from jaxpad._program import calls
 from jaxpad._program.graph import Node, ancestors
 
@@ -31,6 +32,8 @@ def compute(node: Node, operands: Sequence[Any], params: dict[str, Any] | None =
         return jnp.stack(operands, params["axis"])
     if node.name == "slice":
         return lax.slice_p.bind(*operands, **params)
+    if node.name == "jaxpad_stencil":
+        return stencil(*operands, **params)
     assert node.equation
     return calls.bind(node.equation, operands, params)[node.index]
 

@@ -111,10 +111,16 @@ class Node:
     @property
     def place(self) -> str:
         """The layer, the primitive and the user's line."""
-        frames = (f for s in self.sources[::-1] if s.traceback for f in s.traceback.frames)
+        frames = (frame for source in self.sources[::-1] for frame in frames_of(source))
         line = next((f for f in frames if not f.file_name.startswith(_LIBRARIES)), None)
         layer = f"{self.scope} ({self.name})" if self.scope else self.name
         return f"{layer} at {line.file_name}:{line.line_num}" if line else layer
+
+
+def frames_of(source: SourceInfo) -> list[Any]:
+    """The Python calls that an equation was traced in, the innermost first."""
+    traceback: Any = source.traceback
+    return traceback.frames if traceback else []
 
 
 def ancestors(nodes: Iterable[Node]) -> list[Node]:

@@ -35,8 +35,8 @@ def constant(value: Any) -> Node:
 class Walk:
     """A subclass may look at each node as it is made, and chooses which loops are unrolled.
 
-    A result of a call with a custom derivative is a node "custom". Its inputs are the body's results
-    and then the call's operands, so that the derivative can be bound again.
+    A result of a call with a custom derivative is a node "custom". Its inputs are the body's
+    results and then the call's operands, so that the derivative can be bound again.
     """
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class Walk:
         return [self.add(Node("result", n.shape, n.dtype, [n], sources=n.sources)) for n in nodes]
 
     def call(self, program: ClosedJaxpr, arguments: Sequence[Node], sources: Sources) -> list[Node]:
-        jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
+        jaxpr, constants = calls.jaxpr_of(program), getattr(program, "consts", ())
         nodes = dict(zip(jaxpr.invars, arguments))
         nodes.update(zip(jaxpr.constvars, map(constant, constants)))
 
@@ -70,6 +70,11 @@ class Walk:
             nodes.update(zip(equation.outvars, self._equation(equation, inputs, here)))
         return list(map(read, jaxpr.outvars))
 
+    def plain_call(
+        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
+    ) -> list[Node]:
+        return results
+
     def custom_call(
         self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
     ) -> list[Node]:
@@ -81,7 +86,7 @@ class Walk:
             results = self.call(program, inputs, here)
             if calls.custom_derivative(equation):
                 return self.custom_call(equation, inputs, results, here)
-            return results
+            return self.plain_call(equation, inputs, results, here)
         if loop := calls.loop_of(equation):
             return self._loop(equation, loop, inputs, here)
         if name == "while" and (each := _element_loop(equation)):
@@ -95,7 +100,9 @@ class Walk:
             return [reference]
         if name in ("get", "swap", "freeze") and inputs[0] in self._contents:
             held = self._contents[inputs[0]]
-            if equation.outvars[0].aval.shape == held.shape and len(inputs) == 1 + (name == "swap"):
+            if calls.types_of(equation.outvars)[0].shape == held.shape and len(inputs) == 1 + (
+                name == "swap"
+            ):
                 self._contents[inputs[0]] = inputs[1] if name == "swap" else held
                 return [held]
         if name in ("get", "swap", "addupdate") and (name != "get" or inputs[0] in self._contents):
@@ -108,13 +115,12 @@ class Walk:
     def _nodes(
         self, name: str, equation: JaxprEqn, inputs: list[Node], params: Any, here: Sources
     ) -> list[Node]:
-        types = [
-            (getattr(v.aval, "shape", ()), getattr(v.aval, "dtype", None)) for v in equation.outvars
-        ]
-        return [
-            self.add(Node(name, shape, dtype, inputs, params, equation, index, here))
-            for index, (shape, dtype) in enumerate(types)
-        ]
+        nodes = []
+        for index, aval in enumerate(calls.types_of(equation.outvars)):
+            # A token, which orders effects, has neither a shape nor a dtype.
+            shape, dtype = getattr(aval, "shape", ()), getattr(aval, "dtype", np.dtype(bool))
+            nodes.append(self.add(Node(name, shape, dtype, inputs, params, equation, index, here)))
+        return nodes
 
     def _loop(
         self, equation: JaxprEqn, loop: Loop, inputs: list[Node], here: Sources
@@ -122,7 +128,7 @@ class Walk:
         references = loop.of_role("carried", inputs) if loop.by_reference else []
         inputs = [self._contents.get(node, node) for node in inputs]
         carry, stacks = loop.of_role("carried", inputs), loop.of_role("stacked", inputs)
-        types = [v.aval for v in equation.outvars[len(carry) - len(references) :]]
+        types = calls.types_of(equation.outvars)[len(carry) - len(references) :]
         if steps := self.steps_to_unroll(equation, loop, inputs):
             rows = []
             for step in range(steps)[:: -1 if loop.reverse else 1]:
@@ -140,9 +146,10 @@ class Walk:
             results = carry + list(map(self.add, stacked))
         else:
             params = {"loop": loop}
+            likes: list[Node | jax.core.ShapedArray] = [*carry, *types]
             results = [
                 self.add(Node("scan", t.shape, t.dtype, inputs, params, equation, index, here))
-                for index, t in enumerate([*carry, *types])
+                for index, t in enumerate(likes)
             ]
         self._contents.update(zip(references, results))
         return results[len(references) :]

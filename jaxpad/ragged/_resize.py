@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -97,7 +98,8 @@ def _read_boxes(sizes: Sizes, origins: Sizes | None, layout: Layout) -> tuple[It
                 f"origins plus sizes must be at most {layout.spatial}, or an item leaves the array"
             )
         return items, starts.sizes
-    is_wrong = jnp.stack([*doubts, within(starts.sizes + items.sizes, layout).is_wrong]).any(0)
+    ends = within(starts.sizes + items.sizes, layout)
+    is_wrong = functools.reduce(jnp.logical_or, doubts, jnp.asarray(ends.is_wrong))
     return Items(items.sizes, is_wrong), keep(~is_wrong[..., None], starts.sizes)
 
 

@@ -19,6 +19,10 @@ def is_array(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct)
 
 
+def has_structure(tree: Any, structure: Any) -> bool:
+    return bool(structure == jax.tree.structure(tree))
+
+
 def type_of(array: Any) -> jax.ShapeDtypeStruct:
     """Without a sharding."""
     if isinstance(array, jax.ShapeDtypeStruct):
@@ -54,7 +58,7 @@ def signal_types(chunk: Any) -> list[jax.ShapeDtypeStruct]:
 def read_dims(axis: Any, chunk: Any) -> list[int]:
     """Where each signal has time. `axis` is one for all, or a tree like the chunk."""
     signals, axes = signal_types(chunk), jax.tree.leaves(axis)
-    if len(axes) > 1 and jax.tree.structure(axis) != jax.tree.structure(chunk):
+    if len(axes) > 1 and not has_structure(axis, jax.tree.structure(chunk)):
         raise ArgumentValueError(f"axis {axis!r} must be one int, or a tree like the chunk")
     dims = []
     for signal, given in zip(signals, axes * len(signals) if len(axes) == 1 else axes):

@@ -12,6 +12,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpad._program import rules
@@ -29,7 +30,7 @@ _MOVES = (rules.transpose, rules.broadcast, rules.reshape, rules.crop, rules.til
 
 
 class Outside(NamedTuple):
-    """What all entries hold whose second axis is more than `reach` frames of input off the first."""
+    """What all entries hold that are more than `reach` frames of input off the diagonal."""
 
     value: float
     reach: Fraction
@@ -115,10 +116,10 @@ def _measure(step: Step) -> list[Outside | None]:
     for side, far in (-1, line[..., 0]), (1, line[..., -1]):
         value = float(far.max())
         reach = _reach(step, line, _MIDDLE, wide, value, side)
-        is_band = abs(reach * second) < WIDEST and _is_outside(far, value).all()
+        is_band = abs(reach * second) < WIDEST and bool(_is_outside(far, value).all())
         sides.append(Outside(value, reach) if is_band else None)
 
-    # A mask of blocks reaches further from some queries than from others, as may one near the start.
+    # A mask of blocks reaches further from some queries, and any mask may differ near the start.
     covered = 0
     while (size := _size_to_cover(sides, second)) > covered:
         if size > 4 * WIDEST:
@@ -144,7 +145,7 @@ def _further(found: Outside, reach: Fraction) -> Outside | None:
 
 def _size_to_cover(sides: list[Outside | None], rate: Fraction) -> int:
     """A power of two, so that few shapes are ever compiled."""
-    width = sum(max(side.reach, 0) * rate for side in sides if side)
+    width = sum(side.reach * rate for side in sides if side and side.reach > 0)
     return 2 ** math.ceil(math.log2(width + 32)) if any(sides) else 0
 
 
@@ -165,10 +166,10 @@ def _slabs(step: Step, size: int) -> Iterator[tuple[range, range]]:
 def _entries(step: Step, rows: range, columns: range) -> np.ndarray:
     """With the two time axes last."""
     demands = demands_of([want := Want(step, (rows, columns))])
-    ends = {end: np.int32([FAR]) for each in demands for end in each.ends}
     period = math.lcm(*(axis.rate.denominator for each in demands for axis in each.axes))
     with jax.core.eval_context():
-        now = Moment(None, period, np.int32([0]), ends, {}, {})
+        ends = {end: jnp.array([FAR], "int32") for each in demands for end in each.ends}
+        now = Moment(None, period, jnp.zeros(1, "int32"), ends, {}, {})
         entries = np.asarray(evaluate(now, demands)[want].array)
     return np.moveaxis(entries, [axis.dim for axis in step.axes], (-2, -1))
 

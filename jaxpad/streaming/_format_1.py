@@ -117,7 +117,7 @@ def _is_subsequence(path: Path, names: Sequence[str]) -> bool:
 
 
 def _replayed(step: Step, call: Any, entry: Entry, dim: int) -> jax.Array:
-    """What the layer makes of its saved inputs before its window reads them, as a minimum negates."""
+    """What the layer makes of its saved inputs for its window. A minimum negates them, say."""
     node: Node = step.node
     if not step.axes:
         return jnp.asarray(value_of(node))

@@ -152,7 +152,7 @@ class Machine:
     ) -> Output:
         timeline, schedule, period = self.timeline, self.schedule, self.timeline.period
         frames = max(x.shape[dim] for x, dim in zip(signals, timeline.probes.dims))
-        each = np.int32([[end.rate * period for end in self.ends]])
+        each = np.array([[int(end.rate * period) for end in self.ends]], np.int32)
         seen, spoiled = state["seen"].reshape(-1), state["spoiled"].reshape(-1)
         ends = state["ends"].reshape(len(seen), -1)
         if sizes is not None:
@@ -196,9 +196,9 @@ class Machine:
         ends: jax.Array,
         each: np.ndarray,
     ) -> tuple[jax.Array, jax.Array]:
-        """Also which items end where they cannot. `sizes` are the fastest signal's, or each one's."""
+        """Also which items cannot end there. `sizes` are the fastest signal's, or each one's."""
         table, period, rates = self.table, self.timeline.period, self.timeline.probes.rates
-        size = sizes[rates.index(1)] if len(sizes) > 1 else sizes[0]
+        size = sizes[rates.index(max(rates))] if len(sizes) > 1 else sizes[0]
         is_wrong = (size < 0) | (size > frames)
         for own, rate in zip(sizes, rates) if len(sizes) > 1 else ():
             is_wrong |= own != -(-size * rate.numerator // rate.denominator)

@@ -72,16 +72,21 @@ class CausalStream(Stream):
             ((args, kwargs),) = form.filled([next(timed if is_so else untimed) for is_so in varies])
             return run(model, weights, chunk, *args, **kwargs)
 
-        signals, *others = self._arranged(weights, chunk, rest)
+        signals, *others = self.arranged(weights, chunk, rest)
         self._read(f, signals, others, axis=None, choose=min)
         self._check_causal()
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether it may outlive the transform that it was made in: it closes over no tracer."""
+        return all(node.is_known for node in self._machine.constants)
 
     def serves(self, run: Run, model: Any, weights: Any, chunk: Any, rest: Any) -> bool:
         if run is not self.run or not _is_same(model, self.model) or _settings() != self.settings:
             return False
         if arguments.split([rest])[0] != self.rest:
             return False
-        signals, *others = self._arranged(weights, chunk, rest)
+        signals, *others = self.arranged(weights, chunk, rest)
         return self._has_types_of(signals, others)
 
     def state_for(self, chunk: Any) -> State:
@@ -92,9 +97,9 @@ class CausalStream(Stream):
     ) -> tuple[State, Any]:
         if is_format_1(state):
             state = migrate(state, self._machine, self.state_for(chunk))
-        return self.step(state, *self._arranged(weights, chunk, (args, kwargs)))[:2]
+        return self.step(state, *self.arranged(weights, chunk, (args, kwargs)))[:2]
 
-    def _arranged(self, weights: Any, chunk: Any, rest: Any) -> tuple[Any, Any, list[Any]]:
+    def arranged(self, weights: Any, chunk: Any, rest: Any) -> tuple[Any, Any, list[Any]]:
         arrays = list(zip(arguments.split([rest])[1], self.varies))
         return (
             (chunk, [a for a, is_so in arrays if is_so]),
@@ -130,12 +135,12 @@ def stream_of(
             f"{type(weights).__name__}; for an NNX model use jaxpad.nnx.Stream"
         )
     rest = args, kwargs
-    stream = next((s for s in _recent if s.serves(run, model, weights, chunk, rest)), None)
+    stream = next((s for s in tuple(_recent) if s.serves(run, model, weights, chunk, rest)), None)
     if stream is None:
         stream = _read(run, model, weights, chunk, rest)
         if stream.is_reusable:
             _recent.appendleft(stream)
-    stream.check_chunk(stream._arranged(weights, chunk, rest)[0])
+    stream.check_chunk(stream.arranged(weights, chunk, rest)[0])
     return stream
 
 

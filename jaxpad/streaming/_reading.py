@@ -30,13 +30,17 @@ def read(probes: Probes, tries_remainders: bool = True) -> Timeline:
         try:
             timeline = Timeline(probes, length, longer, _batch_dims(probes))
         except OutOfStep as error:
-            multiple = math.lcm(multiple, error.stride)
+            multiple, culprit = math.lcm(multiple, error.stride), error.node
             continue
         slowest = min(axis.rate for step in timeline.all_steps for axis in step.axes)
         if slowest * length >= _FEWEST_FRAMES or stretch > 1:
             return timeline
         stretch = math.ceil(_FEWEST_FRAMES / (slowest * length))
-    raise Fault("has strides that never line up")
+    raise Fault(
+        "has more strides the longer the signal is, as lax.associative_scan has",
+        culprit,
+        "write a recurrence with lax.scan",
+    )
 
 
 def _lengths(

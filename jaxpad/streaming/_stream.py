@@ -36,8 +36,8 @@ class Stream:
 
     Args:
         f: A JAX function of a whole signal, or of a tree of them, and of `args`.
-        chunk: An array or a `jax.ShapeDtypeStruct`, or a tree of them. Its length must be a multiple
-            of the strides of `f`. Frames are counted in the signal that has the most.
+        chunk: An array or a `jax.ShapeDtypeStruct`, or a tree of them. Its length must be a
+            multiple of the strides of `f`. Frames count in the signal that has the most.
         args: What does not vary in time, such as the weights. Only their types are read here.
         axis: Time, or a tree with it for each signal. By default it is the only axis along which
             `f` looks at neighbours.
@@ -130,11 +130,6 @@ class Stream:
     def _frames(self, signals: Sequence[Any]) -> int:
         return max(x.shape[dim] for x, dim in zip(signals, self._machine.timeline.probes.dims))
 
-    @property
-    def is_reusable(self) -> bool:
-        """Whether it may outlive the transform that it was made in, as `f` closes over no tracer."""
-        return all(node.is_known for node in self._machine.constants)
-
     def check_chunk(self, chunk: Any) -> None:
         """Raises unless `step` takes a chunk like this."""
         probes, types = self._machine.timeline.probes, arguments.signal_types(chunk)
@@ -146,8 +141,8 @@ class Stream:
             )
         if (frames := self._frames(types)) % self.multiple or not frames:
             raise ArgumentValueError(
-                f"a chunk of {frames} frames does not fit the strides of the model; make the length "
-                f"of each chunk a multiple of {self.multiple}"
+                f"a chunk of {frames} frames does not fit the strides of the model; make the "
+                f"length of each chunk a multiple of {self.multiple}"
             )
 
     def check_length(self, length: int) -> None:
@@ -165,14 +160,14 @@ class Stream:
 
     def _is_like_the_first(self, chunk: Any) -> bool:
         probes, types = self._machine.timeline.probes, arguments.signal_types(chunk)
-        if jax.tree.structure(chunk) != self._structure:
+        if not arguments.has_structure(chunk, self._structure):
             return False
         if [t.ndim for t in types] != [t.ndim for t in probes.signals]:
             return False
         frames = self._frames(types)
         return all(
             (given.shape, given.dtype)
-            == (with_lengths(first.shape, [(dim, frames * rate)]), first.dtype)
+            == (with_lengths(first.shape, [(dim, int(frames * rate))]), first.dtype)
             for given, first, dim, rate in zip(types, probes.signals, probes.dims, probes.rates)
         )
 
@@ -200,7 +195,7 @@ class Stream:
 
     def _check_state(self, state: Any) -> None:
         expected, leaves = self._machine.state_types(), jax.tree.leaves(state)
-        fits = jax.tree.structure(state) == jax.tree.structure(expected) and all(
+        fits = arguments.has_structure(state, jax.tree.structure(expected)) and all(
             arguments.is_array(leaf) and (leaf.shape, leaf.dtype) == (t.shape, t.dtype)
             for leaf, t in zip(leaves, jax.tree.leaves(expected))
         )
@@ -212,7 +207,7 @@ class Stream:
 
     def _sizes(self, sizes: Any, signals: Sequence[Any], state: State) -> list[jax.Array]:
         machine, frames = self._machine, self._frames(signals)
-        is_tree = len(signals) > 1 and jax.tree.structure(sizes) == self._structure
+        is_tree = len(signals) > 1 and arguments.has_structure(sizes, self._structure)
         given = (
             jax.tree.leaves(sizes)
             if is_tree and not np.isscalar(jax.tree.leaves(sizes)[0])

@@ -15,10 +15,12 @@ from typing import Any
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._plan.border import Border
+from jaxpad._plan.stencil import result_shape
 from jaxpad._program import calls, rules
 from jaxpad._program.calls import Loop
 from jaxpad._program.follow import Follower, is_alone
 from jaxpad._program.graph import Fault, Link, Node, Track, ancestors
+from jaxpad._program.pads import borders_between, is_a_pad
 from jaxpad._program.probes import Probes
 from jaxpad._program.twins import (
     DIFFERS,
@@ -65,8 +67,8 @@ _PER_FRAME = (
 class OutOfStep(Exception):
     """The lengths that were traced are not multiples of all the strides."""
 
-    def __init__(self, stride: int) -> None:
-        self.stride = stride
+    def __init__(self, stride: int, node: Node) -> None:
+        self.stride, self.node = stride, node
 
 
 class _Reader(Follower):
@@ -81,6 +83,20 @@ class _Reader(Follower):
     def steps_to_unroll(self, equation: JaxprEqn, loop: Loop, inputs: Sequence[Node]) -> int:
         return loop.length if id(equation) in self._unrolled else 0
 
+    def plain_call(
+        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
+    ) -> list[Node]:
+        if not (is_a_pad(equation) and (borders := borders_between(inputs[0], results[0]))):
+            return results
+        node = inputs[0]
+        for border in borders:
+            shape, params = (
+                result_shape(node.shape, [border]),
+                {"stencils": (border,), "transposed": False},
+            )
+            node = self.add(Node("jaxpad_stencil", shape, node.dtype, [node], params, sources=here))
+        return [node]
+
     def custom_call(
         self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
     ) -> list[Node]:
@@ -90,7 +106,7 @@ class _Reader(Follower):
 def _is_over_layers(loop: JaxprEqn, twin: JaxprEqn) -> bool:
     """Whether a loop keeps its number of steps, while what it works on grows."""
     lengths = {each.length for each in map(calls.loop_of, (loop, twin)) if each}
-    shapes = [[v.aval.shape for v in (*e.invars, *e.outvars)] for e in (loop, twin)]
+    shapes = [[t.shape for t in calls.types_of([*e.invars, *e.outvars])] for e in (loop, twin)]
     return len(lengths) == 1 and max(lengths) <= MOST_LAYERS and shapes[0] != shapes[1]
 
 
@@ -237,7 +253,7 @@ class Timeline:
         return Axis(dim, 1, Fraction(twin.shape[dim] - node.shape[dim], self._growth))
 
     def _indexing(self, node: Node, twin: Node) -> Step | None:
-        """Only for one that moves along time. Its indices are computed now, and not in the stream."""
+        """For one that moves along time. Its indices are computed now, and not in the stream."""
         if rules.RULES.get(node.name) is not rules.indexing or node.name in (
             "dynamic_slice",
             "scatter-mul",
@@ -246,7 +262,8 @@ class Timeline:
         (target,) = self._operands(node.inputs[:1])
         if len(target.axes) != 1 or target.axes[0].outer > 1:
             return None
-        dim, numbers = target.axes[0].dim, node.params.get("dimension_numbers")
+        dim = target.axes[0].dim
+        numbers: Any = node.params.get("dimension_numbers")
         if node.name == "gather":
             is_whole = node.params["slice_sizes"][dim] == target.node.shape[dim]
             if dim not in numbers.start_index_map or is_whole or len(grown_dims(node, twin)) != 1:
@@ -277,7 +294,7 @@ class Timeline:
                 link = self._link(node, twin, index, own)
                 axis = Axis(link.dim, link.outer, own.rate * link.ratio)
                 if (self._growth * axis.rate).denominator > 1:
-                    raise OutOfStep(axis.rate.denominator)
+                    raise OutOfStep(axis.rate.denominator, node)
                 if (
                     axes.setdefault(link.dim, axis) != axis
                     or axis.length(twin) - axis.length(node) != self._growth * axis.rate

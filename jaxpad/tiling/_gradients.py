@@ -64,7 +64,9 @@ def _derivative(call: Node) -> list[Node]:
         raise Fault("is not linear, so that the tiles' gradients would not add up")
     if fault := next((output.fault for output in outputs if output.fault), None):
         raise fault
-    inner = follower.call(calls.inner_program(call.equation), primals, ())
+    body = calls.inner_program(call.equation)
+    assert body is not None
+    inner = follower.call(body, primals, ())
     if _radius(outputs, primals + changes) > _radius(inner, primals):
         raise Fault("reaches further than the function itself")
     return [node for node in ancestors(outputs) if node.name != "input"]

@@ -50,23 +50,30 @@ def _pieces(f: Any, chunks: Iterable[Any], axis: int | None, block: int | None) 
     dim, block = reader.dim, block or first.shape[reader.dim]
     block += -block % reader.multiple
     state, held, served = reader.initial_state(), [], 0
+    unanswered: list[np.ndarray] | None = []  # The whole signal, until a piece has been given out.
     for chunk in itertools.chain([first], arrays):
         _check_alike(chunk, first, dim)
         held.append(chunk)
+        if unanswered is not None:
+            unanswered.append(chunk)
         if sum(part.shape[dim] for part in held) >= block:
             frames = np.concatenate(held, dim)
             *blocks, rest = np.split(frames, range(block, frames.shape[dim] + 1, block), dim)
             held, served = [rest], served + len(blocks) * block
             for each in blocks:
                 state, pieces = reader.advance(state, each, block)
+                unanswered = None if pieces else unanswered
                 yield from pieces
 
     rest = np.concatenate(held, dim)
-    reader.check_length(served + rest.shape[dim])
-    while not reader.is_finished(state):
-        state, pieces = reader.advance(state, rest, block)
-        rest = np.take(rest, [], dim)
-        yield from pieces
+    try:
+        reader.check_length(served + rest.shape[dim])
+        last_pieces = reader.flush(state, rest, block)
+    except ArgumentValueError:
+        if unanswered is None:
+            raise
+        last_pieces = [f(np.concatenate(unanswered, dim))]
+    yield from last_pieces
 
 
 def _check_alike(chunk: np.ndarray, first: np.ndarray, dim: int) -> None:
@@ -82,7 +89,7 @@ def _check_alike(chunk: np.ndarray, first: np.ndarray, dim: int) -> None:
 
 
 class _BlockStream(Stream):
-    """All items keep time together, and pieces are cut on the host, where that compiles nothing."""
+    """All items keep time together. Pieces are cut on the host, where that compiles nothing."""
 
     _recent: ClassVar[collections.deque["_BlockStream"]] = collections.deque(maxlen=4)
 
@@ -92,8 +99,8 @@ class _BlockStream(Stream):
 
     @classmethod
     def of(cls, f: Any, first: np.ndarray, axis: int | None) -> "_BlockStream":
-        """An earlier one if `f` still gives the same program, whose compiled step is then reused."""
-        for reader in cls._recent:
+        """An earlier one, with its compiled step, if `f` still gives the same program."""
+        for reader in tuple(cls._recent):
             if (
                 reader.axis == axis
                 and reader._has_types_of(first, ())
@@ -129,5 +136,11 @@ class _BlockStream(Stream):
         piece = jax.tree.unflatten(machine.timeline.structure, jax.device_put(parts))
         return state, [piece] if any(part.size for part in parts) else []
 
-    def is_finished(self, state: Any) -> bool:
-        return bool(self._machine.is_finished({"ends": np.asarray(state["ends"])}).all())
+    def flush(self, state: Any, frames: np.ndarray, block: int) -> list[Any]:
+        """Ends the signal with `frames`, which are fewer than a block."""
+        pieces = []
+        while not self._machine.is_finished({"ends": np.asarray(state["ends"])}).all():
+            state, new = self.advance(state, frames, block)
+            frames = np.take(frames, [], self.dim)
+            pieces += new
+        return pieces

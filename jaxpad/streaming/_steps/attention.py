@@ -87,7 +87,7 @@ class OverKeys(Step):
         y = now.apply(lambda *arrays: resized(node, arrays, self.shape(spans)), node, operands)
         if node.name == "dot_general":
             return y
-        # A query past an end has no keys. Its softmax must not be 0 / 0, which would spoil gradients.
+        # A query past an end has no keys. A softmax of 0 / 0 there would spoil the gradients.
         return now.keep(now.is_real(self.ends[1], spans[0]), y, node, self.axes[0].dim, Value(1))
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:

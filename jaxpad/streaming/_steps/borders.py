@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,7 +53,7 @@ class Strip(Step):
 
 
 class Excerpt(Step):
-    """A slice that keeps its size and its distance from one end, as `jnp.pad` takes for a border."""
+    """A slice that keeps its size and its distance from one end, as `jnp.pad` takes one."""
 
     def __init__(self, node: Node, operand: Step, twin: Node) -> None:
         (self.axis,) = operand.axes
@@ -65,7 +65,7 @@ class Excerpt(Step):
         count = self.axis.length(node.inputs[0]) - start if is_last else stop
         self.strip = Strip(operand, end, count, is_last)
         super().__init__(node, [], [self.strip])
-        self.ends = [end]
+        self.ends, self.looks_at = [end], "positions"
 
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(self.strip, ())]
@@ -148,8 +148,8 @@ def copy_border(
     node, (axis,) = strip.operands[0].node, strip.operands[0].axes
     start, end = now.start(axis.rate), now.end(strip.end)
     # A signal that is longer than the strip has the same border as one that is a frame longer.
-    length = jnp.clip(jnp.minimum(end, FAR // 2) - start, 1, strip.count + 1)
-    border = replace(Border(0, 0, 0, 0, mode), length=length)
+    length: Any = jnp.clip(jnp.minimum(end, FAR // 2) - start, 1, strip.count + 1)
+    border = Border(0, length, 0, 0, mode)
     if strip.is_last:
         places: jax.Array = (
             border.sources(length + jnp.maximum(row(span) - end, 0)) - length + strip.count

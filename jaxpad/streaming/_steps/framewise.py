@@ -75,10 +75,8 @@ class Timeless(Step):
         node = self.node
         if node in now.given:
             return Value(now.given[node])
-        if node.name == "custom":
-            return now.apply(
-                lambda *arrays: calls.bind(node.equation, arrays)[node.index], node, operands
-            )
+        if node.name == "custom" and (call := node.equation):
+            return now.apply(lambda *arrays: calls.bind(call, arrays)[node.index], node, operands)
         return now.apply(lambda *arrays: compute(node, arrays), node, operands)
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:

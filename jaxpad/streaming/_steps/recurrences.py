@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -89,9 +90,7 @@ class Recurrence(Step):
             )
             initial = loop.of_role("carried", given)
 
-            def step(
-                carry: list[jax.Array], rows: tuple[Sequence[jax.Array], ...]
-            ) -> tuple[list[jax.Array], ...]:
+            def step(carry: list[jax.Array], rows: Any) -> tuple[list[jax.Array], list[jax.Array]]:
                 return loop.step(given, list(map(jnp.where, rows[0], carry, initial)), rows[1])
 
             carry, results = lax.scan(step, carry, (begun, loop.of_role("stacked", given)))

@@ -108,9 +108,12 @@ class Window(Step):
         if not (border := plans.border_of(plan)) or border.mode == "wrap":
             return "constant", (0, 0)
         before, after = max(border.before, 0), max(border.after, 0)
-        may_grow = after > 0 or before == 0  # At another length, the far end may be padded more.
+        # At another length the far end may be padded more, though not by a causal convolution.
+        may_grow = isinstance(plan, Border) or after > 0 or before == 0
         if border.mode == "edge":
             return "edge", (min(before, 1), int(may_grow))
+        if isinstance(plan, Border):  # A pad may add up to the stride of the layer that follows.
+            after += before + after
         after += (plan.period[1] - 1) * may_grow
         return border.mode, (before and before + (border.mode == "reflect"), after and after + 1)
 
@@ -142,7 +145,7 @@ class Window(Step):
     def _winners(
         self, now: Moment, x: Value, is_real: jax.Array, inputs: range, outputs: range
     ) -> Value:
-        """The taps that hold the maxima. The border can tie with the lowest value, but never wins."""
+        """The taps of the maxima. The border can tie with the lowest value, but never wins."""
         node, source, dim = self.node, self.node.inputs[0], self.source.dim
 
         def search(index: int, x: jax.Array) -> jax.Array:
