@@ -28,7 +28,7 @@ from jaxpad._ops.resize import resize
 from jaxpad._ops.shuffle import depth_to_space, space_to_depth
 from jaxpad._ops.unpool import max_unpool
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "adaptive_avg_pool",

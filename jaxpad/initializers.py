@@ -30,8 +30,8 @@ def bilinear(strides: Ints | None = None) -> Initializer:
     Array([0.25, 0.75, 0.75, 0.25], dtype=float32)
 
     Args:
-        strides: The layer's strides. By default they are half the kernel's size, rounded up,
-            which is right for the usual sizes 2s and 2s - 1.
+        strides: The layer's strides. jaxpad's `ConvTranspose` supplies its own. Elsewhere they are
+            by default half the kernel's size, rounded up, which is right for sizes 2s and 2s - 1.
     """
 
     def init(
@@ -44,7 +44,9 @@ def bilinear(strides: Ints | None = None) -> Initializer:
             kernel = np.multiply.outer(_tent(size, step), kernel)
         return jnp.asarray(kernel, float if dtype is None else dtype, out_sharding=out_sharding)
 
-    return named(init, "bilinear")
+    initializer: Any = named(init, "bilinear")
+    initializer.with_strides = bilinear if strides is None else None
+    return initializer
 
 
 def icnr(strides: Ints, base_init: Initializer = _LECUN_NORMAL) -> Initializer:

@@ -72,6 +72,7 @@ def test_the_reference_has_every_signature():
     public = [name for name in jaxpad.__all__ if callable(getattr(jaxpad, name))]
     for module in "streaming", "ragged", "tiling", "initializers":
         public += [f"{module}.{name}" for name in getattr(jaxpad, module).__all__ if name.islower()]
+    public.append("streaming.Stream")
     assert listed == {name: plain_signature(operator.attrgetter(name)(jaxpad)) for name in public}
     assert [name for name in jaxpad.linen.__all__ if f"`{name}`" not in REFERENCE] == []
 

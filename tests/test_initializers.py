@@ -58,3 +58,10 @@ def test_icnr_is_a_convolution_and_then_nearest_neighbours():
 def test_dtype(init):
     chex.assert_type(init(KEY, (4, 2, 2)), jnp.float32)
     chex.assert_type(init(KEY, (4, 2, 2), jnp.bfloat16), jnp.bfloat16)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(4, 2), (6, 2), (5, 2), (9, 3)])
+def test_a_layer_tells_bilinear_its_strides(size, stride):
+    layer = ConvTranspose(1, size, stride, kernel_init=bilinear())
+    y, _ = layer.init_with_output(jax.random.key(0), np.ones((8, 1), "f"))
+    np.testing.assert_allclose(y[size:-size], 1, 1e-6)

@@ -167,18 +167,3 @@ def test_an_nnx_model_streams_as_an_argument():
     stream = Stream(lambda x, model: model(x), X[:, :4], model)
     with jax.numpy_rank_promotion("allow"):
         assert_close(np.stack(feed(stream, X, 4, [24, 24], model)), model(X))
-
-
-def test_an_equinox_model_streams_with_its_weights_as_an_argument():
-    eqx = pytest.importorskip("equinox")
-    keys = jax.random.split(jax.random.key(0))
-    model = eqx.nn.Sequential(
-        [
-            eqx.nn.Conv1d(2, 4, 5, padding=2, key=keys[0]),
-            eqx.nn.Lambda(jax.nn.relu),
-            eqx.nn.MaxPool1d(2, 2),
-            eqx.nn.ConvTranspose1d(4, 2, 4, 2, padding=1, key=keys[1]),
-        ]
-    )
-    f = lambda x, model: jax.vmap(model)(x)  # noqa: E731
-    assert_streams(f, X.swapaxes(1, 2), 4, [24, 11], model, axis=2, names_axis=False)

@@ -53,6 +53,12 @@ def kernel_shape(layer: Any, inputs: int, outputs: int) -> tuple[int, ...]:
     return shape
 
 
+def kernel_initializer(initializer: Any, strides: Ints | None) -> Any:
+    """That of a transposed convolution. `initializers.bilinear` needs to know the strides."""
+    with_strides = getattr(initializer, "with_strides", None)
+    return with_strides(1 if strides is None else strides) if with_strides else initializer
+
+
 def check_dtypes(layer: Any) -> None:
     for name in "dtype", "param_dtype":
         if getattr(layer, name) is not None:

@@ -32,9 +32,10 @@ class WithKernel(Module):
         x = as_array("inputs", inputs)
         shared.check_dtypes(self)
         shape = shared.kernel_shape(self, self._layout(x.shape).channels, self.features)
-        kernel = shared.masked(
-            self, self.param("kernel", self.kernel_init, shape, self.param_dtype)
-        )
+        initializer = self.kernel_init
+        if isinstance(self, nn.ConvTranspose):
+            initializer = shared.kernel_initializer(initializer, self.strides)
+        kernel = shared.masked(self, self.param("kernel", initializer, shape, self.param_dtype))
         bias = None
         if switch("use_bias", self.use_bias):
             bias = self.param("bias", self.bias_init, (self.features,), self.param_dtype)

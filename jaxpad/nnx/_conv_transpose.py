@@ -83,6 +83,7 @@ class ConvTranspose(nnx.Module):
 
         shared.check_dtypes(self)
         self.kernel_shape = shared.kernel_shape(self, in_features, out_features)
+        kernel_init = shared.kernel_initializer(kernel_init, self.strides)
         kernel = kernel_init(rngs.params(), self.kernel_shape, param_dtype)
         self.kernel = nnx.Param(kernel, **kernel_metadata)
         self.bias: nnx.Param[jax.Array] | None = nnx.data(None)

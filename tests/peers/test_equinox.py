@@ -4,6 +4,7 @@ import pytest
 from jaxpad import linen, paddlelike, tiling, torchlike
 from tests import manual
 from tests.peers.libraries import load
+from tests.streams import assert_streams
 from tests.support import assert_close, normal
 
 pytestmark = pytest.mark.peers
@@ -54,3 +55,20 @@ def test_a_model_runs_in_tiles(eqx):
     model = eqx.nn.Sequential(layers)
     with jax.numpy_rank_promotion("allow"):
         assert_close(tiling.apply(model, x, (8, 8), channels_first=True), model(x))
+
+
+def test_an_equinox_model_streams_with_its_weights_as_an_argument(eqx):
+    keys = jax.random.split(jax.random.key(0))
+    model = eqx.nn.Sequential(
+        [
+            eqx.nn.Conv1d(2, 4, 5, padding=2, key=keys[0]),
+            eqx.nn.Lambda(jax.nn.relu),
+            eqx.nn.MaxPool1d(2, 2),
+            eqx.nn.ConvTranspose1d(4, 2, 4, 2, padding=1, key=keys[1]),
+        ]
+    )
+
+    def f(x, model):
+        return jax.vmap(model)(x)
+
+    assert_streams(f, normal((2, 2, 24)), 4, [24, 11], model, axis=2, names_axis=False)
