@@ -69,7 +69,7 @@ def test_every_released_call_is_still_accepted(module):
 
 
 @recorded(release.LINEN)
-def test_linen_checkpoint(name, commit, path):
+def test_linen_checkpoint(name, commit):
     (layer, _), (variables, inputs, outputs) = release.LINEN[name], load(name, commit)
     fresh = jax.eval_shape(layer.init, jax.random.key(1), *inputs)
     chex.assert_trees_all_equal_shapes_and_dtypes(fresh, variables)
@@ -77,7 +77,7 @@ def test_linen_checkpoint(name, commit, path):
 
 
 @recorded(["nnx", "nnx_torchlike", "nnx_conv", "nnx_torchlike_conv"])
-def test_nnx_checkpoint(name, commit, path):
+def test_nnx_checkpoint(name, commit):
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     layer, (variables, inputs, outputs) = release.nnx_layer(name, 1), load(name, commit)
     chex.assert_trees_all_equal_shapes_and_dtypes(nnx.to_pure_dict(nnx.state(layer)), variables)
@@ -86,7 +86,7 @@ def test_nnx_checkpoint(name, commit, path):
 
 
 @recorded(release.STREAMS)
-def test_a_saved_stream_goes_on(name, commit, path):
+def test_a_saved_stream_goes_on(name, commit):
     model, (saved, (chunk,), outputs) = release.STREAMS[name], load(name, commit)
     variables, state = saved["0"], saved["1"]
     state, y = jax.jit(partial(streaming.apply, model))(variables, state, chunk)

@@ -30,8 +30,12 @@ layers = pytest.mark.parametrize("layer", LAYERS)
 directions = pytest.mark.parametrize("convolve", [jaxpad.conv, jaxpad.conv_transpose])
 
 
+*LOWER_LEVELS, BEST = library.LEVELS[: library.LEVELS.index(jaxpad.cpu_kernels()) + 1]
+
+
 @pytest.fixture(
-    autouse=True, params=library.LEVELS[: library.LEVELS.index(jaxpad.cpu_kernels()) + 1]
+    autouse=True,
+    params=[BEST, *(pytest.param(name, marks=pytest.mark.slow) for name in LOWER_LEVELS)],
 )
 def level(request):
     with jaxpad.limit_cpu_kernels(request.param):

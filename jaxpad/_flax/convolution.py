@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpad import ragged
-from jaxpad._arrays.dtypes import Sizes, as_array, read_dtype
+from jaxpad._arrays.arguments import Sizes, as_array
+from jaxpad._arrays.dtypes import read_dtype
 from jaxpad._ops.conv import read_conv
 from jaxpad._ops.conv_transpose import read_conv_transpose
 from jaxpad._ops.convolution import read_factors

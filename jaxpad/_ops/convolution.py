@@ -11,9 +11,11 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxpad._arrays.arguments import Sizes, as_array
 from jaxpad._arrays.axes import add_along, keep
-from jaxpad._arrays.dtypes import Sizes, as_array, promote, read_dtype, read_precision
+from jaxpad._arrays.dtypes import promote, read_dtype
 from jaxpad._arrays.items import sizes_after, trimmed
+from jaxpad._arrays.precision import read_precision
 from jaxpad._ops.borders import inner, inner_sizes, surround
 from jaxpad._ops.compiled import compiled, is_split
 from jaxpad._ops.item_pad import refuse_poles

@@ -9,7 +9,8 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array, inexact
+from jaxpad._arrays.arguments import as_array
+from jaxpad._arrays.dtypes import inexact
 from jaxpad._ops.borders import extend
 from jaxpad._ops.compiled import compiled
 from jaxpad._plan.arguments import Ints, Shape, integers, is_sequence, on_host, pairs, real, steps

@@ -10,8 +10,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
+from jaxpad._arrays.arguments import as_array
 from jaxpad._arrays.axes import along, arange
-from jaxpad._arrays.dtypes import as_array, promote
+from jaxpad._arrays.dtypes import promote
 from jaxpad._arrays.regions import flat_indices, tap_number
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.pool_arguments import check_ordered

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array, fill_value
+from jaxpad._arrays.arguments import as_array
+from jaxpad._arrays.fills import fill_value
 from jaxpad._ops.borders import cross_poles, extend
 from jaxpad._plan.arguments import Amounts, per_axis, rank_of
 from jaxpad._plan.border import Border, Modes, check_poles, read_borders

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import all_of, varying_like
-from jaxpad._arrays.dtypes import is_zero
+from jaxpad._arrays.fills import is_zero
 from jaxpad._arrays.items import is_within, item_ranges, sizes_after
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.sizes import Items

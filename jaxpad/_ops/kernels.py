@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._arrays.kernels import from_weights, to_weights
 from jaxpad._plan.arguments import integer
 from jaxpad._plan.errors import ArgumentValueError, arg, named

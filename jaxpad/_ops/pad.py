@@ -5,7 +5,8 @@ from __future__ import annotations
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import Sizes, as_array, fill_value, is_zero
+from jaxpad._arrays.arguments import Sizes, as_array
+from jaxpad._arrays.fills import fill_value, is_zero
 from jaxpad._ops.borders import extend
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.item_pad import pad_items

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._ops.borders import inner, surround
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.pool_arguments import sliding

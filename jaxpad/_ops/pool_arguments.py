@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._plan.arguments import Ints, Padding, Shape, flag, on_host
 from jaxpad._plan.bins import OutputSize, adaptive_regions
 from jaxpad._plan.errors import ArgumentTypeError, arg

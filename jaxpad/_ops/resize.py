@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array, inexact
+from jaxpad._arrays.arguments import as_array
+from jaxpad._arrays.dtypes import inexact
 from jaxpad._ops.compiled import compiled
 from jaxpad._plan.arguments import choice, flag, on_host, one_of, real
 from jaxpad._plan.bins import OutputSize

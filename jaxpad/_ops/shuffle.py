@@ -7,7 +7,7 @@ import math
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._ops.compiled import compiled
 from jaxpad._plan.arguments import Shape, choice, integers
 from jaxpad._plan.errors import arg, named

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpad._arrays.arguments import Sizes, as_positions
 from jaxpad._arrays.checks import report_outside
-from jaxpad._arrays.dtypes import Sizes, as_positions
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._primitives.tools import without_series

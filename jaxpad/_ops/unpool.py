@@ -7,9 +7,9 @@ import math
 import jax
 from jax.typing import ArrayLike
 
+from jaxpad._arrays.arguments import as_array, as_positions
 from jaxpad._arrays.axes import keep
 from jaxpad._arrays.checks import report_outside
-from jaxpad._arrays.dtypes import as_array, as_positions
 from jaxpad._ops.compiled import compiled
 from jaxpad._plan.arguments import Shape, lengths
 from jaxpad._plan.errors import arg, named

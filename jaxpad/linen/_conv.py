@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import Sizes, as_array
+from jaxpad._arrays.arguments import Sizes, as_array
 from jaxpad._flax import convolution as shared
 from jaxpad._flax.module import Module
 from jaxpad._plan.arguments import Ints, Padding, switch

@@ -11,7 +11,7 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import Sizes
+from jaxpad._arrays.arguments import Sizes
 from jaxpad._flax.module import Module
 from jaxpad._ops.halo import is_mapped
 from jaxpad._plan.arguments import Amounts, choice, integer, integers, is_sequence, rank_of

@@ -14,7 +14,7 @@ from flax import nnx
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxpad._arrays.dtypes import Sizes, as_array
+from jaxpad._arrays.arguments import Sizes, as_array
 from jaxpad._flax import convolution as shared
 from jaxpad._flax.module import hashable
 from jaxpad._plan.arguments import Ints, Padding, switch

@@ -6,7 +6,7 @@ from typing import Any
 
 from flax import nnx
 
-from jaxpad._arrays.dtypes import Sizes
+from jaxpad._arrays.arguments import Sizes
 from jaxpad._plan.errors import named
 from jaxpad.streaming import restart
 from jaxpad.streaming._model import stream_of

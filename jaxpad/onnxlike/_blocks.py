@@ -8,7 +8,7 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._ops.patches import add_back, plan_patches
 from jaxpad._plan.arguments import Shape, integers, rank_of
 from jaxpad._plan.errors import ArgumentValueError

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 import jaxpad
+from jaxpad._arrays.arguments import as_array
 from jaxpad._arrays.axes import along
-from jaxpad._arrays.dtypes import as_array
 from jaxpad._ops.kernels import forward_kernel, read_kernel
 from jaxpad._plan.arguments import Shape, integer, integers, is_sequence, on_host
 from jaxpad._plan.layout import Layout

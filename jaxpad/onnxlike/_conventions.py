@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._plan.arguments import choice, integer, integers, is_sequence, on_host
 from jaxpad._plan.errors import ArgumentValueError, arg, named
 from jaxpad._plan.layout import Layout

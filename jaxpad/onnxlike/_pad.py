@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._plan.limits import MAX_LENGTH
 from jaxpad.onnxlike._conventions import (
     Text,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_positions
+from jaxpad._arrays.arguments import as_positions
 from jaxpad._plan.arguments import Shape, flag, integers
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout

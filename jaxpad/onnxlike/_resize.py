@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array, saturate
+from jaxpad._arrays.arguments import as_array
+from jaxpad._arrays.dtypes import saturate
 from jaxpad._ops.resize import plan_axes, resample
 from jaxpad._plan.arguments import integers, per_axis, real
 from jaxpad._plan.errors import ArgumentValueError

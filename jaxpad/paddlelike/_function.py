@@ -8,7 +8,7 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._plan.arguments import Shape, choice, flag, flat_pairs
 from jaxpad._plan.border import TORCH_MODES
 from jaxpad._plan.errors import ArgumentValueError, arg, named

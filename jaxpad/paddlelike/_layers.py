@@ -8,7 +8,7 @@ from typing import Any, ClassVar, cast
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._flax.module import Module
 from jaxpad._plan.arguments import Ints, is_sequence
 from jaxpad._plan.errors import named

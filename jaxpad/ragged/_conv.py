@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import Sizes
+from jaxpad._arrays.arguments import Sizes
 from jaxpad._ops import conv as forward
 from jaxpad._ops.conv_transpose import lax_names, read_conv_transpose
 from jaxpad._plan.arguments import Ints, Padding

@@ -5,7 +5,8 @@ from __future__ import annotations
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import Sizes, as_array, as_positions, fill_value
+from jaxpad._arrays.arguments import Sizes, as_array, as_positions
+from jaxpad._arrays.fills import fill_value
 from jaxpad._arrays.items import is_within
 from jaxpad._ops.item_pad import pad_items
 from jaxpad._ops.sizes import read_sizes

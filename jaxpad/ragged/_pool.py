@@ -10,8 +10,9 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
+from jaxpad._arrays.arguments import Sizes
 from jaxpad._arrays.axes import keep
-from jaxpad._arrays.dtypes import Sizes, accumulator, inexact
+from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._arrays.items import sizes_after
 from jaxpad._ops.avg_pool import read_divisor
 from jaxpad._ops.borders import inner, inner_sizes, surround

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxpad._arrays.arguments import Sizes, as_array
 from jaxpad._arrays.axes import arange, keep, take_per_item
 from jaxpad._arrays.bands import Bands, divide, weigh_items
-from jaxpad._arrays.dtypes import Sizes, accumulator, as_array, inexact
+from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._arrays.items import trimmed
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.resize import plan_axes

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
 from jaxpad._plan.arguments import integer
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
-
-_ARRAY = object()  # Stands for an array among the leaves of the arguments.
-
-
-def is_array(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | np.ndarray | np.generic | jax.ShapeDtypeStruct)
+from jaxpad._program import trees
+from jaxpad._program.trees import Form, is_array
 
 
 def has_structure(tree: Any, structure: Any) -> bool:
@@ -71,24 +66,6 @@ def read_dims(axis: Any, chunk: Any) -> list[int]:
     return dims
 
 
-@dataclass(frozen=True)
-class Form:
-    """The arguments without their arrays. Other leaves, such as flags, are part of the program."""
-
-    structure: Any
-    leaves: tuple[Any, ...]
-
-    def filled(self, arrays: Sequence[Any]) -> Any:
-        given = iter(arrays)
-        return jax.tree.unflatten(
-            self.structure, [next(given) if leaf is _ARRAY else leaf for leaf in self.leaves]
-        )
-
-
 def split(args: Sequence[Any]) -> tuple[Form, list[Any]]:
     """A float counts as an array if it is an argument itself, and not a field of one."""
-    leaves, structure = jax.tree.flatten(
-        [jax.numpy.asarray(a) if isinstance(a, float) else a for a in args]
-    )
-    form = Form(structure, tuple(_ARRAY if is_array(leaf) else leaf for leaf in leaves))
-    return form, [leaf for leaf in leaves if is_array(leaf)]
+    return trees.split([jnp.asarray(arg) if isinstance(arg, float) else arg for arg in args])

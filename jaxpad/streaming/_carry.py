@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike, DTypeLike
 
+from jaxpad._arrays.arguments import as_array
 from jaxpad._arrays.axes import pad_axes
-from jaxpad._arrays.dtypes import accumulator, as_array, promote, read_dtype
+from jaxpad._arrays.dtypes import accumulator, promote, read_dtype
 from jaxpad._ops.compiled import compiled
 from jaxpad._ops.conv_transpose import read_conv_transpose
 from jaxpad._ops.kernels import read_kernel

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpad._program.graph import Fault
+from jaxpad._program.graph import Fault, Node
 from jaxpad._program.twins import DIFFERS, ENDS, has_same_form
 from jaxpad.streaming._steps.base import End, Step
 from jaxpad.streaming._timeline import Timeline
@@ -30,10 +30,12 @@ class Sample(NamedTuple):
 
 
 class Ends:
-    """Attributes:
-    cycle: The frames of input after which the ends repeat. It is a multiple of the period.
-    offsets: For each remainder and each end, how far that lies past the last whole period.
-    is_allowed: For each remainder, whether the frames before it were right for such a signal.
+    """A table with a row for each remainder of a signal's length.
+
+    Attributes:
+        cycle: The frames of input after which the ends repeat. It is a multiple of the period.
+        offsets: For each end, how far it lies past the last whole period.
+        is_allowed: Whether the frames that have been given out were right for such a signal.
     """
 
     def __init__(self, timeline: Timeline, ends: Sequence[End]) -> None:
@@ -154,9 +156,9 @@ class Ends:
         return Sample(ends, None)
 
 
-def _agrees(step: Step, twin: object) -> bool:
+def _agrees(step: Step, twin: Node) -> bool:
     try:
-        return step.agrees(twin, ENDS)  # type: ignore[arg-type]
+        return step.agrees(twin, ENDS)
     except Fault:
         return False
 

@@ -18,6 +18,8 @@ _LARGEST_REMAINDER = 63  # Layers that crop may need one before a reshape or a s
 _FEWEST_FRAMES = 32  # That the slowest value should have in a trace, for its borders to show.
 _MOST_STRIDES = 12  # That are found one by one, as no unit holds them.
 
+Choose = Callable[[Sequence[int]], int]  # It picks one of some axes, or raises.
+
 
 class OneLengthOnly(Exception):
     """`f` took no other length of an axis. The cause is what it raised."""
@@ -48,7 +50,8 @@ def _lengths(
 ) -> tuple[int, int]:
     def candidates() -> Iterator[tuple[int, int]]:
         for unit in _UNITS:
-            yield from [(math.lcm(multiple, unit) * stretch, 0)] * (stretch > 1)
+            if stretch > 1:
+                yield math.lcm(multiple, unit) * stretch, 0
             yield math.lcm(multiple, unit), 0
         for remainder in range(1, _LARGEST_REMAINDER * tries_remainders + 1):
             yield math.lcm(multiple, _UNITS[0]), remainder
@@ -57,7 +60,8 @@ def _lengths(
     for unit, remainder in candidates():
         lengths = 2 * unit + remainder, 3 * unit + remainder
         try:
-            probes.trace(lengths[1]), probes.trace(lengths[0])
+            for length in reversed(lengths):
+                probes.trace(length)
             return lengths
         except Exception as error:  # A function may refuse a shape in any way.
             errors.append(error)
@@ -76,51 +80,46 @@ def _batch_dims(probes: Probes) -> list[int] | None:
     return None if len(sizes) > 1 or sizes <= {None, 1} else [dim or 0 for dim in dims]
 
 
-def find_time(probes: Probes, choose: Callable[[Sequence[int]], int]) -> Timeline:
-    """Reads `f` along each axis. `choose` is asked if it looks along several."""
+def find_time(probes: Probes, choose: Choose) -> Timeline:
+    """Reads `f` along each axis. `choose` is asked if several could be time."""
     ndim = min(signal.ndim for signal in probes.signals)
+    timelines = _along_each_axis(probes, ndim)
+
+    def looking_at(what: str) -> set[int]:
+        steps = ((axis, step) for axis, line in timelines.items() for step in line.all_steps)
+        return {axis for axis, step in steps if step.looks_at == what}
+
+    faulty = {axis for axis, timeline in timelines.items() if timeline.fault}
+    after_the_batch = set(timelines) - {0} or {0}
+    # Most models mix their channels, and some their batch, so a fault there is no sign of time.
+    likely = looking_at("neighbours") | (faulty - {0, ndim - 1})
+    likely = likely or looking_at("positions") - faulty
+    if not likely:
+        # With channels first, though, a norm over time looks just like one over the channels.
+        likely = after_the_batch if ndim - 1 in faulty else {min(after_the_batch)}
+    return timelines[choose(sorted(likely)) if len(likely) > 1 else min(likely)]
+
+
+def _along_each_axis(probes: Probes, ndim: int) -> dict[int, Timeline]:
+    """Those axes whose length `f` lets change. Its weights usually fix that of the channels."""
     timelines: dict[int, Timeline] = {}
     errors = []
     for tries_remainders in False, True:
-        for axis in range(ndim)[::-1]:
-            if axis not in timelines and not any(
-                axis > 0 for axis in timelines if tries_remainders
-            ):
-                try:
-                    timelines[axis] = read(
-                        replace(probes, dims=[axis] * len(probes.signals), traces={}),
-                        tries_remainders,
-                    )
-                except OneLengthOnly as error:
-                    errors.append(error)
-    if not timelines:
-        raise errors[0]
-
-    def looking_at(what: str) -> set[int]:
-        return {
-            axis
-            for axis, t in timelines.items()
-            if any(step.looks_at == what for step in t.all_steps)
-        }
-
-    # Most models mix their channels, and some their batch. That alone does not make an axis time.
-    ends = {0, ndim - 1}
-    faulty = {axis for axis, timeline in timelines.items() if timeline.fault}
-    likely = (
-        (looking_at("neighbours") | (faulty - ends))
-        or looking_at("positions") - faulty
-        or faulty & {ndim - 1} & _could_be_last(timelines, choose)
-        or {min(set(timelines) - {0}, default=0)}
-    )
-    return timelines[choose(sorted(likely)) if len(likely) > 1 else likely.pop()]
+        for axis in set(range(ndim)) - set(timelines):
+            along = replace(probes, dims=[axis] * len(probes.signals), traces={})
+            try:
+                timelines[axis] = read(along, tries_remainders)
+            except OneLengthOnly as error:
+                errors.append(error)
+        if set(timelines) - {0} or (timelines and ndim < 3 and _looks_around(timelines[0])):
+            break
+    if not timelines or (set(timelines) == {0} and ndim > 2 and not _looks_around(timelines[0])):
+        raise errors[0]  # Only the batch may change, so f takes signals of one length.
+    return timelines
 
 
-def _could_be_last(
-    timelines: dict[int, Timeline], choose: Callable[[Sequence[int]], int]
-) -> set[int]:
-    """With channels first, a norm over time looks like one over channels."""
-    axes = sorted(set(timelines) - {0}) or [0]
-    return {choose(axes) if len(axes) > 1 else axes[0]}
+def _looks_around(timeline: Timeline) -> bool:
+    return any(step.looks_at for step in timeline.all_steps)
 
 
 def ask_for_axis(axes: Sequence[int]) -> int:

@@ -55,11 +55,8 @@ class Schedule:
             if step in last:
                 for operand, end in self._last_reads(step, last[step]):
                     last[operand] = max(last.get(operand, end), end)
-        read = (
-            max(math.ceil((last[s] + 1) / s.axes[0].rate) for s in timeline.signals if s in last)
-            if any(s in last for s in timeline.signals)
-            else 0
-        )
+        reads = (math.ceil((last[s] + 1) / s.axes[0].rate) for s in timeline.signals if s in last)
+        read = max(reads, default=0)
         # An end that is cropped, or a reflected start, can hold a stream up for longer than that.
         delay = max(self.delays[result][0] / result.axes[0].rate for result in timeline.results)
         is_explained = math.ceil((read - period) / period) >= math.ceil(delay / period)

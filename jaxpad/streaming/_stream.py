@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpad._arrays.dtypes import Sizes, as_array, as_positions
+from jaxpad._arrays.arguments import Sizes, as_array, as_positions
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.graph import Fault
 from jaxpad._program.probes import Probes
+from jaxpad._program.trees import is_array
 from jaxpad.streaming import _arguments as arguments
 from jaxpad.streaming._machine import Machine, State, restarted
 from jaxpad.streaming._reading import OneLengthOnly, ask_for_axis, find_time, read
@@ -196,7 +197,7 @@ class Stream:
     def _check_state(self, state: Any) -> None:
         expected, leaves = self._machine.state_types(), jax.tree.leaves(state)
         fits = arguments.has_structure(state, jax.tree.structure(expected)) and all(
-            arguments.is_array(leaf) and (leaf.shape, leaf.dtype) == (t.shape, t.dtype)
+            is_array(leaf) and (leaf.shape, leaf.dtype) == (t.shape, t.dtype)
             for leaf, t in zip(leaves, jax.tree.leaves(expected))
         )
         if not fits:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 import jax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._flax.module import Module
 from jaxpad._plan.arguments import Ints, integers, is_sequence, on_host
 from jaxpad._plan.errors import ArgumentValueError, named

@@ -10,7 +10,7 @@ import jax
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_array
+from jaxpad._arrays.arguments import as_array
 from jaxpad._flax.module import next_key
 from jaxpad._ops.fractional_pool import pool_at_samples
 from jaxpad._plan.arguments import Ints, flag, per_axis, real

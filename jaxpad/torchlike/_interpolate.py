@@ -13,7 +13,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 import jaxpad
-from jaxpad._arrays.dtypes import as_array, saturate
+from jaxpad._arrays.arguments import as_array
+from jaxpad._arrays.dtypes import saturate
 from jaxpad._ops.resize import resample
 from jaxpad._plan.arguments import Ints, choice, flag, integers, one_of, per_axis
 from jaxpad._plan.errors import ArgumentValueError

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxpad._arrays.arguments import as_array
 from jaxpad._arrays.axes import merge_axes
-from jaxpad._arrays.dtypes import as_array
 from jaxpad._ops.patches import add_back, copy_out, plan_patches
 from jaxpad._plan.arguments import Ints, flag
 from jaxpad._plan.errors import ArgumentValueError

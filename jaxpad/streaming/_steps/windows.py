@@ -91,12 +91,8 @@ class Window(Step):
             return False
         link = self.source.link(twin, 0)
         room = next((strip.count for strip in self.strips if strip.is_last), 0)
-        fits = (
-            isinstance(link.window, Resampling)
-            or (self.mode == "edge" and room)
-            or link.mirrors[1] <= room
-        )
-        return link.reads(0, 0) == self.link.reads(0, 0) and bool(fits)
+        copied = min(link.mirrors[1], 1) if self.mode == "edge" else link.mirrors[1]
+        return link.reads(0, 0) == self.link.reads(0, 0) and copied <= room
 
     def _copied_border(self) -> tuple[str, tuple[int, int]]:
         """The border's mode, and how many frames of each end it may copy."""
