@@ -6,6 +6,7 @@ conventions.
 """
 
 from jaxpad import initializers, ragged, streaming, tiling
+from jaxpad._accelerate.function import accelerate
 from jaxpad._native.library import cpu_kernels, explain_cpu_kernels, limit_cpu_kernels
 from jaxpad._native.library import register_early as _register_early
 from jaxpad._ops.adaptive_pool import (
@@ -31,6 +32,7 @@ from jaxpad._ops.unpool import max_unpool
 __version__ = "0.4.0"
 
 __all__ = [
+    "accelerate",
     "adaptive_avg_pool",
     "adaptive_max_pool",
     "adaptive_max_pool_with_indices",

@@ -15,7 +15,7 @@ LAYERS = [
     {"_stock", "_native"},
     {"_primitives"},
     {"_program"},
-    {"_ops", "ragged", "streaming", "tiling", "initializers"},
+    {"_ops", "_accelerate", "ragged", "streaming", "tiling", "initializers"},
     {"_flax"},
     {"linen", "nnx", "torchlike", "paddlelike", "onnxlike", "__init__"},
 ]

@@ -39,6 +39,10 @@ def downsample(
     return _bind(_downsample_p, y, kernel, sizes, bias, plan)
 
 
+def kernel_gradient(coarse: jax.Array, fine: jax.Array, plan: Convolution) -> jax.Array:
+    return _bind(_kernel_gradient_p, coarse, fine, None, None, plan)
+
+
 def _bind(primitive: Primitive, a: Any, b: Any, sizes: Any, bias: Any, plan: Convolution) -> Any:
     operands = (array for array in (a, b, sizes, bias) if array is not None)
     return bind(primitive, *operands, plan=replace(plan, is_ragged=sizes is not None))

@@ -60,4 +60,7 @@ def _mode(piece: Node, main: Node, dim: int, is_before: bool) -> str | None:
     gap = start if is_before else main.shape[dim] - stop
     if is_flipped:
         return {0: "symmetric", 1: "reflect"}.get(gap)
-    return "edge" if (gap, stop - start) == (0, 1) else None
+    if (gap, stop - start) == (0, 1):
+        return "edge"
+    is_opposite = stop == main.shape[dim] if is_before else start == 0
+    return "wrap" if is_opposite else None

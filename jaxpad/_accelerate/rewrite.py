@@ -1,0 +1,273 @@
+"""Evaluates a jaxpr with jaxpad's operations in place of lax's, through all its inner programs."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jax.extend import source_info_util
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+
+from jaxpad._accelerate import pools
+from jaxpad._accelerate.calls import borders_of, copying_pad, is_a_resize, resizing
+from jaxpad._accelerate.convolutions import LaxConvolution
+from jaxpad._accelerate.swap import Left, Replacement
+from jaxpad._program import calls
+from jaxpad._program.derivatives import inexact_places
+from jaxpad._program.graph import Node
+from jaxpad._program.pads import is_a_pad
+from jaxpad._program.walk import Sources
+
+# The equations that take their inner programs back as they gave them, and those parameters.
+_HOLDERS = {
+    "jit": ("jaxpr",),
+    "remat2": ("jaxpr",),
+    "scan": ("jaxpr",),
+    "cond": ("branches",),
+    "while": ("cond_jaxpr", "body_jaxpr"),
+}
+
+
+class Finding(NamedTuple):
+    """What became of one operation.
+
+    Attributes:
+        place: The layer, the primitive and the line of source.
+        replacement: What jaxpad runs in its place, or None if it was left as it is.
+        reason: Why it was left.
+    """
+
+    place: str
+    replacement: str | None
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.replacement or f'left, as {self.reason}'}"
+
+
+class _Swap(NamedTuple):
+    run: Replacement
+    operands: Sequence[Any]  # Variables of the jaxpr, or literals.
+
+
+class Rewriter:
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self._has_work: dict[int, tuple[Jaxpr, bool]] = {}
+
+    def call(self, f: Callable[..., Any], *arrays: Any) -> Any:
+        """`f` takes and gives trees of arrays."""
+        program, types = jax.make_jaxpr(f, return_shape=True)(*arrays)
+        results = self.run(program, (), *jax.tree.leaves(arrays))
+        return jax.tree.unflatten(jax.tree.structure(types), results)
+
+    def run(self, program: Any, sources: Sources, *arrays: Any) -> list[Any]:
+        jaxpr = calls.jaxpr_of(program)
+        values = dict(
+            zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(program, "consts", ()), *arrays])
+        )
+
+        def read(atom: Any) -> Any:
+            return atom.val if isinstance(atom, Literal) else values[atom]
+
+        swaps = self._plan(jaxpr, sources)
+        for equation in jaxpr.eqns:
+            swap, source = swaps.get(id(equation)), equation.source_info
+            if id(equation) in swaps and swap is None:  # A later swap has taken it in.
+                continue
+            name_stack = source_info_util.current_name_stack() + source.name_stack
+            with (
+                source_info_util.user_context(source.traceback, name_stack=name_stack),
+                equation.ctx.manager,
+            ):
+                if swap:
+                    results = [swap.run(*map(read, swap.operands))]
+                else:
+                    results = self._bind(
+                        equation, list(map(read, equation.invars)), (*sources, source)
+                    )
+            values.update(zip(equation.outvars, results))
+        return list(map(read, jaxpr.outvars))
+
+    def _plan(self, jaxpr: Jaxpr, sources: Sources) -> dict[int, _Swap | None]:
+        """By the identity of each equation that is not bound as it is."""
+        makers = {variable: e for e in jaxpr.eqns for variable in e.outvars}
+        readers: dict[Var, list[JaxprEqn | None]] = collections.defaultdict(list)
+        for reader, atoms in [*((e, e.invars) for e in jaxpr.eqns), (None, jaxpr.outvars)]:
+            for atom in atoms:
+                if isinstance(atom, Var):
+                    readers[atom].append(reader)
+
+        swaps: dict[int, _Swap | None] = {}
+        count = len(self.findings)
+        for equation in reversed(jaxpr.eqns):  # So a convolution has the first claim on its pad.
+            if id(equation) not in swaps and _is_a_layer(equation):
+                with self._noting(equation, sources) as note:
+                    if equation.primitive.name == "conv_general_dilated":
+                        note(_plan_convolution(equation, makers, readers, swaps))
+                    else:
+                        name, replacement = _replacement(equation)
+                        swaps[id(equation)] = _Swap(replacement, equation.invars)
+                        note(name)
+        self.findings[count:] = reversed(self.findings[count:])
+        return swaps
+
+    @contextlib.contextmanager
+    def _noting(self, equation: JaxprEqn, sources: Sources) -> Iterator[Callable[[str], None]]:
+        name = (
+            equation.params["name"].lstrip("_")
+            if equation.primitive.name == "jit"
+            else calls.name_of(equation)
+        )
+        place = Node(name, (), np.dtype(bool), sources=(*sources, equation.source_info)).place
+        try:
+            yield lambda replacement: self.findings.append(Finding(place, replacement))
+        except Left as left:
+            self.findings.append(Finding(place, None, str(left)))
+
+    def _holds_work(self, equation: JaxprEqn) -> bool:
+        jaxprs = list(jaxprs_in_params(equation.params))
+        if "_prim" in equation.params:  # Under JAX's newest flags, that holds the program.
+            loop = calls.loop_of(equation)
+            jaxprs = [calls.jaxpr_of(loop.body if loop else calls.inner_program(equation))]
+        for jaxpr in jaxprs:
+            if (
+                id(jaxpr) not in self._has_work
+            ):  # The jaxpr is kept too, so that its id stays its own.
+                has_work = any(_is_a_layer(e) or self._holds_work(e) for e in jaxpr.eqns)
+                self._has_work[id(jaxpr)] = jaxpr, has_work
+            if self._has_work[id(jaxpr)][1]:
+                return True
+        return False
+
+    def _bind(self, equation: JaxprEqn, operands: list[Any], here: Sources) -> list[Any]:
+        name, params = calls.name_of(equation), equation.params
+        if _is_a_layer(equation) or not self._holds_work(equation):
+            return calls.bind(equation, operands)
+        if name in _HOLDERS:
+            rewritten = {key: self._rewritten(params[key], here) for key in _HOLDERS[name]}
+            return calls.bind(equation, operands, params | rewritten)
+        if name == "shard_map":
+            return self._on_shards(params, here)(*operands)
+        if name == "RematTraced":
+            body = partial(self.run, params["_prim"].jaxpr, here)
+            return jax.checkpoint(body, policy=params["_prim"].policy)(*operands)
+        if kind := calls.custom_derivative(equation):
+            body = partial(self.run, calls.inner_program(equation), here)
+            return (_with_jvp if kind == "jvp" else _with_vjp)(body, equation)(*operands)
+        with self._noting(equation, here[:-1]):
+            raise Left("jaxpad cannot look inside this primitive")
+        return calls.bind(equation, operands)
+
+    def _rewritten(self, program: Any, here: Sources) -> Any:
+        if isinstance(program, tuple):
+            return tuple(self._rewritten(branch, here) for branch in program)
+        types = calls.types_of(calls.jaxpr_of(program).invars)
+        new = jax.make_jaxpr(lambda *arrays: self.run(program, here, *arrays))(*types)
+        return new if isinstance(program, ClosedJaxpr) else calls.jaxpr_of(new)
+
+    def _on_shards(self, params: dict[str, Any], here: Sources) -> Callable[..., Any]:
+        return jax.shard_map(
+            lambda *arrays: tuple(self.run(params["jaxpr"], here, *arrays)),
+            mesh=params["mesh"],
+            in_specs=tuple(params["in_specs"]),
+            out_specs=tuple(params["out_specs"]),
+            axis_names=params["newly_manual_axes"],
+            check_vma=params["check_vma"],
+        )
+
+
+def _is_a_layer(equation: JaxprEqn) -> bool:
+    names = "conv_general_dilated", *pools.NAMES
+    return equation.primitive.name in names or is_a_pad(equation) or is_a_resize(equation)
+
+
+def _replacement(equation: JaxprEqn) -> tuple[str, Replacement]:
+    if is_a_pad(equation):
+        return "pad", copying_pad(borders_of(equation))
+    return ("resize", resizing(equation)) if is_a_resize(equation) else pools.pool(equation)
+
+
+def _plan_convolution(
+    equation: JaxprEqn,
+    makers: dict[Var, JaxprEqn],
+    readers: dict[Var, list[JaxprEqn | None]],
+    swaps: dict[int, _Swap | None],
+) -> str:
+    """It takes in a pad before it and a bias after it, if nothing else reads what lies between."""
+    convolution, operands, last = LaxConvolution(equation), list(equation.invars), equation
+    name, source = convolution.name, operands[0]
+    pad = makers.get(source) if isinstance(source, Var) and len(readers[source]) == 1 else None
+    with contextlib.suppress(Left):
+        if pad and is_a_pad(pad) and convolution.with_borders(borders_of(pad)):
+            operands[0], swaps[id(pad)], name = pad.invars[0], None, f"{name}, with its pad"
+
+    (result,) = equation.outvars
+    if (
+        len(readers[result]) == 1
+        and (adder := readers[result][0])
+        and adder.primitive.name == "add"
+    ):
+        (other,) = (atom for atom in adder.invars if atom is not result)
+        if id(adder) not in swaps and convolution.takes_as_bias(*calls.types_of([other])):
+            operands, swaps[id(equation)], last = [*operands, other], None, adder
+            name = f"{name}, with its bias"
+    swaps[id(last)] = _Swap(convolution, operands)
+    return name
+
+
+def _with_jvp(body: Callable[..., Any], equation: JaxprEqn) -> Callable[..., Any]:
+    """`body`, with the equation's own rule, which is rewritten too when it is needed."""
+    function = jax.custom_jvp(lambda *arrays: body(*arrays))
+
+    def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        varying = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+
+        def both(primals: list[Any], tangents: list[Any]) -> Any:
+            call = partial(_bind_with, equation, primals, varying)
+            results, changes = jax.jvp(call, [primals[i] for i in varying], tangents)
+            return results, [changes[i] for i in inexact_places(results)]
+
+        results, changes = Rewriter().call(both, list(primals), [tangents[i] for i in varying])
+        given = dict(zip(inexact_places(results), changes))
+        blanks = (np.zeros(result.shape, jax.dtypes.float0) for result in results)
+        return results, [given.get(i, blank) for i, blank in enumerate(blanks)]
+
+    function.defjvp(rule, symbolic_zeros=True)
+    return function
+
+
+def _with_vjp(body: Callable[..., Any], equation: JaxprEqn) -> Callable[..., Any]:
+    function = jax.custom_vjp(lambda *arrays: body(*arrays))
+    fixed = equation.params.get("num_consts", 0)
+    varying = [i for i in inexact_places(calls.types_of(equation.invars)) if i >= fixed]
+
+    def with_pullback(*arrays: Any) -> Any:
+        return jax.vjp(
+            partial(_bind_with, equation, arrays, varying), *(arrays[i] for i in varying)
+        )
+
+    def backward(pullback: Callable[..., Any], cotangents: Any) -> Any:
+        def pull(pullback: Callable[..., Any], inexact: list[Any]) -> Any:
+            given = dict(zip(inexact_places(cotangents), inexact))
+            return pullback([given.get(i, blank) for i, blank in enumerate(cotangents)])
+
+        inexact = [cotangents[i] for i in inexact_places(cotangents)]
+        given = dict(zip(varying, Rewriter().call(pull, pullback, inexact)))
+        return tuple(given.get(i) for i in range(len(equation.invars)))
+
+    function.defvjp(lambda *arrays: Rewriter().call(with_pullback, *arrays), backward)
+    return function
+
+
+def _bind_with(
+    equation: JaxprEqn, operands: Sequence[Any], places: Sequence[int], *others: Any
+) -> list[Any]:
+    given = dict(zip(places, others))
+    return list(calls.bind(equation, [given.get(i, operand) for i, operand in enumerate(operands)]))
