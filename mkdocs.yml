@@ -20,6 +20,7 @@ nav:
   - resizing.md
   - flax.md
   - porting.md
+  - accelerate.md
   - tiling.md
   - streaming.md
   - ragged.md
