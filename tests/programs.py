@@ -189,12 +189,10 @@ def draw_layer(rng, rank, hides):
 
     If it `hides`, it may crop or skip inputs that a tile must hold all the same.
     """
-    k, s, d, (p, q) = (
-        rng.integers(1, 5),
-        pick(rng, 1, 1, 2, 3),
-        pick(rng, 1, 1, 2),
-        ints(rng, 0, 3, 2),
-    )
+    k = rng.integers(1, 5)
+    s = pick(rng, 1, 1, 2, 3)
+    d = pick(rng, 1, 1, 2)
+    (p, q) = ints(rng, 0, 3, 2)
     k, d = (k, d) if hides else (max(k, 3), 1)
     kernel = rng.uniform(0.5, 1.5, (*[k] * rank, 2, 2)).astype("f") / 2 / k**rank
     window, strides, name = (int(k),) * rank, (s,) * rank, pick(rng, "SAME", "VALID")

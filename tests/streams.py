@@ -12,10 +12,8 @@ def feed(stream, x, frames, lengths, *args, axis=1, step=None):
     step, state, pieces = step or stream.step, stream.initial_state(), [[] for _ in lengths]
     x, lengths, start = np.moveaxis(x, axis, 1), np.array(lengths), 0
     while not np.all(stream.finished(state)):
-        chunk, sizes = (
-            np.full((len(x), frames, *x.shape[2:]), np.nan, x.dtype),
-            np.clip(lengths - start, 0, frames),
-        )
+        chunk = np.full((len(x), frames, *x.shape[2:]), np.nan, x.dtype)
+        sizes = np.clip(lengths - start, 0, frames)
         for item, size in enumerate(sizes):
             chunk[item, :size] = x[item, start : start + size]
         state, y, valid = step(state, np.moveaxis(chunk, 1, axis), *args, sizes=sizes)

@@ -97,10 +97,8 @@ def test_pools_with_ties(pool, window, path):
     ("shape", "antialias"), [((2, 16, 20, 3), True), ((2, 4, 7, 3), True), ((2, 8, 4, 5), False)]
 )
 def test_resizes(method, shape, antialias):
-    f, x = (
-        partial(jax.image.resize, shape=shape, method=method, antialias=antialias),
-        normal((2, 8, 10, 3)),
-    )
+    f = partial(jax.image.resize, shape=shape, method=method, antialias=antialias)
+    x = normal((2, 8, 10, 3))
     assert [finding.replacement for finding in accelerate(f).explain(x)] == ["resize"]
     assert_accelerates(f, x)
 
@@ -110,9 +108,36 @@ def test_resizes(method, shape, antialias):
 def test_pads(mode, widths):
     f = partial(jnp.pad, pad_width=widths, mode=mode)
     assert_accelerates(f, X)
-    assert mode == "wrap" or [finding.replacement for finding in accelerate(f).explain(X)] == [
-        "pad"
-    ]
+    (finding,) = accelerate(f).explain(X)
+    assert finding.replacement == "pad" or (mode, widths[1]) == ("wrap", (14, 2))
+
+
+def test_the_transpose_of_a_resize_is_not_taken_for_a_resize():
+    x, y = normal((1, 4, 8, 2)), normal((1, 8, 4, 2))
+    f = jax.linear_transpose(partial(jax.image.resize, shape=y.shape, method="linear"), x)
+    assert_close(accelerate(f)(y), f(y))
+
+
+def test_a_zero_pad_and_a_resize_to_the_same_size():
+    def f(x):
+        x = jax.image.resize(x, x.shape, "cubic")
+        return conv(jnp.pad(x, [(0, 0), (2, 0), (0, 0)]), padding="VALID")
+
+    assert_accelerates(f, X)
+
+
+def test_a_users_function_with_the_name_of_one_of_jaxs():
+    @jax.jit
+    def _resize(x):
+        return jax.image.resize(x, (4, 24, 2), "linear") / 255
+
+    @jax.jit
+    def _pad(x):
+        for _ in range(2):
+            x = jnp.concatenate([x[:, 1:3][:, ::-1], x], 1)
+        return x
+
+    assert_accelerates(lambda x: _pad(_resize(x)) * 255, X)
 
 
 @jax.custom_jvp

@@ -42,10 +42,8 @@ def draw_layer(rng, kernel):
         window, strides = pick(rng, (3,) * rank, (5,) * rank, (*window[:-1], pick(rng, 3, 4, 9))), 1
         channels, features = max(channels, 6), max(features, 6)
     spatial = ints(rng, *[(12, 90), (6, 20), (4, 8)][rank - 1], rank)
-    name, sizes = (
-        pick(rng, "conv", "conv_transpose"),
-        np.int32(rng.random((3, rank)) * spatial + 0.7),
-    )
+    name = pick(rng, "conv", "conv_transpose")
+    sizes = np.int32(rng.random((3, rank)) * spatial + 0.7)
     options = {
         "strides": strides,
         "padding": pick(rng, "SAME", "VALID", "CAUSAL", "CIRCULAR", 2),
@@ -117,10 +115,8 @@ def test_random_geometry(kernel, seed, monkeypatch):
             break
         except ValueError:  # The window does not fit.
             continue
-    run, cotangent = (
-        partial(value_and_pullback, layer, jit=False),
-        draw_data(rng, y.shape, kernel).astype(y.dtype),
-    )
+    run = partial(value_and_pullback, layer, jit=False)
+    cotangent = draw_data(rng, y.shape, kernel).astype(y.dtype)
     with jaxpad.limit_cpu_kernels("jax"):
         expected = jax.tree.leaves(jax.jit(run)(cotangent, *arrays))
     monkeypatch.setattr(blocking, "choose", partial(draw_choice, rng, kernel))
@@ -213,11 +209,9 @@ def test_what_the_kernels_leave_to_the_stock_forms():
     [((2, 32, 32, 64), (3, 3)), ((2, 32, 32, 32), (5, 5)), ((2, 1024, 64), (11,))],
 )
 def test_fewer_products_round_little_more(shape, window):
-    x, kernel, cotangent = (
-        normal(shape),
-        normal((*window, shape[-1], shape[-1]), 1),
-        normal(shape, 2),
-    )
+    x = normal(shape)
+    kernel = normal((*window, shape[-1], shape[-1]), 1)
+    cotangent = normal(shape, 2)
 
     def results(dtype, **options):
         arrays = (a.astype(dtype) for a in (cotangent, x, kernel))

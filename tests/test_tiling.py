@@ -24,10 +24,8 @@ def test_random_programs(seed):
     f, x = draw_program(
         rng, rank, [150, 40, 16][rank - 1], partial(draw_layer, rng, rank, hides=True)
     )
-    tile, run = (
-        [pick(rng, 1, 5, 8, 13, None) for _ in range(rank - 1)] + [pick(rng, 1, 6, 11)],
-        partial(tiling.apply, f),
-    )
+    tile = [pick(rng, 1, 5, 8, 13, None) for _ in range(rank - 1)] + [pick(rng, 1, 6, 11)]
+    run = partial(tiling.apply, f)
     assert_close((jax.jit(run, static_argnums=1) if seed % 4 == 0 else run)(x, tuple(tile)), f(x))
 
 
@@ -115,10 +113,8 @@ def test_gradients():
 
 @pytest.mark.slow
 def test_memory_follows_the_tile():
-    (model, variables), x = (
-        unet_and_variables(),
-        jax.ShapeDtypeStruct((1, 2048, 2048, 3), "float32"),
-    )
+    (model, variables) = unet_and_variables()
+    x = jax.ShapeDtypeStruct((1, 2048, 2048, 3), "float32")
 
     def temporaries(transform, tile):
         def run(variables, x):

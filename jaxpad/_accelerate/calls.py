@@ -17,7 +17,7 @@ from jaxpad._plan.border import Border
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.resampling import Resampling, counts_for_size
-from jaxpad._program.calls import inner_program, types_of
+from jaxpad._program.calls import inner_program, is_call_of, types_of
 from jaxpad._program.evaluate import value_of
 from jaxpad._program.graph import Node, ancestors
 from jaxpad._program.pads import borders_between
@@ -28,17 +28,14 @@ _METHODS = [("nearest", False), *itertools.product(("linear", "cubic", "lanczos"
 
 
 def is_a_resize(equation: JaxprEqn) -> bool:
-    return equation.primitive.name == "jit" and equation.params["name"] == "_resize"
+    return is_call_of(equation, "_resize")
 
 
 def _nodes(equation: JaxprEqn) -> tuple[Node, Node]:
     """Those of the call's first operand, and of its result."""
     program, types = inner_program(equation), types_of((*equation.invars, *equation.outvars))
-    if (
-        program is None
-        or len(equation.outvars) != 1
-        or is_symbolic(*types[0].shape, *types[-1].shape)
-    ):
+    assert program is not None
+    if is_symbolic(*types[0].shape, *types[-1].shape):
         raise Left("a size is symbolic")
     require_floats(types[0].dtype, types[-1].dtype)
     operands = [
@@ -99,22 +96,25 @@ def resizing(equation: JaxprEqn) -> Replacement:
             "cubic_coefficient": -0.5,
             "exclude_outside": True,
         }
-        plans = [
-            p
-            for p in plan_axes(layout, *counts_for_size(layout, size), **options)
-            if p.length != p.count
-        ]
-        if len(plans) == len(tables) and all(
-            any(_is_table_of(t, p) for t in tables) for p in plans
-        ):
+        plans = plan_axes(layout, *counts_for_size(layout, size), **options)
+        moving = [plan for plan in plans if plan.length != plan.count]
+        has_tables = (any(_is_table_of(table, plan) for table in tables) for plan in moving)
+        if len(moving) == len(tables) and all(has_tables):
             return partial(resize, size=size, **options, channels_first=channels_first)
     raise Left("jaxpad has no method with these weights")
 
 
 def _tables(result: Node) -> Iterator[np.ndarray]:
+    """The indices, or the weights with a row for each input."""
     for node in ancestors([result]):
-        if node.name in ("dot_general", "gather") and not node.is_known:
-            yield from (value_of(operand) for operand in node.inputs if operand.is_known)
+        if node.name not in ("dot_general", "gather") or node.is_known:
+            continue
+        for side, operand in enumerate(node.inputs):
+            if operand.is_known and node.name == "gather":
+                yield value_of(operand)
+            elif operand.is_known:
+                (summed,) = node.params["dimension_numbers"][0][side]
+                yield np.moveaxis(value_of(operand), summed, 0)
 
 
 def _is_table_of(table: np.ndarray, plan: Resampling) -> bool:

@@ -86,30 +86,23 @@ class LaxConvolution:
 
     @property
     def name(self) -> str:
-        return (
-            "a kernel's gradient"
-            if self.is_gradient
-            else "conv_transpose"
-            if self.upsamples
-            else "conv"
-        )
+        if self.is_gradient:
+            return "a kernel's gradient"
+        return "conv_transpose" if self.upsamples else "conv"
 
     def with_borders(self, borders: Sequence[Border]) -> bool:
         """Takes in the pad before it, if it can. It is then called with the input of that pad."""
         dims = [dim - len(self.lhs_spec) for dim in self.lhs_spec[2:]]
         pads = [border for border in borders if border.before or border.after]
         is_valid = not any(map(any, self.params["padding"]))
-        is_spatial = {pad.axis for pad in pads} <= set(dims) and len({p.axis for p in pads}) == len(
-            pads
-        )
+        padded = [pad.axis for pad in pads]
+        is_spatial = set(padded) <= set(dims) and len(set(padded)) == len(padded)
         if self.is_gradient or self.upsamples or not (is_valid and is_spatial):
             return False
         for pad in pads:
             i = dims.index(pad.axis)
-            self.axes[i], self.modes[i] = (
-                replace(self.axes[i], inputs=pad.length, before=pad.before),
-                pad.mode,
-            )
+            self.axes[i] = replace(self.axes[i], inputs=pad.length, before=pad.before)
+            self.modes[i] = pad.mode
         return True
 
     def takes_as_bias(self, other: jax.core.ShapedArray) -> bool:

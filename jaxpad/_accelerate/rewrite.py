@@ -59,6 +59,7 @@ class _Swap(NamedTuple):
 class Rewriter:
     def __init__(self) -> None:
         self.findings: list[Finding] = []
+        # Each jaxpr is kept too, so that its id stays its own.
         self._has_work: dict[int, tuple[Jaxpr, bool]] = {}
 
     def call(self, f: Callable[..., Any], *arrays: Any) -> Any:
@@ -137,9 +138,7 @@ class Rewriter:
             loop = calls.loop_of(equation)
             jaxprs = [calls.jaxpr_of(loop.body if loop else calls.inner_program(equation))]
         for jaxpr in jaxprs:
-            if (
-                id(jaxpr) not in self._has_work
-            ):  # The jaxpr is kept too, so that its id stays its own.
+            if id(jaxpr) not in self._has_work:
                 has_work = any(_is_a_layer(e) or self._holds_work(e) for e in jaxpr.eqns)
                 self._has_work[id(jaxpr)] = jaxpr, has_work
             if self._has_work[id(jaxpr)][1]:
@@ -209,11 +208,8 @@ def _plan_convolution(
             operands[0], swaps[id(pad)], name = pad.invars[0], None, f"{name}, with its pad"
 
     (result,) = equation.outvars
-    if (
-        len(readers[result]) == 1
-        and (adder := readers[result][0])
-        and adder.primitive.name == "add"
-    ):
+    adder = readers[result][0] if len(readers[result]) == 1 else None
+    if adder and adder.primitive.name == "add":
         (other,) = (atom for atom in adder.invars if atom is not result)
         if id(adder) not in swaps and convolution.takes_as_bias(*calls.types_of([other])):
             operands, swaps[id(equation)], last = [*operands, other], None, adder

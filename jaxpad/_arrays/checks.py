@@ -15,7 +15,6 @@ def report_outside(values: jax.Array, count: Any) -> None:
     """
     if isinstance(values, jax.core.Tracer):
         least, most = values.min(initial=0), values.max(initial=0)
-        start = jnp.where(
-            least < 0, least, jnp.minimum(most, count)
-        )  # The check itself could overflow.
+        most = jnp.minimum(most, count)  # Or else the check itself could overflow.
+        start = jnp.where(least < 0, least, most)
         lax.dynamic_slice(lax.broadcast(True, [count]), [start], [1], allow_negative_indices=False)

@@ -104,10 +104,8 @@ def _simplified(plan: Convolution, items: int, stacks: int) -> tuple[list[Window
         (w.size, w.stride, w.before, w.after) == (1, 1, 0, 0) for w in windows
     ):
         merged = 1 if plan.channels_first else items // stacks
-        windows, items = (
-            [Window(0, merged * math.prod(w.length for w in windows), 1)],
-            items // merged,
-        )
+        windows = [Window(0, merged * math.prod(w.length for w in windows), 1)]
+        items = items // merged
     return [*seam.per_axis(windows, Window(0, 1, 1)).values()], items
 
 

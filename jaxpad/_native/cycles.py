@@ -111,11 +111,9 @@ def whole_job(job: Job, b: Blocking, cost: Cost, threads: int) -> Any:
 
 
 def dense(job: Job, b: Blocking, _: Any) -> Cost:
-    blocks, vectors, terms = (
-        b.items * b.depth * b.height * b.width,
-        job.vectors(b.columns),
-        job.taps * b.channels,
-    )
+    blocks = b.items * b.depth * b.height * b.width
+    vectors = job.vectors(b.columns)
+    terms = job.taps * b.channels
     (source, reading), (target, writing) = _grids(job, b, b.channels, b.columns)
     if job.is_gradient:
         work = _product(terms, blocks, vectors, 1, blocks / b.width, job.pairs)
@@ -134,11 +132,9 @@ def winograd(job: Job, b: Blocking, forms: Sequence[Form]) -> Cost:
         n + (c - 1) * a.dilation for n, c, a in zip(counts, chunks, job.axes)
     )
     points = math.prod(f.outputs + f.taps - 1 for f in forms)
-    channels, vectors, terms = (
-        job.vectors(b.channels),
-        job.vectors(b.columns),
-        math.prod(chunks) * b.channels,
-    )
+    channels = job.vectors(b.channels)
+    vectors = job.vectors(b.columns)
+    terms = math.prod(chunks) * b.channels
     (source, reading), (_, writing) = _grids(job, b, b.channels, b.columns)
     point = _POINT * (0.7 if forms[1] == DIRECT else 1)
     writing = writing + tiles * points * vectors * point

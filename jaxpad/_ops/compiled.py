@@ -64,10 +64,8 @@ def _by_shard(
     operation: Any, x: jax.Array, arrays: dict[str, Any], layout: Layout, plan: Any
 ) -> Any:
     """Each device then holds a plain array, which the kernels can serve."""
-    mesh, items = (
-        jax.typeof(x).sharding.mesh,
-        jax.P(*jax.typeof(x).sharding.spec[: len(layout.batch)]),
-    )
+    mesh = jax.typeof(x).sharding.mesh
+    items = jax.P(*jax.typeof(x).sharding.spec[: len(layout.batch)])
     specs = (items, *(jax.P() if name in _SHARED else items for name in arrays))
 
     def run(x: jax.Array, *others: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -12,6 +13,7 @@ from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 _CALLS = ("jit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat", "remat2")
+_WITHOUT_RULES = ("RematTraced", "CheckpointName")
 _CUSTOM: dict[str, Literal["jvp", "vjp"]] = {
     "custom_jvp_call": "jvp",
     "custom_vjp_call": "vjp",
@@ -35,11 +37,18 @@ def name_of(equation: JaxprEqn) -> str:
     return equation.primitive.name
 
 
+def is_call_of(equation: JaxprEqn, function: str) -> bool:
+    """Whether it calls that jitted function of JAX's own, and not a user's of the same name."""
+    if equation.primitive.name != "jit" or equation.params["name"] != function:
+        return False
+    if len(equation.outvars) != 1 or not equation.invars:  # A transform has rewritten it.
+        return False
+    file = jaxpr_of(equation.params["jaxpr"]).debug_info.func_filename
+    return file is not None and Path(file).is_relative_to(Path(jax.__file__).parent)
+
+
 def custom_derivative(equation: JaxprEqn) -> Literal["jvp", "vjp"] | None:
-    has_rules = _is_composite(equation) and name_of(equation) not in (
-        "RematTraced",
-        "CheckpointName",
-    )
+    has_rules = _is_composite(equation) and name_of(equation) not in _WITHOUT_RULES
     return _CUSTOM.get(name_of(equation), "jvp" if has_rules else None)
 
 

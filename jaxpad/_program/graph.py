@@ -85,9 +85,8 @@ class Node:
     params: dict[str, Any] = field(default_factory=dict)
     equation: JaxprEqn | None = None
     index: int = 0  # Which of the equation's results it is.
-    sources: tuple[
-        SourceInfo, ...
-    ] = ()  # Those of the calls that it is in, and its own, each a new copy.
+    # Those of the calls that it is in, and its own, each a new copy.
+    sources: tuple[SourceInfo, ...] = ()
     value: Any = None
     is_known: bool = False  # Whether it follows from constants that are not traced.
     order: int = field(default_factory=itertools.count().__next__)

@@ -9,11 +9,12 @@ from dataclasses import replace
 from jax.extend.core import JaxprEqn
 
 from jaxpad._plan.border import Border
+from jaxpad._program.calls import is_call_of
 from jaxpad._program.graph import Node
 
 
 def is_a_pad(equation: JaxprEqn) -> bool:
-    return equation.primitive.name == "jit" and equation.params["name"] == "_pad"
+    return is_call_of(equation, "_pad")
 
 
 def borders_between(source: Node, result: Node) -> list[Border] | None:
@@ -42,12 +43,10 @@ def _border(joined: Node) -> tuple[Node, Border] | None:
     }
     if len(modes) > 1 or None in modes:
         return None
-    before, after = (
-        sum(p.shape[dim] for p in side) for side in (pieces[:place], pieces[place + 1 :])
-    )
-    return main, Border(
-        dim - len(main.shape), main.shape[dim], before, after, next(iter(modes), None) or "edge"
-    )
+    before = sum(piece.shape[dim] for piece in pieces[:place])
+    after = sum(piece.shape[dim] for piece in pieces[place + 1 :])
+    mode = next(iter(modes), None) or "edge"
+    return main, Border(dim - len(main.shape), main.shape[dim], before, after, mode)
 
 
 def _mode(piece: Node, main: Node, dim: int, is_before: bool) -> str | None:

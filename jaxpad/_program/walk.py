@@ -63,10 +63,8 @@ class Walk:
             return constant(atom.val) if isinstance(atom, Literal) else nodes[atom]
 
         for equation in jaxpr.eqns:
-            inputs, here = (
-                list(map(read, equation.invars)),
-                (*sources, equation.source_info.replace()),
-            )
+            inputs = list(map(read, equation.invars))
+            here = (*sources, equation.source_info.replace())
             nodes.update(zip(equation.outvars, self._equation(equation, inputs, here)))
         return list(map(read, jaxpr.outvars))
 
@@ -100,9 +98,8 @@ class Walk:
             return [reference]
         if name in ("get", "swap", "freeze") and inputs[0] in self._contents:
             held = self._contents[inputs[0]]
-            if calls.types_of(equation.outvars)[0].shape == held.shape and len(inputs) == 1 + (
-                name == "swap"
-            ):
+            has_indices = len(inputs) > (2 if name == "swap" else 1)
+            if calls.types_of(equation.outvars)[0].shape == held.shape and not has_indices:
                 self._contents[inputs[0]] = inputs[1] if name == "swap" else held
                 return [held]
         if name in ("get", "swap", "addupdate") and (name != "get" or inputs[0] in self._contents):

@@ -46,19 +46,15 @@ def Col2Im(
 ) -> jax.Array:
     """Adds blocks of shape (batch, channels · taps, blocks) onto an image."""
     x, rank = as_array("input", input), rank_of("image_shape", image_shape)
-    spatial, window = (
-        integers("image_shape", image_shape, rank),
-        integers("block_shape", block_shape, rank),
-    )
+    spatial = integers("image_shape", image_shape, rank)
+    window = integers("block_shape", block_shape, rank)
     if x.ndim != 3 or x.shape[1] % math.prod(window):
         raise ArgumentValueError(
             f"input of shape {x.shape} must be (batch, a multiple of {math.prod(window)}, blocks)"
         )
     layout = Layout((x.shape[0], x.shape[1] // math.prod(window), *spatial), rank, True)
-    steps, gaps = (
-        per_axis_or(1, "strides", strides, rank),
-        per_axis_or(1, "dilations", dilations, rank),
-    )
+    steps = per_axis_or(1, "strides", strides, rank)
+    gaps = per_axis_or(1, "dilations", dilations, rank)
     windows = plan_patches(layout, window, steps, read_pads(pads, rank), gaps)
     counts = [r.count for r in windows]
     if x.shape[2] != math.prod(counts):

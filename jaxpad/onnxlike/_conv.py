@@ -81,10 +81,8 @@ def ConvTranspose(
     if weight.ndim != x.ndim or len(weight) != layout.channels:
         raise layout.error(f"W {weight.shape} must be (channels, features / group, *kernel_shape)")
     _check_window(kernel_shape, weight, layout)
-    steps, gaps = (
-        per_axis_or(1, "strides", strides, rank),
-        per_axis_or(1, "dilations", dilations, rank),
-    )
+    steps = per_axis_or(1, "strides", strides, rank)
+    gaps = per_axis_or(1, "dilations", dilations, rank)
     extras = per_axis_or(0, "output_padding", output_padding, rank)
     full = [
         (n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(layout.spatial, steps, window, gaps)

@@ -162,10 +162,8 @@ def MaxUnpool(
             )
     else:
         sizes = integers("kernel_shape", kernel_shape, layout.rank)
-        steps, amounts = (
-            per_axis_or(1, "strides", strides, layout.rank),
-            read_pads(pads, layout.rank),
-        )
+        steps = per_axis_or(1, "strides", strides, layout.rank)
+        amounts = read_pads(pads, layout.rank)
         lengths = [
             (n - 1) * s + k - sum(p) for n, s, k, p in zip(layout.spatial, steps, sizes, amounts)
         ]

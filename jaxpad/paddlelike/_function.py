@@ -75,8 +75,6 @@ def _pad_spatial(
     if mode == "circular" and min(map(min, amounts)) < 0:  # Paddle wraps before it crops.
         growth = [(max(before, 0), max(after, 0)) for before, after in amounts]
         x = jaxpad.pad(x, growth, mode=mode, channels_first=first)
-        amounts, mode = (
-            tuple((min(before, 0), min(after, 0)) for before, after in amounts),
-            "constant",
-        )
+        amounts = tuple((min(before, 0), min(after, 0)) for before, after in amounts)
+        mode = "constant"
     return jaxpad.pad(x, amounts, mode=mode, value=value, channels_first=first)

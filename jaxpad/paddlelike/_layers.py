@@ -190,14 +190,10 @@ class CircularPad3D(_CircularPad):
 # Paddle has these under both spellings.
 ZeroPad1d, ZeroPad2d, ZeroPad3d = ZeroPad1D, ZeroPad2D, ZeroPad3D
 ConstantPad1d, ConstantPad2d, ConstantPad3d = ConstantPad1D, ConstantPad2D, ConstantPad3D
-ReflectionPad1d, ReflectionPad2d, ReflectionPad3d = (
-    ReflectionPad1D,
-    ReflectionPad2D,
-    ReflectionPad3D,
-)
-ReplicationPad1d, ReplicationPad2d, ReplicationPad3d = (
-    ReplicationPad1D,
-    ReplicationPad2D,
-    ReplicationPad3D,
-)
+ReflectionPad1d = ReflectionPad1D
+ReflectionPad2d = ReflectionPad2D
+ReflectionPad3d = ReflectionPad3D
+ReplicationPad1d = ReplicationPad1D
+ReplicationPad2d = ReplicationPad2D
+ReplicationPad3d = ReplicationPad3D
 CircularPad1d, CircularPad2d, CircularPad3d = CircularPad1D, CircularPad2D, CircularPad3D

@@ -90,10 +90,8 @@ class _Reader(Follower):
             return results
         node = inputs[0]
         for border in borders:
-            shape, params = (
-                result_shape(node.shape, [border]),
-                {"stencils": (border,), "transposed": False},
-            )
+            shape = result_shape(node.shape, [border])
+            params = {"stencils": (border,), "transposed": False}
             node = self.add(Node("jaxpad_stencil", shape, node.dtype, [node], params, sources=here))
         return [node]
 

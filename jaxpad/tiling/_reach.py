@@ -41,10 +41,8 @@ class Analysis:
     def __init__(self, program: Any, dim: int) -> None:
         source, follower = argument(program.in_avals[0]), Follower()
         source.track = Track(dim)
-        self.results, self.custom_calls = (
-            follower.call(program, [source], ()),
-            follower.custom_calls,
-        )
+        self.results = follower.call(program, [source], ())
+        self.custom_calls = follower.custom_calls
         self.length = source.length
         for result in self.results:
             if not result.track:

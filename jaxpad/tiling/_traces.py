@@ -85,8 +85,6 @@ class Traces:
         if isinstance(self.f, jax.stages.Wrapped):
             return self.f
         program, types = self.program(shape)
-        run, constants = (
-            jax.jit(lambda *a: jax.core.eval_jaxpr(program.jaxpr, *a)),
-            jax.device_put(program.consts),
-        )
+        run = jax.jit(lambda *a: jax.core.eval_jaxpr(program.jaxpr, *a))
+        constants = jax.device_put(program.consts)
         return lambda x: jax.tree.unflatten(jax.tree.structure(types), run(constants, x))

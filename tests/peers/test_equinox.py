@@ -35,10 +35,8 @@ def test_layers_without_parameters_in_sequential(eqx, key):
 
 @pytest.mark.parametrize(("theirs", "ours"), manual.rows("flax.md", "Equinox"))
 def test_recipe(eqx, theirs, ours):
-    x, options = (
-        normal((4, 5, 6)),
-        {"k": [2, 3], "s": [1, 2], "p": [0, 1], "op": [0, 1], "d": [1, 2]},
-    )
+    x = normal((4, 5, 6))
+    options = {"k": [2, 3], "s": [1, 2], "p": [0, 1], "op": [0, 1], "d": [1, 2]}
     for case in manual.grid(theirs, **options, g=[1, 2], m=[4], n=[6], key=[jax.random.key(0)]):
         if case["op"] < case["s"]:
             layer = eval(theirs, {"eqx": eqx} | case)

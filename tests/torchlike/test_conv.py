@@ -44,10 +44,8 @@ def test_nnx_loads_a_state_dict():
     import jaxpad.nnx
 
     name, arguments, x = draw(1)
-    theirs, ours = (
-        getattr(torch.nn, name)(*arguments),
-        getattr(jaxpad.nnx, name)(*arguments, rngs=nnx.Rngs(0)),
-    )
+    theirs = getattr(torch.nn, name)(*arguments)
+    ours = getattr(jaxpad.nnx, name)(*arguments, rngs=nnx.Rngs(0))
     nnx.update(ours, {key: value.numpy() for key, value in theirs.state_dict().items()})
     assert_close(ours(x), theirs(torch.tensor(x)).detach().numpy())
 

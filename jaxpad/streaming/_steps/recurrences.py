@@ -83,11 +83,9 @@ class Recurrence(Step):
         ]
 
         def scan(*arrays: jax.Array) -> list[jax.Array]:
-            carry, begun, given = (
-                list(arrays[:count]),
-                arrays[count : 2 * count],
-                arrays[2 * count :],
-            )
+            carry = list(arrays[:count])
+            begun = arrays[count : 2 * count]
+            given = arrays[2 * count :]
             initial = loop.of_role("carried", given)
 
             def step(carry: list[jax.Array], rows: Any) -> tuple[list[jax.Array], list[jax.Array]]:
