@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental.jet import jet
 
 import jaxpad
 from jaxpad import accelerate, tiling
@@ -110,6 +111,98 @@ def test_pads(mode, widths):
     assert_accelerates(f, X)
     (finding,) = accelerate(f).explain(X)
     assert finding.replacement == "pad" or (mode, widths[1]) == ("wrap", (14, 2))
+
+
+def by_hand(x, weight):
+    """An instance norm as a port would write it, and a gate."""
+    x = (x - x.mean((1, 2), keepdims=True)) / jnp.sqrt(x.var((1, 2), keepdims=True) + 1e-5)
+    x = weight * x + weight**2
+    return x * jax.nn.sigmoid((x * jnp.cos(x)).mean((1, 2), keepdims=True))
+
+
+def in_flax(norm):
+    def apply(x, weight):
+        variables = norm.init(jax.random.key(0), x)
+        parameters = jax.tree.map(lambda ones: ones + weight, variables["params"])
+        return nn.silu(norm.apply(variables | {"params": parameters}, x, mutable=True)[0])
+
+    return apply
+
+
+NORMS = {
+    "batch": in_flax(nn.BatchNorm(False)),
+    "batch at inference": in_flax(nn.BatchNorm(True)),
+    "group": in_flax(nn.GroupNorm(2)),
+    "instance": in_flax(nn.InstanceNorm(use_fast_variance=False)),
+    "root mean square": in_flax(nn.RMSNorm(reduction_axes=(1, 2))),
+    "by hand": by_hand,
+}
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_norms(norm, path):
+    f, x, weight = NORMS[norm], normal((2, 5, 7, 6)) + 1, normal((6,))
+    assert_accelerates(f, x, weight, tolerance=2e-4)
+    assert "a scale for each channel" in [a.replacement for a in accelerate(f).explain(x, weight)]
+
+
+@pytest.mark.parametrize("shape", [(1, 150, 151, 6), (3, 9, 40, 130), (70, 3, 3, 34)])
+def test_the_sums_of_a_large_grid(shape, path):
+    x, y = normal(shape) + 100, normal(shape, 1)
+    for axes in (1, 2), (0, 1, 2), (1, 3):
+        sums = accelerate(
+            lambda x, y, axes=axes: (x.sum(axes), (x * x).sum(axes), (y * y).sum(axes))
+        )
+        for ours, terms in zip(jax.jit(sums)(x, y), (x, x * x, y * y)):
+            np.testing.assert_allclose(ours, np.float64(terms).sum(axes), 3e-6)
+
+
+@pytest.mark.parametrize("norm", ["batch", "by hand"])
+def test_a_norm_under_other_transforms(norm):
+    x, weight = normal((2, 4, 5, 6)), normal((6,))
+
+    def results(f):
+        gradient = jax.grad(lambda x, weight: jnp.sin(f(x, weight)).sum(), (0, 1))
+        curvature = jax.jvp(gradient, (x, weight), (jnp.cos(x), weight))
+        second = jax.grad(lambda x: jnp.square(gradient(x, weight)[0]).sum())(x)
+        each = jax.vmap(gradient, (None, 0))(x, jnp.stack([weight, -weight]))
+        return curvature, second, each, jax.vjp(jax.checkpoint(f), x, weight)[1](x)
+
+    ours, theirs = (jax.jit(partial(results, f))() for f in (accelerate(NORMS[norm]), NORMS[norm]))
+    assert_close(ours, theirs, 2e-3)
+
+
+def test_linear_maps_keep_their_transposes_and_squares_their_series():
+    x, weight = normal((2, 4, 5, 6)), normal((1, 1, 1, 6))
+
+    def linear(x):
+        mean = x.mean((1, 2), keepdims=True)
+        return (x - mean) * weight + (x * normal(x.shape)).sum((1, 2), keepdims=True)
+
+    assert_close(*(jax.linear_transpose(f, x)(x) for f in (accelerate(linear), linear)))
+
+    def cubic(x):
+        return x * (x * x).sum((1, 2), keepdims=True)
+
+    assert_close(*(jet(f, [x], [[x, -x]]) for f in (accelerate(cubic), cubic)), 1e-4)
+
+
+def test_an_infinity_does_not_reach_the_gradient_of_a_sum():
+    gradient = jax.grad(accelerate(lambda x: x.sum(1).sum()))(jnp.asarray(X).at[0, 0].set(jnp.inf))
+    assert (gradient == 1).all()
+
+
+@pytest.mark.parametrize("spec", [jax.P("a"), jax.P(None, "a")])
+def test_batch_statistics_are_those_of_the_whole_mesh(spec):
+    x, weight = normal((4, 6, 5, 6)) + np.arange(4, dtype="f").reshape(4, 1, 1, 1), normal((6,))
+
+    def f(x, weight):
+        return NORMS["group"](NORMS["batch"](x, weight), weight)
+
+    expected = jax.jit(with_gradients(f, 2))(x, weight)
+    with jax.set_mesh(cpu_mesh({"a": 2}, jax.sharding.AxisType.Auto)):
+        arrays = jax.device_put((x, weight), (spec, jax.P()))
+        assert_close(jax.jit(with_gradients(accelerate(f), 2))(*arrays), expected, 2e-4)
 
 
 def test_the_transpose_of_a_resize_is_not_taken_for_a_resize():
@@ -291,6 +384,8 @@ def test_what_is_left_is_explained():
 
 def test_it_composes_with_tiles_and_streams():
     def f(x):
+        x = (x - KERNEL[0, 0]) * KERNEL[1, 0]
+        x = x * jnp.stack([x, conv(x)], 2).mean(2)
         return nn.max_pool(
             conv(jnp.pad(nn.relu(conv(x)), [(0, 0), (1, 1), (0, 0)], "reflect"), padding="VALID"),
             (2,),

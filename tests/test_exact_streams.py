@@ -275,6 +275,9 @@ LAYERS = {
             jnp.tri(n, dtype=bool), jnp.where(jnp.tri(n, k=-4, dtype=bool), -1e30, s), -1e30
         )
     ),
+    "attention with a mask from NumPy": attention(
+        lambda s, n: s + np.float32(-1e9) * ~np.triu(np.tri(n, k=1, dtype=bool), -4)[None]
+    ),
     "attention in blocks": attention(lambda s, n: jnp.where(blocks(n), s, -1e9)),
     "attention with a bias": attention(
         lambda s, n: jnp.where(
@@ -414,7 +417,7 @@ def rnn_both_ways(x):
         ),
         (
             with_parameters(nn.MultiHeadAttention(1, name="heads")),
-            r"heads.* all positions.*jnp.arange",
+            r"heads.* all positions.*a mask that is a band",
         ),
         (attention(lambda s, n: jnp.where(jnp.tri(n), s, -1e9)), "all positions"),
         (
@@ -429,7 +432,7 @@ def rnn_both_ways(x):
         (attention(lambda s, n: s * band(n, 3)), "all positions"),
         (attention(lambda s, n: jnp.where(band(n, 3, -1), s, -1e9)), "hides every key"),
         (
-            attention(lambda s, n: jnp.where(np.eye(n, dtype=bool), s, -1e9)),
+            attention(lambda s, n: jnp.where(np.eye(n, dtype=bool) | (np.arange(n) < 1), s, -1e9)),
             "outside JAX.*jnp.arange",
         ),
         (rnn_both_ways, "runs backwards.*forwards only"),

@@ -310,6 +310,7 @@ def recorded():
 
     def layers(x, kernel):
         x = jaxpad.conv(x, kernel, mode="reflect", bias=kernel[0, 0, 0])
+        x = x - jaxpad.accelerate(lambda x: x.mean((1, 2), keepdims=True))(x)
         x = jaxpad.conv(x, kernel[:, :, :1], feature_group_count=32)
         x = jaxpad.conv(x[..., :2], jnp.resize(kernel, (7, 7, 2, 2))).repeat(16, -1)
         x, sizes = jaxpad.ragged.conv(x, jnp.full((2, 2), 9), kernel, 2, 1)

@@ -1,77 +1,107 @@
-"""The benchmark's models, each written once over the layers of any library. None has a norm."""
+"""The benchmark's models, each written once over the layers of any library."""
 
 from typing import Any
 
 
-def unet(net: Any, x: Any, widths: tuple[int, ...] = (32, 64, 128, 256)) -> Any:
-    def block(x: Any, width: int) -> Any:
-        return net.relu(net.conv(net.relu(net.conv(x, width, 3)), width, 3))
+def resnet(net: Any, x: Any) -> Any:
+    """ResNet-50. Each branch starts faint, as is usual, or the gradients would be chaotic."""
 
-    skips = []
-    for width in widths[:-1]:
-        skips.append(block(x, width))
-        x = net.max_pool(skips[-1], 2, 2)
-    x = block(x, widths[-1])
-    for width in reversed(widths[:-1]):
-        x = block(net.join(net.up(x, width, 2, 2), skips.pop()), width)
+    def layer(x: Any, width: int, size: int, stride: int = 1, gain: float = 1) -> Any:
+        return net.norm(net.conv(x, width, size, stride, bias=False), "batch", gain)
+
+    x = net.max_pool(net.relu(layer(x, 64, 7, 2)), 3, 2)
+    for width, blocks, stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
+        for block in range(blocks):
+            y = net.relu(layer(net.relu(layer(x, width, 1)), width, 3, 1 if block else stride))
+            y = layer(y, 4 * width, 1, gain=0.1)
+            x = net.relu(y + (x if block else layer(x, 4 * width, 1, stride)))
+    return net.conv(net.mean(x), 1000, 1)
+
+
+def efficientnet(net: Any, x: Any) -> Any:
+    """EfficientNet-B0."""
+
+    def layer(x: Any, width: int, size: int, stride: int = 1, groups: int = 1) -> Any:
+        return net.norm(net.conv(x, width, size, stride, groups=groups, bias=False), "batch")
+
+    def block(x: Any, expansion: int, width: int, size: int, stride: int) -> Any:
+        inputs = net.channels(x)
+        inner = expansion * inputs
+        y = net.silu(layer(x, inner, 1)) if expansion > 1 else x
+        y = net.silu(layer(y, inner, size, stride, groups=inner))
+        gate = net.conv(net.silu(net.conv(net.mean(y), inputs // 4, 1)), inner, 1)
+        y = layer(y * net.sigmoid(gate), width, 1)
+        return x + y if y.shape == x.shape else y
+
+    x = block(net.silu(layer(x, 32, 3, 2)), 1, 16, 3, 1)
+    stages = (24, 2, 3, 2), (40, 2, 5, 2), (80, 3, 3, 2), (112, 3, 5, 1), (192, 4, 5, 2)
+    for width, blocks, size, stride in (*stages, (320, 1, 3, 1)):
+        for i in range(blocks):
+            x = block(x, 6, width, size, 1 if i else stride)
+    return net.conv(net.mean(net.silu(layer(x, 1280, 1))), 1000, 1)
+
+
+def convnext(net: Any, x: Any) -> Any:
+    """ConvNeXt, with half the widths of its tiny model."""
+    for stage, (width, blocks) in enumerate([(48, 2), (96, 2), (192, 6), (384, 2)]):
+        if stage:
+            x = net.conv(net.norm(x, "layer"), width, 2, 2, padding=0)
+        else:
+            x = net.norm(net.conv(x, width, 4, 4, padding=0), "layer")
+        for _ in range(blocks):
+            y = net.norm(net.conv(x, width, 7, groups=width), "layer")
+            x = x + net.scale(net.dense(net.gelu(net.dense(y, 4 * width)), width))
+    return net.dense(net.norm(net.mean(x), "layer"), 1000)
+
+
+def decoder(net: Any, x: Any) -> Any:
+    """That of a diffusion model's VAE, with narrower layers."""
+
+    def layer(x: Any, width: int) -> Any:
+        return net.conv(net.silu(net.norm(x, "group")), width, 3)
+
+    def block(x: Any, width: int) -> Any:
+        y = layer(layer(x, width), width)
+        return y + (x if y.shape == x.shape else net.conv(x, width, 1))
+
+    x = block(net.conv(x, 128, 3), 128)
+    y = net.norm(x, "group")
+    x = block(x + net.dense(net.attend(*(net.dense(y, 128) for _ in "qkv")), 128), 128)
+    for stage, width in enumerate([128, 128, 64, 32]):
+        for _ in range(3):
+            x = block(x, width)
+        if stage < 3:
+            x = net.conv(net.doubled(x), width, 3)
+    return layer(x, 3)
+
+
+def nnunet(net: Any, x: Any) -> Any:
+    def block(x: Any, width: int, stride: int = 1) -> Any:
+        for step in stride, 1:
+            x = net.leaky_relu(net.norm(net.conv(x, width, 3, step), "instance"))
+        return x
+
+    fine = block(x, 16)
+    middle = block(fine, 32, 2)
+    x = block(middle, 64, 2)
+    for width, skip in (32, middle), (16, fine):
+        x = block(net.join(net.up(x, width, 2, 2), skip), width)
     return net.conv(x, 2, 1)
 
 
-def volume_unet(net: Any, x: Any) -> Any:
-    return unet(net, x, (16, 32, 64))
+def hifigan(net: Any, x: Any) -> Any:
+    """The generator of HiFi-GAN V2."""
 
-
-def resnet(net: Any, x: Any) -> Any:
-    """ResNet-18."""
-    x = net.max_pool(net.relu(net.conv(x, 64, 7, 2)), 3, 2)
-    for width, stride in (
-        (64, 1),
-        (64, 1),
-        (128, 2),
-        (128, 1),
-        (256, 2),
-        (256, 1),
-        (512, 2),
-        (512, 1),
-    ):
-        y = net.conv(net.relu(net.conv(x, width, 3, stride)), width, 3)
-        x = net.relu(y + (x if stride == 1 else net.conv(x, width, 1, stride)))
-    return net.conv(net.mean(x), 100, 1)
-
-
-def mobilenet(net: Any, x: Any) -> Any:
-    """The first five stages of MobileNetV2."""
-    x = net.conv(net.relu(net.conv(net.relu(net.conv(x, 32, 3, 2)), 32, 3, groups=32)), 16, 1)
-    inputs = 16
-    for width, blocks, stride in (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1):
-        for block in range(blocks):
-            y = net.relu(net.conv(x, 6 * inputs, 1))
-            y = net.relu(net.conv(y, 6 * inputs, 3, 1 if block else stride, groups=6 * inputs))
-            y = net.conv(y, width, 1)
-            x, inputs = x + y if block else y, width
-    return net.conv(net.mean(x), 100, 1)
-
-
-def cyclegan(net: Any, x: Any) -> Any:
-    """Its generator, with six residual blocks and half the width."""
-    x = net.relu(net.conv(x, 32, 7, mode="reflect"))
-    for width in 64, 128:
-        x = net.relu(net.conv(x, width, 3, 2))
-    for _ in range(6):
-        x = x + net.conv(net.relu(net.conv(x, 128, 3, mode="reflect")), 128, 3, mode="reflect")
-    for width in 64, 32:
-        x = net.relu(net.up(x, width, 3, 2))
-    return net.tanh(net.conv(x, 3, 7, mode="reflect"))
-
-
-def vocoder(net: Any, x: Any) -> Any:
-    """A generator like HiFi-GAN's."""
-    x = net.conv(x, 256, 7)
-    for width, stride in (128, 8), (64, 8), (32, 4):
-        x = net.up(net.leaky_relu(x), width, 2 * stride, stride)
-        for size, dilation in (3, 1), (7, 3), (11, 5):
+    def branch(x: Any, width: int, size: int) -> Any:
+        for dilation in 1, 3, 5:
             y = net.conv(net.leaky_relu(x), width, size, dilation=dilation)
             x = x + net.conv(net.leaky_relu(y), width, size)
+        return x
+
+    x = net.conv(x, 128, 7)
+    for width, stride in (64, 8), (32, 8), (16, 2), (8, 2):
+        x = net.up(net.leaky_relu(x), width, 2 * stride, stride)
+        x = (branch(x, width, 3) + branch(x, width, 7) + branch(x, width, 11)) / 3
     return net.tanh(net.conv(net.leaky_relu(x), 1, 7))
 
 
@@ -79,5 +109,5 @@ def dcgan(net: Any, x: Any) -> Any:
     """Its generator for 64 x 64 images."""
     x = net.up(x, 512, 4, 1, padding=0)
     for width in 256, 128, 64, 3:
-        x = net.up(net.relu(x), width, 4, 2)
+        x = net.up(net.relu(net.norm(x, "batch")), width, 4, 2)
     return net.tanh(x)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from jax import lax
 
 import jaxpad
-from benchmarks import networks, timing
+from benchmarks import timing
 from benchmarks.layers import random
 from jaxpad.torchlike import functional
 
@@ -33,43 +32,6 @@ def _stack(x: jax.Array, kernels: Any) -> jax.Array:
     for kernel in kernels:
         x = jax.nn.relu(jaxpad.conv(x, kernel))
     return x
-
-
-class _InFlax(nn.Module):
-    """A network in Flax's own layers, with a batch norm after each convolution."""
-
-    network: Callable[..., jax.Array]
-    relu = staticmethod(nn.relu)
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return self.network(self, x)
-
-    def conv(self, x: jax.Array, features: int, size: int, stride: int = 1) -> jax.Array:
-        x = nn.Conv(features, (size, size), stride, use_bias=False)(x)
-        return nn.BatchNorm(use_running_average=False)(x)
-
-    def up(self, x: jax.Array, features: int, size: int, stride: int) -> jax.Array:
-        return nn.ConvTranspose(features, (size, size), (stride, stride))(x)
-
-    def max_pool(self, x: jax.Array, size: int, stride: int) -> jax.Array:
-        return nn.max_pool(x, (size, size), (stride, stride), "SAME")
-
-    def join(self, *grids: jax.Array) -> jax.Array:
-        return jnp.concatenate(grids, -1)
-
-    def mean(self, x: jax.Array) -> jax.Array:
-        return x.mean((1, 2), keepdims=True)
-
-
-def _accelerated(network: Callable[..., jax.Array], shape: tuple[int, ...]) -> Calls:
-    model, x = _InFlax(network), random(shape)
-
-    def loss(variables: Any, x: jax.Array) -> jax.Array:
-        return jnp.sin(model.apply(variables, x, mutable="batch_stats")[0]).mean()
-
-    variables = jax.jit(model.init)(jax.random.key(0), x)
-    return [_compiled(jax.grad(f), variables, x) for f in (jaxpad.accelerate(loss), loss)]
 
 
 def _chunk(frames: int) -> Calls:
@@ -137,15 +99,6 @@ def _items() -> Calls:
 
 
 _CALLS: dict[str, Callable[[], Calls]] = {
-    **{
-        f"the gradient of a Flax {name} with batch norms under `accelerate`, against unchanged": (
-            partial(_accelerated, network, (4, size, size, 3))
-        )
-        for name, network, size in [
-            ("U-Net", networks.unet, 64),
-            ("ResNet-18", networks.resnet, 128),
-        ]
-    },
     **{f"a codec's chunk of {n}, against the kernels off": partial(_chunk, n) for n in (1, 8)},
     "eight layers in `scan`, against unrolled": _scanned,
     "per-example gradients, against the batch's": _per_example,

@@ -1,1 +1,1 @@
-"""Puts the convolutions, pools, pads and resizes of any JAX function on jaxpad's primitives."""
+"""Puts the layers of any JAX function on jaxpad's primitives."""

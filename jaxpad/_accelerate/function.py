@@ -28,7 +28,7 @@ class Accelerated(Generic[P, R]):
         return _call(Rewriter(), self._f, args, kwargs)
 
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> list[Finding]:
-        """What becomes of each convolution, pool, pad and resize. Nothing is computed."""
+        """What becomes of each layer that jaxpad knows. Nothing is computed."""
         rewriter = Rewriter()
         form, arrays = split((self._f if _is_nnx(self._f) else None, args, kwargs))
 
@@ -42,7 +42,7 @@ class Accelerated(Generic[P, R]):
 
 @named
 def accelerate(f: Callable[P, R]) -> Accelerated[P, R]:
-    """`f`, with its convolutions, pools, pads and resizes on jaxpad's kernels.
+    """`f`, with its convolutions, pools, pads, resizes and norms on jaxpad's kernels.
 
     It goes inside or outside `jit`, `grad` and `vmap`. `f` must be a function that `jit` can trace.
 

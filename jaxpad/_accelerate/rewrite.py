@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -12,12 +11,12 @@ import jax
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxpad._accelerate import pools
+from jaxpad._accelerate import norms, pools
 from jaxpad._accelerate.calls import borders_of, copying_pad, is_a_resize, resizing
 from jaxpad._accelerate.convolutions import LaxConvolution
-from jaxpad._accelerate.swap import Left, Replacement
+from jaxpad._accelerate.swap import Left, Replacement, Swap, Wiring
 from jaxpad._program import calls
 from jaxpad._program.derivatives import inexact_places
 from jaxpad._program.graph import Node
@@ -49,11 +48,6 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.place}: {self.replacement or f'left, as {self.reason}'}"
-
-
-class _Swap(NamedTuple):
-    run: Replacement
-    operands: Sequence[Any]  # Variables of the jaxpr, or literals.
 
 
 class Rewriter:
@@ -96,28 +90,15 @@ class Rewriter:
             values.update(zip(equation.outvars, results))
         return list(map(read, jaxpr.outvars))
 
-    def _plan(self, jaxpr: Jaxpr, sources: Sources) -> dict[int, _Swap | None]:
+    def _plan(self, jaxpr: Jaxpr, sources: Sources) -> dict[int, Swap | None]:
         """By the identity of each equation that is not bound as it is."""
-        makers = {variable: e for e in jaxpr.eqns for variable in e.outvars}
-        readers: dict[Var, list[JaxprEqn | None]] = collections.defaultdict(list)
-        for reader, atoms in [*((e, e.invars) for e in jaxpr.eqns), (None, jaxpr.outvars)]:
-            for atom in atoms:
-                if isinstance(atom, Var):
-                    readers[atom].append(reader)
-
-        swaps: dict[int, _Swap | None] = {}
-        count = len(self.findings)
+        wiring, count = Wiring(jaxpr), len(self.findings)
         for equation in reversed(jaxpr.eqns):  # So a convolution has the first claim on its pad.
-            if id(equation) not in swaps and _is_a_layer(equation):
+            if id(equation) not in wiring.swaps and _is_a_layer(equation):
                 with self._noting(equation, sources) as note:
-                    if equation.primitive.name == "conv_general_dilated":
-                        note(_plan_convolution(equation, makers, readers, swaps))
-                    else:
-                        name, replacement = _replacement(equation)
-                        swaps[id(equation)] = _Swap(replacement, equation.invars)
-                        note(name)
+                    note(_swap(equation, wiring))
         self.findings[count:] = reversed(self.findings[count:])
-        return swaps
+        return wiring.swaps
 
     @contextlib.contextmanager
     def _noting(self, equation: JaxprEqn, sources: Sources) -> Iterator[Callable[[str], None]]:
@@ -183,8 +164,22 @@ class Rewriter:
 
 
 def _is_a_layer(equation: JaxprEqn) -> bool:
-    names = "conv_general_dilated", *pools.NAMES
-    return equation.primitive.name in names or is_a_pad(equation) or is_a_resize(equation)
+    kinds = is_a_pad, is_a_resize, norms.sums_positions, norms.scales_channels
+    is_a_window = equation.primitive.name in ("conv_general_dilated", *pools.NAMES)
+    return is_a_window or any(is_of_kind(equation) for is_of_kind in kinds)
+
+
+def _swap(equation: JaxprEqn, wiring: Wiring) -> str:
+    """Says what now stands in the equation's place, or raises `Left`."""
+    if equation.primitive.name == "conv_general_dilated":
+        return _swap_convolution(equation, wiring)
+    if norms.sums_positions(equation):
+        return norms.swap_sum(equation, wiring)
+    if norms.scales_channels(equation):
+        return norms.swap_scale(equation, wiring)
+    name, replacement = _replacement(equation)
+    wiring.replace([equation], replacement, equation.invars)
+    return name
 
 
 def _replacement(equation: JaxprEqn) -> tuple[str, Replacement]:
@@ -193,28 +188,24 @@ def _replacement(equation: JaxprEqn) -> tuple[str, Replacement]:
     return ("resize", resizing(equation)) if is_a_resize(equation) else pools.pool(equation)
 
 
-def _plan_convolution(
-    equation: JaxprEqn,
-    makers: dict[Var, JaxprEqn],
-    readers: dict[Var, list[JaxprEqn | None]],
-    swaps: dict[int, _Swap | None],
-) -> str:
+def _swap_convolution(equation: JaxprEqn, wiring: Wiring) -> str:
     """It takes in a pad before it and a bias after it, if nothing else reads what lies between."""
-    convolution, operands, last = LaxConvolution(equation), list(equation.invars), equation
-    name, source = convolution.name, operands[0]
-    pad = makers.get(source) if isinstance(source, Var) and len(readers[source]) == 1 else None
+    convolution, operands, chain = LaxConvolution(equation), list(equation.invars), [equation]
+    name, pad = convolution.name, wiring.before(operands[0])
     with contextlib.suppress(Left):
         if pad and is_a_pad(pad) and convolution.with_borders(borders_of(pad)):
-            operands[0], swaps[id(pad)], name = pad.invars[0], None, f"{name}, with its pad"
+            operands[0] = pad.invars[0]
+            chain.insert(0, pad)
+            name += ", with its pad"
 
-    (result,) = equation.outvars
-    adder = readers[result][0] if len(readers[result]) == 1 else None
+    adder = wiring.after(equation)
     if adder and adder.primitive.name == "add":
-        (other,) = (atom for atom in adder.invars if atom is not result)
-        if id(adder) not in swaps and convolution.takes_as_bias(*calls.types_of([other])):
-            operands, swaps[id(equation)], last = [*operands, other], None, adder
-            name = f"{name}, with its bias"
-    swaps[id(last)] = _Swap(convolution, operands)
+        (other,) = (atom for atom in adder.invars if atom is not equation.outvars[0])
+        if convolution.takes_as_bias(*calls.types_of([other])):
+            operands.append(other)
+            chain.append(adder)
+            name += ", with its bias"
+    wiring.replace(chain, convolution, operands)
     return name
 
 

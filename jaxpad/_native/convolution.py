@@ -39,15 +39,6 @@ def kernel_gradient(x: jax.Array, y: jax.Array, sizes: Any, _: None, plan: Convo
     return _call("kernel", x, y, kernel, sizes, None, plan)
 
 
-def channel_sums(x: jax.Array, *, axis: int, stacks: int) -> jax.Array | None:
-    if x.dtype.name not in seam.FLOATS or axis != -1:
-        return None
-    runs, channels = math.prod(x.shape[:stacks]), x.shape[-1]
-    rows = seam.Buffer(x, (runs, 1, 1, x.size // runs // channels, channels))
-    sums = jax.ShapeDtypeStruct((*x.shape[:stacks], channels), x.dtype)
-    return seam.call("channel_sums", {"x": rows}, {"sums": seam.flat(sums)})[0]
-
-
 def _call(
     made: str, coarse: Any, fine: Any, kernel: Any, sizes: Any, bias: Any, plan: Convolution
 ) -> jax.Array | None:

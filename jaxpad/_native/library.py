@@ -28,6 +28,7 @@ KERNELS = (
     "window_norm",
     "norm_gradient",
     "channel_sums",
+    "moments",
     "dense",
     "dense_gradient",
     "winograd",

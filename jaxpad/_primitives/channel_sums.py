@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad, batching
 
 from jaxpad._arrays.axes import add_along
-from jaxpad._native import convolution as native
+from jaxpad._native import sums as native
 from jaxpad._primitives.rules import bind, define, like
 
 

@@ -97,7 +97,10 @@ def any_series(function: Callable[..., Any], primals: list[jax.Array], series: S
     terms, path = [], along_path
     for order in range(1, len(series[0]) + 1):
         path = derivative(path)  # type: ignore[assignment]
-        terms.append(path(jnp.zeros((), np.float32)) / math.factorial(order))
+        term, divisor = path(jnp.zeros((), np.float32)), math.factorial(order)
+        terms.append(
+            [part / divisor for part in term] if isinstance(term, list) else term / divisor
+        )
     return function(*primals), terms
 
 

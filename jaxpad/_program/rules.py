@@ -62,6 +62,12 @@ def reduction(node: Node, operand: int, track: Track) -> Link:
     return _without(track, axes)
 
 
+def moments(node: Node, operand: int, track: Track) -> Link:
+    if track.dim in node.params["axes"]:
+        raise Fault(_SUMS)
+    return _moved(track)
+
+
 def along_an_axis(node: Node, operand: int, track: Track) -> Link:
     p, ndim = node.params, len(node.shape)
     if node.name == "fft":
@@ -212,11 +218,11 @@ _KINDS: dict[Rule, tuple[str, str]] = {
         bessel_i0e bessel_i1e cbrt ceil clamp clz complex conj convert_element_type copy cos cosh
         cospi custom device_put digamma div element_loop eq eq_to erf erf_inv erfc exp exp2
         exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag integer_pow
-        is_finite le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul mulhi name
-        ne neg nextafter not one_minus_square or polygamma polynomial population_count pow real
-        reduce_precision regularized_incomplete_beta rem reshard result round rsqrt select_n
-        sharding_constraint shift_left shift_right_arithmetic shift_right_logical sign sin sinh
-        sinpi sqrt square stop_gradient sub tan tanh tanpi xor zeta""",
+        is_finite jaxpad_affine le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul
+        mulhi name ne neg nextafter not one_minus_square or polygamma polynomial population_count
+        pow real reduce_precision regularized_incomplete_beta rem reshard result round rsqrt
+        select_n sharding_constraint shift_left shift_right_arithmetic shift_right_logical sign
+        sin sinh sinpi sqrt square stop_gradient sub tan tanh tanpi xor zeta""",
         "",
     ),
     bits: ("bitcast_convert_type", "new_dtype"),
@@ -226,6 +232,7 @@ _KINDS: dict[Rule, tuple[str, str]] = {
         reduce_xor squeeze""",
         "axes computation dimensions index_dtype jaxpr",
     ),
+    moments: ("jaxpad_moments", "axes"),
     along_an_axis: (
         "cumlogsumexp cummax cummin cumprod cumsum fft rev sort top_k",
         "axis dimension dimensions fft_lengths fft_type is_stable k num_keys reverse",

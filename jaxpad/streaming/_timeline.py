@@ -40,14 +40,13 @@ from jaxpad.streaming._steps.borders import Excerpt, Joining, strips_in
 from jaxpad.streaming._steps.custom import Custom
 from jaxpad.streaming._steps.framewise import (
     Framewise,
-    Positions,
     Regrouping,
     Result,
     Signal,
-    Table,
     Timeless,
 )
 from jaxpad.streaming._steps.indexing import Gathering, Overwriting, Scattering
+from jaxpad.streaming._steps.positions import Diagonals, Positions, Table
 from jaxpad.streaming._steps.recurrences import (
     BACKWARDS,
     FORWARDS_ONLY,
@@ -231,10 +230,11 @@ class Timeline:
 
     def _source(self, node: Node, twin: Node, operands: list[Step]) -> Step:
         """A value that has the axis, though none of its operands do."""
-        axes = [self._new_axis(node, twin, dim) for dim in grown_dims(node, twin)]
-        if node.name == "constant" or (
-            node.name == "iota" and node.params["dimension"] in grown_dims(node, twin)
-        ):
+        grown = grown_dims(node, twin)
+        axes = [self._new_axis(node, twin, dim) for dim in grown]
+        if node.name == "constant" and len(axes) == 2:
+            return Diagonals(node, axes, twin)
+        if node.name == "constant" or (node.name == "iota" and node.params["dimension"] in grown):
             return Positions(node, axes, twin)
         if node.name == "slice" and len(axes) == 1:
             return Table(node, axes[0], operands[0])
@@ -335,7 +335,7 @@ class Timeline:
         except Fault as fault:
             if node.name == "rev":
                 raise Fault(BACKWARDS, way_out=FORWARDS_ONLY) from None
-            if rules.RULES.get(node.name) is rules.reduction:
+            if rules.RULES.get(node.name) in (rules.reduction, rules.moments):
                 fault.way_out = _PER_FRAME
             raise
         if link.ratio != other.ratio:

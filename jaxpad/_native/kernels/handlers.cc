@@ -111,6 +111,11 @@ Work ChannelSums(Call& call) {
   return later(channel_sums, call.argument("x"), call.result("sums"));
 }
 
+Work Moments(Call& call) {
+  return later(moments, call.argument("weights"), call.argument("x"), call.argument("centres"),
+               call.result("sums"), call.result("products"));
+}
+
 template <auto kKernel, bool kMakesKernel>
 Work Convolve(Call& call) {
   Convolution c;
@@ -194,6 +199,7 @@ JAXPAD_TARGET(bands, ApplyBands)
 JAXPAD_TARGET(window_norm, WindowNorm)
 JAXPAD_TARGET(norm_gradient, NormGradient)
 JAXPAD_TARGET(channel_sums, ChannelSums)
+JAXPAD_TARGET(moments, Moments)
 JAXPAD_TARGET(dense, Convolve<dense, false>)
 JAXPAD_TARGET(dense_gradient, Convolve<dense_gradient, true>)
 JAXPAD_TARGET(winograd, Convolve<winograd, false>)

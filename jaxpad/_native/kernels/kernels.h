@@ -100,6 +100,10 @@ void planes_gradient(const Threads&, const Convolution&);
 // Sums `x` over its spatial axes, and over each of as many runs of items as `sums` has.
 void channel_sums(const Threads&, const Array& x, const Array& sums);
 
+// Likewise sums `weights`, and `weights * (x - centres)`. There is a centre for each sum.
+void moments(const Threads&, const Array& weights, const Array& x, const Array& centres,
+             const Array& sums, const Array& products);
+
 // An output reads `taps` positions from `first` on.
 struct Range {
   std::int32_t first, taps;

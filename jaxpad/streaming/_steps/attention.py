@@ -17,7 +17,7 @@ from jaxpad.streaming._steps.framewise import ZERO
 
 _NO_BAND = "looks at all positions, as attention does without a mask that is a band"
 _WAY_OUT = (
-    "give it a mask from jnp.arange that is a band, as (0 <= i - j) & (i - j < window) is, or "
+    "give it a mask that is a band, as (0 <= i - j) & (i - j < window) is, or "
     "move the layer out of f"
 )
 

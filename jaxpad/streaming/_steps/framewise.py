@@ -5,12 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import along
-from jaxpad._plan.layout import with_lengths
 from jaxpad._program import calls, rules
 from jaxpad._program.evaluate import compute
 from jaxpad._program.graph import Fault, Link, Node
@@ -146,76 +142,6 @@ class Regrouping(Step):
     def _whole_groups(self, span: range) -> range:
         group = self.ratio.numerator
         return range(span.start - span.start % group, span.stop + -span.stop % group)
-
-
-class Positions(Step):
-    """`first + position * step`, as `jnp.arange` gives it, or NumPy for the length of a trace."""
-
-    def __init__(self, node: Node, axes: Sequence[Axis], twin: Node) -> None:
-        super().__init__(node, axes, [])
-        self.looks_at = "positions"
-        if node.name == "iota":
-            self.place = [axis.dim for axis in axes].index(node.params["dimension"])
-            self.first, self.step = np.zeros((), node.dtype), np.ones((), node.dtype)
-            return
-        if len(axes) == 1 and node.is_known and node.dtype != bool:
-            self.place, values = 0, np.asarray(node.value)
-            self.first, second = (values.take([i], axes[0].dim) for i in (0, 1))
-            self.step = second - self.first
-            if self.agrees(node, LENGTHS) and self.agrees(twin, LENGTHS):
-                return
-        raise Fault(
-            "uses an array that was made for one length, outside JAX",
-            way_out="build positions and masks from jnp.arange",
-        )
-
-    def wants(self, spans: Spans) -> list[Want]:
-        return []
-
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
-        axis, shape = self.axes[self.place], self.shape(spans)
-        positions = now.spread(now.positions(axis.rate, spans[self.place]), None, shape, axis.dim)
-        return now.apply(lambda p: jnp.broadcast_to(self._at(p), shape), self.node, [positions])
-
-    def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
-        if self.node.name == "iota" or not twin.is_known or twin.name != "constant":
-            return super().agrees(twin, left_out)
-        dim = self.axes[0].dim
-        return np.array_equal(
-            self._at(along(np.arange(twin.shape[dim]), dim, len(twin.shape))), twin.value
-        )
-
-    def _at(self, positions: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
-        return positions.astype(self.node.dtype) * self.step + self.first
-
-
-class Table(Step):
-    """An array of a fixed length that is cut to that of the signal, as learned positions are."""
-
-    def __init__(self, node: Node, axis: Axis, table: Step) -> None:
-        super().__init__(node, [axis], [table])
-        self.looks_at, self.ends = "positions", [End(node, axis.rate, axis.length)]
-        if node.params["strides"] and node.params["strides"][axis.dim] > 1:
-            raise Fault(
-                "takes every few rows of a table",
-                way_out="take them before cutting it to the length",
-            )
-
-    def wants(self, spans: Spans) -> list[Want]:
-        return [Want(self.operands[0], ())]
-
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
-        (axis,), params = self.axes, self.node.params
-        length = self.operands[0].node.shape[axis.dim]
-        params = params | {
-            "limit_indices": with_lengths(params["limit_indices"], [(axis.dim, length)])
-        }
-        rows = now.apply(lambda table: compute(self.node, [table], params), self.node, operands)
-        positions = now.positions(axis.rate, spans[0])
-        is_past = positions >= length - params["start_indices"][axis.dim]
-        now.faults.append((is_past & now.is_real(self.ends[0], spans[0])).any(1))
-        y, shape = now.take(rows, positions, self.node, axis.dim), self.shape(spans)
-        return now.apply(lambda y: jnp.broadcast_to(y, shape), self.node, [y])
 
 
 def part(value: Value, axis: Axis, start: int, count: int) -> Value:
