@@ -121,20 +121,14 @@ def test_a_valid_conv_streams_after_a_causal_pad_that_fits():
 
     expected, variables = model(2).init_with_output(KEY, x := normal((1, 12, 3)))
     assert_close(streamed(model(2), variables, np.split(x, 3, 1)), expected)
-    with pytest.raises(ValueError, match=r"Conv: .* looks ahead"):
+    with pytest.raises(ValueError, match=r"layers_1/Conv .* looks ahead"):
         streaming.initial_state(model(1), variables, x)
 
 
-@pytest.mark.parametrize(
-    ("fields", "reason"),
-    [
-        ({}, "looks ahead"),
-        ({"padding": "CAUSAL", "mode": "reflect"}, "pads time in mode 'reflect'"),
-    ],
-)
-def test_a_conv_that_cannot_stream_is_refused(fields, reason):
+@pytest.mark.parametrize("fields", [{}, {"padding": "CAUSAL", "mode": "reflect"}])
+def test_a_conv_that_is_not_causal_is_refused(fields):
     layer, x = linen.Conv(2, 3, **fields), normal((1, 8, 2))
-    with pytest.raises(ValueError, match=f"Conv: .*{reason}.*tiling.stream"):
+    with pytest.raises(ValueError, match=r"Conv .*looks ahead.*streaming.Stream"):
         streaming.initial_state(layer, layer.init(KEY, x), x)
 
 

@@ -35,9 +35,9 @@ def _positions(dims: Iterable[int], grid: Any) -> Axes:
 
 
 def sums_positions(equation: JaxprEqn) -> bool:
-    return equation.primitive.name == "reduce_sum" and bool(
-        _positions(equation.params["axes"], equation.invars[0].aval)
-    )
+    if equation.primitive.name != "reduce_sum":
+        return False
+    return bool(_positions(equation.params["axes"], equation.invars[0].aval))
 
 
 def swap_sum(equation: JaxprEqn, wiring: Wiring) -> str:

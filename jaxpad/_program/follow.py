@@ -37,9 +37,8 @@ class Follower(Walk):
     def steps_to_unroll(self, equation: JaxprEqn, loop: Loop, inputs: Sequence[Node]) -> int:
         """Without a carry, one step stands for all."""
         stacks = loop.of_role("stacked", inputs)
-        if not any(node.track for node in inputs) or any(
-            a.track and a.track.dim == 0 for a in stacks
-        ):
+        is_along_the_axis = any(stack.track and stack.track.dim == 0 for stack in stacks)
+        if is_along_the_axis or not any(node.track for node in inputs):
             return 0
         steps = loop.length if "carried" in loop.roles else min(loop.length, 1)
         return steps if steps <= MOST_LAYERS else 0
@@ -173,11 +172,9 @@ def _adopt(node: Node, index: int) -> None:
         outer, link = 1 if node.name == "reshape" else track.outer, None
         with contextlib.suppress(Fault):
             link = link_of(node, index, Track(dim, outer=outer))
-        if (
-            not link
-            or (link.dim, link.outer) != (track.dim, track.outer)
-            or operand.shape[dim] == 1
-        ):
+        if not link or operand.shape[dim] == 1:
+            continue
+        if (link.dim, link.outer) != (track.dim, track.outer):
             continue
         wanted = Track(dim, track.scale / link.ratio, outer)
         if operand.track is None:

@@ -64,11 +64,8 @@ def link(node: Node, operand: int, track: Track) -> Link:
         return replace(unmoved, dim=dim)
     if is_ragged:
         raise Fault("takes the sizes of whole items")
-    if (
-        isinstance(plan, Anywhere)
-        or node.params.get("transposed")
-        or name in ("place", "norm_slopes")
-    ):
+    scatters = node.params.get("transposed") or name in ("place", "norm_slopes")
+    if scatters or isinstance(plan, Anywhere):
         raise Fault(_INDEXES)
     return _through(plan, Track(dim, outer=track.outer), is_adjoint=name in ("upsample", "fold"))
 

@@ -56,9 +56,8 @@ class Ends:
 
     def cause(self, remainder: int) -> str:
         """Why a signal cannot end there."""
-        return (
-            self._sample(self._base + remainder).cause or "f crops frames that have been given out"
-        )
+        sample = self._sample(self._base + remainder)
+        return sample.cause or "f crops frames that have been given out"
 
     def _periods_in_a_cycle(self, own: np.ndarray, each: np.ndarray) -> int:
         """More than 1 only if `f` pads or crops to a multiple that none of its strides need."""
@@ -104,13 +103,11 @@ class Ends:
         """The simplest rule that fits: an earlier column, a modulus of it, what this column gains
         for each, and what it holds at each remainder. Column 0 is the length of the input.
         """
-        for modulus, source, step in sorted(
-            self._rules(column), key=lambda rule: (rule[0], -rule[1])
-        ):
+        simplest_first = sorted(self._rules(column), key=lambda rule: (rule[0], -rule[1]))
+        ends = seen[:, column]
+        for modulus, source, step in simplest_first:
             cycles, remainders = np.divmod(seen[:, source], modulus)
-            values = np.where(
-                seen[:, column] == _REFUSED, _REFUSED, seen[:, column] - cycles * step
-            )
+            values = np.where(ends == _REFUSED, _REFUSED, ends - cycles * step)
             pairs = set(zip(remainders.tolist(), values.tolist()))
             if len(table := dict(pairs)) == len(pairs):
                 return source, modulus, step, table

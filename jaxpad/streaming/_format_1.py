@@ -44,9 +44,8 @@ def migrate(saved: Any, machine: Machine, state: State) -> State:
         for window in windows:
             dim, (source, *_) = window.source.dim, window.operands
             frames = _replayed(source, window.node.sources[-2], entry, dim)
-            periods = jnp.asarray(entry["seen"]) // int(
-                window.source.rate * machine.timeline.period
-            )
+            frames_in_a_period = int(window.source.rate * machine.timeline.period)
+            periods = jnp.asarray(entry["seen"]) // frames_in_a_period
             seen = periods.max(tuple(range(seen.ndim, periods.ndim))).reshape(seen.shape)
             for strip in window.strips:  # Only mode "edge" streamed. While it matters, it is first.
                 kept[numbers[strip]] = lax.slice_in_dim(frames, 0, 1, axis=dim)
@@ -85,15 +84,17 @@ def _entries(saved: Any, path: Path) -> Iterator[tuple[Path, Sequence[Entry]]]:
     if isinstance(saved, Mapping):
         for name, inner in saved.items():
             yield from _entries(inner, path if name == "past" else (*path, name))
-    elif isinstance(saved, Sequence) and all(
-        isinstance(e, Mapping) and "frames" in e for e in saved
-    ):
+    elif isinstance(saved, Sequence) and all(map(_is_an_entry, saved)):
         yield path, saved
     else:
         raise ArgumentValueError(
             f"state holds {'/'.join(path) or type(saved).__name__}, which is no layer's past; a "
             "model cannot keep variables of its own in a stream, so write it for whole signals"
         )
+
+
+def _is_an_entry(saved: Any) -> bool:
+    return isinstance(saved, Mapping) and "frames" in saved
 
 
 def _next_entry(queue: list[Entry], window: Window) -> Entry:

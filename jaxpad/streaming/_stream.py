@@ -209,16 +209,12 @@ class Stream:
     def _sizes(self, sizes: Any, signals: Sequence[Any], state: State) -> list[jax.Array]:
         machine, frames = self._machine, self._frames(signals)
         is_tree = len(signals) > 1 and arguments.has_structure(sizes, self._structure)
-        given = (
-            jax.tree.leaves(sizes)
-            if is_tree and not np.isscalar(jax.tree.leaves(sizes)[0])
-            else [sizes]
-        )
+        is_one_for_each_signal = is_tree and not np.isscalar(jax.tree.leaves(sizes)[0])
+        given = jax.tree.leaves(sizes) if is_one_for_each_signal else [sizes]
         arrays = [self._per_item(as_positions("sizes", own)) for own in given]
         self.check_length(0)  # It finds the ends, outside the compiled step.
-        if len(given) > 1 or any(
-            isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((sizes, state))
-        ):
+        is_traced = any(isinstance(a, jax.core.Tracer) for a in jax.tree.leaves((sizes, state)))
+        if is_traced or len(given) > 1:
             return arrays
         known, seen = np.asarray(arrays[0]).ravel(), np.asarray(state["seen"]).ravel()
         if (wrong := (known < 0) | (known > frames)).any():

@@ -252,10 +252,8 @@ class Timeline:
 
     def _indexing(self, node: Node, twin: Node) -> Step | None:
         """For one that moves along time. Its indices are computed now, and not in the stream."""
-        if rules.RULES.get(node.name) is not rules.indexing or node.name in (
-            "dynamic_slice",
-            "scatter-mul",
-        ):
+        is_indexing = rules.RULES.get(node.name) is rules.indexing
+        if not is_indexing or node.name in ("dynamic_slice", "scatter-mul"):
             return None
         (target,) = self._operands(node.inputs[:1])
         if len(target.axes) != 1 or target.axes[0].outer > 1:
@@ -266,14 +264,12 @@ class Timeline:
             is_whole = node.params["slice_sizes"][dim] == target.node.shape[dim]
             if dim not in numbers.start_index_map or is_whole or len(grown_dims(node, twin)) != 1:
                 return None
-            return Gathering(
-                node, self._new_axis(node, twin, *grown_dims(node, twin)), target, twin
-            )
+            axis = self._new_axis(node, twin, *grown_dims(node, twin))
+            return Gathering(node, axis, target, twin)
         is_a_slice = node.name == "dynamic_update_slice"
         (updates,) = self._operands([node.inputs[1 if is_a_slice else 2]])
-        if len(updates.axes) != 1 or not (
-            is_a_slice or dim in numbers.scatter_dims_to_operand_dims
-        ):
+        indexes_time = is_a_slice or dim in numbers.scatter_dims_to_operand_dims
+        if len(updates.axes) != 1 or not indexes_time:
             return None
         if not is_a_slice and len(node.inputs[1].shape) > 1:
             return Scattering(node, target, updates, twin)
@@ -293,10 +289,8 @@ class Timeline:
                 axis = Axis(link.dim, link.outer, own.rate * link.ratio)
                 if (self._growth * axis.rate).denominator > 1:
                     raise OutOfStep(axis.rate.denominator, node)
-                if (
-                    axes.setdefault(link.dim, axis) != axis
-                    or axis.length(twin) - axis.length(node) != self._growth * axis.rate
-                ):
+                keeps_its_rate = axis.length(twin) - axis.length(node) == self._growth * axis.rate
+                if axes.setdefault(link.dim, axis) != axis or not keeps_its_rate:
                     raise Fault(FIXED)
                 links[index].append(link)
         for dim in set(grown_dims(node, twin)) - set(axes):
@@ -316,11 +310,8 @@ class Timeline:
             if not link.keeps_positions or own.length(operand.node) != axes[link.dim].length(node)
         ]
         is_plain = len(dims) == 1 and axes[dims[0]].outer == 1 and bool(links[0])
-        if (
-            is_plain
-            and links[0][0].window
-            and (moving or node.name == "pad" or isinstance(links[0][0].window, Border))
-        ):
+        window = links[0][0].window if is_plain else None
+        if window and (moving or node.name == "pad" or isinstance(window, Border)):
             return Window(node, axes[dims[0]], operands, links[0][0])
         if moving and node.name == "reshape" and len(dims) == 1:
             return Regrouping(node, axes[dims[0]], operands[0], links[0][0])

@@ -71,11 +71,9 @@ def apply(
     traces = Traces(f, x.dtype, _WAY_OUT)
     (program, types), shape, cuts = traces.program(x.shape), x.shape, []
     for dim, advance in zip(dims, advances):  # Each axis is cut in a tile of those before it.
-        if (
-            advance is not None
-            and advance < shape[dim]
-            and (cut := _cut(traces, shape, dim, advance))
-        ):
+        if advance is None or advance >= shape[dim]:
+            continue
+        if cut := _cut(traces, shape, dim, advance):
             cuts.append(cut)
             shape = with_lengths(shape, [(dim, cut.length)])
 
@@ -150,19 +148,15 @@ def _in_python(run: Any, x: Any, cuts: list[_Cut], types: Any, out: Any, progres
         else _checked(out, types, x)
     )
     source, counts = np.asarray(x), [cut.count for cut in cuts]
-    for _, indices in zip(
-        progress(range(math.prod(counts))), itertools.product(*map(range, counts))
-    ):
-        tile = source[
-            _slices(source.ndim, [(c.dim, c.start(i, np), c.length) for c, i in zip(cuts, indices)])
-        ]
-        results = jax.tree.leaves(run(tile))
+    every_tile = itertools.product(*map(range, counts))
+    for _, indices in zip(progress(range(math.prod(counts))), every_tile):
+        box = [(cut.dim, cut.start(index, np), cut.length) for cut, index in zip(cuts, indices)]
+        results = jax.tree.leaves(run(source[_slices(source.ndim, box)]))
         for leaf, (target, y) in enumerate(zip(jax.tree.leaves(targets), results)):
             pieces = [cut.piece(leaf, index, np) for cut, index in zip(cuts, indices)]
-            own = _slices(y.ndim, [(dim, offset, size) for dim, size, offset, _ in pieces])
-            target[_slices(y.ndim, [(dim, place, size) for dim, size, _, place in pieces])] = (
-                np.asarray(y)[own]
-            )
+            in_the_tile = _slices(y.ndim, [(dim, offset, size) for dim, size, offset, _ in pieces])
+            in_all = _slices(y.ndim, [(dim, place, size) for dim, size, _, place in pieces])
+            target[in_all] = np.asarray(y)[in_the_tile]
     return jax.device_put(targets) if out is None else out
 
 

@@ -26,12 +26,8 @@ def _differences(one: Analysis, other: Analysis, with_ends: bool) -> Iterator[Fa
         if (a, b) in seen or a.name == b.name == "empty":
             continue
         seen.add((a, b))
-        if (a.name, a.index, len(a.inputs), a in one.grids) != (
-            b.name,
-            b.index,
-            len(b.inputs),
-            b in other.grids,
-        ):
+        is_alike = (a.name, a.index, len(a.inputs)) == (b.name, b.index, len(b.inputs))
+        if not is_alike or (a in one.grids) != (b in other.grids):
             yield Fault(DIFFERS, a if a.sources else user)
             continue
         ends = {border for side, border in a.borders if side and not with_ends}

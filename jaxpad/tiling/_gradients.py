@@ -37,9 +37,8 @@ def check_derivatives(whole: Analysis, tile: Analysis) -> None:
     for call, twin in zip(whole.custom_calls, tile.custom_calls):
         try:
             nodes, twins = _derivative(call), _derivative(twin)
-            if len(nodes) != len(twins) or not all(
-                does_the_same(a, b, LENGTHS) for a, b in zip(nodes, twins)
-            ):
+            are_alike = (does_the_same(a, b, LENGTHS) for a, b in zip(nodes, twins))
+            if len(nodes) != len(twins) or not all(are_alike):
                 raise Fault(DIFFERS)
         except Fault as fault:
             raise Fault(f"has a custom derivative that {fault.reason}", call, _WAY_OUT) from None

@@ -101,11 +101,8 @@ class _BlockStream(Stream):
     def of(cls, f: Any, first: np.ndarray, axis: int | None) -> "_BlockStream":
         """An earlier one, with its compiled step, if `f` still gives the same program."""
         for reader in tuple(cls._recent):
-            if (
-                reader.axis == axis
-                and reader._has_types_of(first, ())
-                and reader._machine.timeline.is_trace_of(f)
-            ):
+            fits = reader.axis == axis and reader._has_types_of(first, ())
+            if fits and reader._machine.timeline.is_trace_of(f):
                 return reader
         reader = cls(f, first, axis)
         cls._recent.appendleft(reader)
@@ -125,14 +122,10 @@ class _BlockStream(Stream):
                 "the signal is shorter than a border that f copies from it, or longer than a table "
                 "that f cuts to its length; call f on the whole signal"
             )
-        parts = [
-            np.compress(
-                np.asarray(is_real).reshape(-1, is_real.shape[-1])[0],
-                np.asarray(y),
-                result.axes[0].dim,
-            )
-            for y, is_real, result in zip(ys, valid, machine.timeline.results)
-        ]
+        parts = []
+        for y, is_real, result in zip(ys, valid, machine.timeline.results):
+            of_the_first_item = np.asarray(is_real).reshape(-1, is_real.shape[-1])[0]
+            parts.append(np.compress(of_the_first_item, np.asarray(y), result.axes[0].dim))
         piece = jax.tree.unflatten(machine.timeline.structure, jax.device_put(parts))
         return state, [piece] if any(part.size for part in parts) else []
 

@@ -110,9 +110,8 @@ class Joining(Step):
         self.before = sum(piece.shape[self.axes[0].dim] for piece in node.inputs[: self.main])
         for i, piece in enumerate(operands):
             for strip in strips_in(piece):
-                if strip.is_last and (
-                    i < self.main or strip.operands[0] is not operands[self.main]
-                ):
+                follows_its_source = i >= self.main and strip.operands[0] is operands[self.main]
+                if strip.is_last and not follows_its_source:
                     raise Fault("wraps around, so that the start needs the end")
 
     def wants(self, spans: Spans) -> list[Want]:

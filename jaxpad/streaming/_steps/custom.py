@@ -126,16 +126,14 @@ def _run(
 
 
 def _check_framewise(node: Node, twins: dict[Node, Node]) -> None:
-    if not all(n in twins for n in (node, *node.inputs)) or not does_the_same(
-        node, twins[node], LENGTHS
-    ):
+    has_twins = all(each in twins for each in (node, *node.inputs))
+    if not has_twins or not does_the_same(node, twins[node], LENGTHS):
         raise Fault(DIFFERS)
     if node.name == "iota" and node.params["dimension"] in grown_dims(node, twins[node]):
         raise Fault("counts positions")
     for index, operand in enumerate(node.inputs if node.name != "custom" else ()):
         for dim in grown_dims(operand, twins[operand]):
             link = link_of(node, index, Track(dim))
-            if link.window and not (
-                link.keeps_positions and node.shape[link.dim] == operand.shape[dim]
-            ):
+            keeps_length = node.shape[link.dim] == operand.shape[dim]
+            if link.window and not (link.keeps_positions and keeps_length):
                 raise Fault("looks at other frames")
