@@ -275,9 +275,6 @@ LAYERS = {
             jnp.tri(n, dtype=bool), jnp.where(jnp.tri(n, k=-4, dtype=bool), -1e30, s), -1e30
         )
     ),
-    "attention with a mask from NumPy": attention(
-        lambda s, n: s + np.float32(-1e9) * ~np.triu(np.tri(n, k=1, dtype=bool), -4)[None]
-    ),
     "attention in blocks": attention(lambda s, n: jnp.where(blocks(n), s, -1e9)),
     "attention with a bias": attention(
         lambda s, n: jnp.where(
@@ -304,6 +301,13 @@ LAYERS = {
 def test_each_item_gets_the_whole_call(layer, frames):
     lengths = [60] if layer in ("a map over the batch", "vmap") else [60, 28, 19]
     assert_streams(LAYERS[layer], X[: len(lengths)], frames, lengths, names_axis=frames > 2)
+
+
+def test_a_band_from_numpy():
+    def hide(scores, length):
+        return jnp.where(np.triu(np.tri(length, k=1, dtype=bool), -4)[None], scores, -1e9)
+
+    assert assert_streams(attention(hide), X, 2, [60, 28, 19], names_axis=False).delay == 1
 
 
 @pytest.mark.parametrize(
