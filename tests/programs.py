@@ -134,7 +134,7 @@ def _operations():
             nn.avg_pool, window_shape=(4,), padding="SAME", count_include_pad=False
         ),
         "dilated reduce_window": lambda x: lax.reduce_window(
-            x, 0.0, lax.add, (1, 3, 1), (1, 2, 1), [(0, 0), (4, 1), (0, 0)], (1, 3, 1), (1, 2, 1)
+            x, 0.0, lax.add, (1, 3, 1), (1, 2, 1), [(0, 0), (4, 9), (0, 0)], (1, 3, 1), (1, 5, 1)
         ),
         "lax.pad": lambda x: lax.pad(x, 1.0, [(0, 0, 0), (4, 1, 2), (0, 0, 0)]),
         "strided slice": lambda x: lax.slice_in_dim(x, 2, None, 3, 1),
