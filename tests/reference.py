@@ -34,7 +34,7 @@ def pad(x, amounts, modes, value=0):
         sums = np.bincount(sources.ravel(), cotangent.ravel(), x.size + 1).astype(float)
         return sums[:-1].reshape(x.shape), sums[-1]
 
-    return np.append(x, value)[sources], pullback
+    return np.append(x, np.asarray(value))[sources], pullback
 
 
 class Cell(NamedTuple):

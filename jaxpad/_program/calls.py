@@ -43,8 +43,19 @@ def is_call_of(equation: JaxprEqn, function: str) -> bool:
         return False
     if len(equation.outvars) != 1 or not equation.invars:  # A transform has rewritten it.
         return False
-    file = jaxpr_of(equation.params["jaxpr"]).debug_info.func_filename
-    return file is not None and Path(file).is_relative_to(Path(jax.__file__).parent)
+    return _is_jaxs(equation.params["jaxpr"], function)
+
+
+def is_a_softmax(equation: JaxprEqn) -> bool:
+    """Newer releases give it a custom derivative, which is that of its body."""
+    is_custom = equation.primitive.name == "custom_jvp_call"
+    return is_custom and _is_jaxs(equation.params["call_jaxpr"], "_softmax")
+
+
+def _is_jaxs(program: Any, function: str) -> bool:
+    source = jaxpr_of(program).debug_info
+    file = Path(source.func_filename or "")
+    return source.func_name == function and file.is_relative_to(Path(jax.__file__).parent)
 
 
 def custom_derivative(equation: JaxprEqn) -> Literal["jvp", "vjp"] | None:

@@ -97,6 +97,8 @@ class _Reader(Follower):
     def custom_call(
         self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
     ) -> list[Node]:
+        if calls.is_a_softmax(equation):
+            return results
         return Walk.custom_call(self, equation, inputs, results, here)
 
 
