@@ -21,6 +21,7 @@ from jaxpad._program.calls import inner_program, is_call_of, types_of
 from jaxpad._program.evaluate import value_of
 from jaxpad._program.graph import Node, ancestors
 from jaxpad._program.pads import borders_between
+from jaxpad._program.twins import grown_dims
 from jaxpad._program.walk import Walk, argument, constant
 
 _LARGEST_MATRIX = 2**24  # Of `jax.image.resize`'s weights, to be compared with jaxpad's.
@@ -76,7 +77,7 @@ def copying_pad(borders: Sequence[Border]) -> Replacement:
 def resizing(equation: JaxprEqn) -> Replacement:
     """The method is not in the jaxpr, so it is told by the weights or the indices."""
     source, result = _nodes(equation)
-    changed = [dim for dim, (a, b) in enumerate(zip(source.shape, result.shape)) if a != b]
+    changed = grown_dims(source, result)
     if not changed or len(equation.invars) > 1 or source.dtype != result.dtype:
         raise Left("it changes no size, or changes the type")
     channels_first = changed[-1] == len(source.shape) - 1

@@ -18,7 +18,7 @@ from jaxpad._accelerate.calls import borders_of, copying_pad, is_a_resize, resiz
 from jaxpad._accelerate.convolutions import LaxConvolution
 from jaxpad._accelerate.swap import Left, Replacement, Swap, Wiring
 from jaxpad._program import calls
-from jaxpad._program.derivatives import inexact_places
+from jaxpad._program.derivatives import inexact_places, varying_places
 from jaxpad._program.graph import Node
 from jaxpad._program.pads import is_a_pad
 from jaxpad._program.walk import Sources
@@ -217,7 +217,7 @@ def _with_jvp(body: Callable[..., Any], equation: JaxprEqn) -> Callable[..., Any
         varying = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
 
         def both(primals: list[Any], tangents: list[Any]) -> Any:
-            call = partial(_bind_with, equation, primals, varying)
+            call = partial(calls.bind_with, equation, primals, varying)
             results, changes = jax.jvp(call, [primals[i] for i in varying], tangents)
             return results, [changes[i] for i in inexact_places(results)]
 
@@ -232,12 +232,11 @@ def _with_jvp(body: Callable[..., Any], equation: JaxprEqn) -> Callable[..., Any
 
 def _with_vjp(body: Callable[..., Any], equation: JaxprEqn) -> Callable[..., Any]:
     function = jax.custom_vjp(lambda *arrays: body(*arrays))
-    fixed = equation.params.get("num_consts", 0)
-    varying = [i for i in inexact_places(calls.types_of(equation.invars)) if i >= fixed]
+    varying = varying_places(equation)
 
     def with_pullback(*arrays: Any) -> Any:
         return jax.vjp(
-            partial(_bind_with, equation, arrays, varying), *(arrays[i] for i in varying)
+            partial(calls.bind_with, equation, arrays, varying), *(arrays[i] for i in varying)
         )
 
     def backward(pullback: Callable[..., Any], cotangents: Any) -> Any:
@@ -251,10 +250,3 @@ def _with_vjp(body: Callable[..., Any], equation: JaxprEqn) -> Callable[..., Any
 
     function.defvjp(lambda *arrays: Rewriter().call(with_pullback, *arrays), backward)
     return function
-
-
-def _bind_with(
-    equation: JaxprEqn, operands: Sequence[Any], places: Sequence[int], *others: Any
-) -> list[Any]:
-    given = dict(zip(places, others))
-    return list(calls.bind(equation, [given.get(i, operand) for i, operand in enumerate(operands)]))

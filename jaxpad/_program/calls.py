@@ -76,6 +76,14 @@ def bind(equation: JaxprEqn, operands: Sequence[Any], params: Any = None) -> lis
     return results if primitive.multiple_results else [results]
 
 
+def bind_with(
+    equation: JaxprEqn, operands: Sequence[Any], places: Sequence[int], *others: Any
+) -> list[jax.Array]:
+    """With `others` for the operands at those `places`."""
+    given = dict(zip(places, others))
+    return list(bind(equation, [given.get(i, operand) for i, operand in enumerate(operands)]))
+
+
 def inner_program(equation: JaxprEqn) -> ClosedJaxpr | None:
     """What a call runs once, on its operands."""
     name, params = name_of(equation), equation.params

@@ -25,19 +25,24 @@ def inexact_places(types: Any) -> list[int]:
     return [i for i, t in enumerate(types) if jnp.issubdtype(t.dtype, jnp.inexact)]
 
 
+def varying_places(equation: JaxprEqn) -> list[int]:
+    """The operands of a call with a custom derivative that it may be differentiated for."""
+    fixed = equation.params.get("num_consts", 0)
+    return [i for i in inexact_places(calls.types_of(equation.invars)) if i >= fixed]
+
+
 def derivative_program(equation: JaxprEqn, varying: list[int]) -> ClosedJaxpr:
     """It takes the call's operands, and then tangents or cotangents.
 
     For a custom JVP, it takes tangents for the `varying` operands to those of the inexact results.
     For a custom VJP, it takes the inexact results' cotangents to those of the `varying` operands.
     """
-    operands, results = ([v.aval for v in atoms] for atoms in (equation.invars, equation.outvars))
+    operands, results = calls.types_of(equation.invars), calls.types_of(equation.outvars)
     is_forward, outputs = calls.custom_derivative(equation) == "jvp", inexact_places(results)
 
     def derivative(primals: list[jax.Array], changes: list[jax.Array]) -> Any:
         def call(*chosen: jax.Array) -> list[jax.Array]:
-            given = dict(zip(varying, chosen))
-            ys = calls.bind(equation, [given.get(i, x) for i, x in enumerate(primals)])
+            ys = calls.bind_with(equation, primals, varying, *chosen)
             return [ys[i] for i in outputs]
 
         chosen = [primals[i] for i in varying]

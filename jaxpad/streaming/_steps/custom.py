@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program import calls
-from jaxpad._program.derivatives import derivative_program, inexact_places
+from jaxpad._program.derivatives import derivative_program, inexact_places, varying_places
 from jaxpad._program.graph import Fault, Node, Shape, Track, ancestors
 from jaxpad._program.rebind import resized
 from jaxpad._program.rules import link_of
@@ -63,9 +63,8 @@ def with_derivative(
     assert equation
     if not jnp.issubdtype(node.dtype, jnp.inexact):
         return y
-    outputs = inexact_places([v.aval for v in equation.outvars])
-    fixed = equation.params.get("num_consts", 0)
-    varying = [i for i in inexact_places([v.aval for v in equation.invars]) if i >= fixed]
+    outputs = inexact_places(calls.types_of(equation.outvars))
+    varying = varying_places(equation)
 
     def derive(operands: Sequence[Any], changes: Sequence[Any]) -> list[Any]:
         try:

@@ -13,6 +13,7 @@ from jax import lax
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.evaluate import compute, value_of
 from jaxpad._program.graph import Fault, Node
+from jaxpad._program.twins import grown_dims
 from jaxpad.streaming._moment import Moment, Value
 from jaxpad.streaming._steps.base import Axis, End, Spans, Step, Want, through
 from jaxpad.streaming._steps.framewise import ZERO
@@ -26,7 +27,7 @@ class Pattern:
 
     def __init__(self, indices: Node, twin: Node, component: int, ratio: Fraction) -> None:
         """`ratio` is the number of rows for each position that they point at."""
-        grown = [d for d, (a, b) in enumerate(zip(indices.shape, twin.shape)) if a != b]
+        grown = grown_dims(indices, twin)
         if not indices.is_known or len(grown) != 1:
             raise Fault(IRREGULAR, way_out=_WAY_OUT)
         self.dim, self.component, self.ratio = grown[0], component, ratio
