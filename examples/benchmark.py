@@ -13,6 +13,8 @@ from benchmarks import layers, models, ragged, report, situations, streams, timi
 
 SUITES = (
     "models",
+    "requests",
+    "bfloat16",
     "convolutions",
     "layers",
     "resampling",
@@ -30,11 +32,15 @@ MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHO
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", choices=SUITES, action="append", help="default: all of them")
+    parser.add_argument("--suite", choices=SUITES, action="append", help="default: all but bfloat16")
     parser.add_argument("--only", default="", metavar="TEXT", help="rows with this in their name")
     parser.add_argument("--batch-factor", type=int, default=1, help="enlarges batches, for a GPU")
     parser.add_argument(
-        "--no-plain", action="store_true", help="leave out plain JAX, which is slow"
+        "--without",
+        choices=("plain", "compile", "hand"),
+        nargs="+",
+        default=[],
+        help="leaves out plain JAX or torch.compile, which are slow, or layers swapped by hand",
     )
     parser.add_argument("--chart", type=Path, help="where to draw the 'layers' suite")
     parser.add_argument(
@@ -43,9 +49,13 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build(spec: layers.Spec, batch: int, height: int = 1) -> layers.Row:
+def enlarged(spec: layers.Spec, batch: int, height: int = 1) -> layers.Spec:
     items, rows, *rest = spec["shape"]
-    spec = spec | {"shape": [items * batch, rows * height, *rest]}
+    return spec | {"shape": [items * batch, rows * height, *rest]}
+
+
+def build(spec: layers.Spec, batch: int, height: int = 1) -> layers.Row:
+    spec = enlarged(spec, batch, height)
     jax.clear_caches()  # Compile times must not profit from an earlier row.
     return models.build(**spec) if "model" in spec else layers.build(spec)
 
@@ -60,6 +70,16 @@ def run(specs: list[layers.Spec], batch: int, with_plain: bool) -> list[timing.R
         print(report.line(results[-1]), flush=True)
     print(report.mean_line(results), report.without_kernels_line(results), sep="\n")
     return results
+
+
+def run_models(suite: str, specs: list[layers.Spec], batch: int, left_out: list[str]) -> None:
+    if suite == "requests":
+        from benchmarks.requests import compare  # Only this suite needs the runtimes.
+    else:
+        compare = models.compare if suite == "models" else models.compare_in_bfloat16
+    rows = (compare(enlarged(spec, batch), left_out) for spec in specs)
+    for line in report.comparison_lines(rows):
+        print(line, flush=True)
 
 
 def with_tenfold(specs: list[layers.Spec]) -> list[layers.Spec]:
@@ -88,7 +108,8 @@ def main() -> None:
     suites = layers.read_specs("more_workloads.json")
     suites["more"] += models.MORE
     suites["models"], suites["situations"] = models.SPECS, situations.SPECS
-    suites["streams"] = streams.SPECS
+    suites["streams"], suites["bfloat16"] = streams.SPECS, models.SPECS
+    suites["requests"] = models.REQUESTS
     suites["convolutions"] = layers.read_specs("workloads-conv.json")
     suites["growth"] = with_tenfold(suites["growth"])
     suites["scaling"] = layers.read_specs("workloads.json")
@@ -96,7 +117,7 @@ def main() -> None:
     suites["layers"] += layers.read_specs("workloads-wide.json")
     suites["resampling"] = layers.read_specs("workloads-resampling.json")
     chosen = {}
-    for suite in arguments.suite or SUITES:
+    for suite in arguments.suite or [name for name in SUITES if name != "bfloat16"]:
         if specs := [s for s in suites[suite] if arguments.only.lower() in s["name"].lower()]:
             chosen[suite] = specs
     if not chosen:
@@ -112,10 +133,13 @@ def main() -> None:
         if suite == "scaling":
             run_scaling(specs, arguments.batch_factor)
             continue
+        if suite in ("models", "requests", "bfloat16"):
+            run_models(suite, specs, arguments.batch_factor, arguments.without)
+            continue
         if table := {"situations": situations, "ragged": ragged, "streams": streams}.get(suite):
             print(table.HEADER, *map(table.line, specs), sep="\n", flush=True)
             continue
-        results = run(specs, arguments.batch_factor, not arguments.no_plain)
+        results = run(specs, arguments.batch_factor, "plain" not in arguments.without)
         if suite == "layers" and arguments.chart:
             report.draw(results, arguments.chart)
 

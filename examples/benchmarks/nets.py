@@ -15,6 +15,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+import jaxpad
 from benchmarks import convolutions
 from benchmarks.convolutions import Spec
 
@@ -22,8 +23,8 @@ EPSILON, GROUPS = 1e-5, 32
 
 
 class Net:
-    def __init__(self, parameters: Iterable[Any]) -> None:
-        self.parameters = iter(parameters)
+    def __init__(self, parameters: Iterable[Any], training: bool) -> None:
+        self.parameters, self.training = iter(parameters), training
 
     def conv(self, x: Any, features: int, window: int, stride: int = 1, **spec: Any) -> Any:
         spec = {"op": "conv", "padding": window // 2 * spec.get("dilation", 1)} | spec
@@ -40,6 +41,7 @@ class Net:
 class InFlax(Net):
     """Channels are last, and nothing is jaxpad's."""
 
+    version = 1  # Among those of a convolution.
     relu, silu, sigmoid, tanh = map(staticmethod, (nn.relu, nn.silu, nn.sigmoid, nn.tanh))
     gelu = staticmethod(partial(nn.gelu, approximate=False))
     leaky_relu = staticmethod(partial(nn.leaky_relu, negative_slope=0.1))
@@ -52,24 +54,28 @@ class InFlax(Net):
         rank = x.ndim - 2
         kernel = self.take(convolutions.kernel_shape(spec, x.shape[-1], rank), spec=spec)
         bias = [self.take(kernel.shape[-1:])] if spec.get("bias", True) else []
-        return getattr(convolutions, spec["op"])(spec, rank)[1](x, kernel, *bias)
+        layer = getattr(convolutions, spec["op"])(spec, rank)[self.version]
+        return layer(x, *(array.astype(x.dtype) for array in (kernel, *bias)))
 
     def dense(self, x: Any, features: int) -> Any:
         parameters = {"kernel": self.take((x.shape[-1], features)), "bias": self.take((features,))}
-        return nn.Dense(features).apply({"params": parameters}, x)
+        return nn.Dense(features, dtype=x.dtype).apply({"params": parameters}, x)
 
     def norm(self, x: Any, kind: str, gain: float = 1) -> Any:
-        module = {
-            "batch": nn.BatchNorm(use_running_average=False, epsilon=EPSILON),
-            "group": nn.GroupNorm(GROUPS, epsilon=EPSILON),
-            "instance": nn.InstanceNorm(epsilon=EPSILON),
-            "layer": nn.LayerNorm(epsilon=EPSILON),
+        module: Any = {
+            "batch": partial(nn.BatchNorm, use_running_average=not self.training),
+            "group": partial(nn.GroupNorm, GROUPS),
+            "instance": nn.InstanceNorm,
+            "layer": nn.LayerNorm,
         }[kind]
-        parameters = {"scale": self.take(x.shape[-1:], mean=gain), "bias": self.take(x.shape[-1:])}
-        return module.apply({"params": parameters}, x, mutable="batch_stats")[0]
+        shape = x.shape[-1:]
+        variables = {"params": {"scale": self.take(shape, mean=gain), "bias": self.take(shape)}}
+        if kind == "batch" and not self.training:
+            variables["batch_stats"] = {"mean": self.take(shape), "var": self.take(shape, mean=1)}
+        return module(epsilon=EPSILON, dtype=x.dtype).apply(variables, x, mutable="batch_stats")[0]
 
     def scale(self, x: Any) -> Any:
-        return x * self.take(x.shape[-1:])
+        return x * self.take(x.shape[-1:]).astype(x.dtype)
 
     def attend(self, *grids: Any) -> Any:
         rows = (grid.reshape(len(grid), -1, 1, grid.shape[-1]) for grid in grids)
@@ -92,10 +98,23 @@ class InFlax(Net):
         return x.shape[-1]
 
 
+class ByHand(InFlax):
+    """With jaxpad's layers in place of the others."""
+
+    version = 0
+
+    def max_pool(self, x: Any, size: int, stride: int) -> Any:
+        return jaxpad.max_pool(x, (size, size), stride, size // 2)
+
+    def doubled(self, x: Any) -> Any:
+        return jaxpad.resize(x, scale=(2, 2), method="nearest")
+
+
 class Drawing(InFlax):
     """Makes each parameter when a layer first takes it, in both libraries' layouts."""
 
-    def __init__(self) -> None:
+    def __init__(self, training: bool) -> None:
+        super().__init__((), training)
         self.drawn: list[tuple[Any, Spec | None]] = []
         self._rng = np.random.default_rng(1)
 
@@ -125,14 +144,16 @@ class InTorch(Net):
 
     def dense(self, x: Any, features: int) -> Any:
         weight, bias = next(self.parameters), next(self.parameters)
-        return F.linear(x.movedim(1, -1), weight, bias).movedim(-1, 1)
+        return F.linear(x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
 
     def norm(self, x: Any, kind: str, gain: float = 1) -> Any:
         options = {"weight": next(self.parameters), "bias": next(self.parameters), "eps": EPSILON}
         if kind == "layer":
-            return F.layer_norm(x.movedim(1, -1), x.shape[1:2], **options).movedim(-1, 1)
-        if kind == "batch":
+            return F.layer_norm(x.permute(0, 2, 3, 1), options["bias"].shape, **options).permute(0, 3, 1, 2)
+        if kind == "batch" and self.training:
             return F.batch_norm(x, None, None, training=True, **options)
+        if kind == "batch":
+            return F.batch_norm(x, next(self.parameters), next(self.parameters), **options)
         if kind == "group":
             return F.group_norm(x, GROUPS, **options)
         return F.instance_norm(x, **options)
@@ -141,8 +162,8 @@ class InTorch(Net):
         return x * next(self.parameters)[:, None, None]
 
     def attend(self, *grids: Any) -> Any:
-        rows = (grid.flatten(2).mT[:, None] for grid in grids)
-        return F.scaled_dot_product_attention(*rows)[:, 0].mT.reshape(grids[0].shape)
+        rows = (grid.flatten(2).transpose(1, 2)[:, None] for grid in grids)
+        return F.scaled_dot_product_attention(*rows)[:, 0].transpose(1, 2).reshape(grids[0].shape)
 
     def max_pool(self, x: Any, size: int, stride: int) -> Any:
         return F.max_pool2d(x, size, stride, size // 2)

@@ -1,8 +1,9 @@
 """Results as Markdown tables and as a chart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,6 +18,31 @@ SCALING_HEADER = (
     "| row | batch: time | a copy's time | temporaries | pixels: time | a copy's time "
     "| temporaries |\n| --- |" + " ---: |" * 6
 )
+
+
+class Comparison(NamedTuple):
+    """A row of a table that has a column for each rival."""
+
+    name: str
+    seconds: float
+    ratios: dict[str, float]  # Each rival's time over jaxpad's.
+    costs: dict[str, float]
+
+
+def comparison_lines(rows: Iterable[Comparison]) -> Iterator[str]:
+    done: list[Comparison] = []
+    for row in rows:
+        if not done:
+            titles = ["ms", *(f"vs {rival}" for rival in row.ratios), *row.costs]
+            yield _table_row(["model", *titles])
+            yield _table_row(["---", *["---:"] * len(titles)])
+        done.append(row)
+        ratios = (f"{ratio:.2f}" for ratio in row.ratios.values())
+        costs = (f"{cost:.1f}" for cost in row.costs.values())
+        yield _table_row([row.name, f"{1000 * row.seconds:.1f}", *ratios, *costs])
+    means = (geometric_mean(row.ratios[rival] for row in done) for rival in done[0].ratios)
+    blanks = [""] * len(done[0].costs)
+    yield _table_row(["**geometric mean**", "", *(f"**{mean:.2f}**" for mean in means), *blanks])
 
 
 def speedup(result: Result, rival: str, measure: str) -> float | None:

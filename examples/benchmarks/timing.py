@@ -50,18 +50,18 @@ class Result:
 
 
 def measure(row: Row, without_kernels: bool = False) -> Result:
-    x, cotangent = _operands(row)
-    versions = {"jaxpad": _in_jax(row, row.jaxpad, x, cotangent)}
+    x, cotangent = operands_of(row)
+    versions = {"jaxpad": in_jax(row, row.jaxpad, x, cotangent)}
     if row.plain:
-        versions["plain"] = _in_jax(row, row.plain, x, cotangent)
+        versions["plain"] = in_jax(row, row.plain, x, cotangent)
     if without_kernels:
         with limit_cpu_kernels("jax"):
-            versions["stock"] = _in_jax(row, row.jaxpad, x, cotangent)
-    for layout in _torch_layouts(x.ndim):
-        versions[str(layout)] = _in_torch(row, layout, cotangent)
+            versions["stock"] = in_jax(row, row.jaxpad, x, cotangent)
+    for layout in torch_layouts(x.ndim):
+        versions[str(layout)] = in_torch(row, layout, cotangent)
     for name, version in versions.items():
         if not (name == "plain" and row.plain_differs):
-            _check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, row)
+            check(f"{row.name}: jaxpad and {name}", versions["jaxpad"], version, row)
 
     forward = median_seconds([version.forward for version in versions.values()])
     both = median_seconds([version.both for version in versions.values()])
@@ -93,15 +93,15 @@ def growth(*rows: Row) -> np.ndarray:
     calls: list[Callable[[], Any]] = []
     temporaries = []
     for row in rows:
-        operands = _operands(row)
-        version = _in_jax(row, row.jaxpad, *operands)
+        operands = operands_of(row)
+        version = in_jax(row, row.jaxpad, *operands)
         calls += [version.both, _copy(*operands)]
         temporaries.append(version.temporary_bytes or np.nan)
     costs = np.column_stack([np.array(median_seconds(calls)).reshape(-1, 2), np.array(temporaries)])
     return costs[1:] / costs[0]
 
 
-def _operands(row: Row) -> tuple[jax.Array, jax.Array]:
+def operands_of(row: Row) -> tuple[jax.Array, jax.Array]:
     """The input and a cotangent."""
     x = jnp.moveaxis(row.x, -1, 1) if row.channels_first else row.x
     output = jax.eval_shape(row.jaxpad, x, *row.parameters)
@@ -112,7 +112,7 @@ def wait_for(function: Function, *arguments: Any) -> Any:
     return jax.block_until_ready(function(*arguments))
 
 
-def _in_jax(row: Row, function: Function, x: jax.Array, cotangent: jax.Array) -> Version:
+def in_jax(row: Row, function: Function, x: jax.Array, cotangent: jax.Array) -> Version:
     def with_gradients(cotangent: jax.Array, *arrays: Any) -> Any:
         y, pullback = jax.vjp(function, *arrays)
         return y, *pullback(cotangent)
@@ -143,20 +143,21 @@ def _in_jax(row: Row, function: Function, x: jax.Array, cotangent: jax.Array) ->
     )
 
 
-def _torch_layouts(ndim: int) -> list[torch.memory_format]:
+def torch_layouts(ndim: int) -> list[torch.memory_format]:
     channels_last = {4: [torch.channels_last], 5: [torch.channels_last_3d]}
     return [torch.contiguous_format, *channels_last.get(ndim, [])]
 
 
-def _in_torch(row: Row, layout: torch.memory_format, cotangent: jax.Array) -> Version:
-    def tensor(array: jax.Array) -> torch.Tensor:
-        result = torch.tensor(_host(array), dtype=getattr(torch, array.dtype.name), device=_DEVICE)
-        return result.contiguous(memory_format=layout) if array.ndim == row.x.ndim else result
+def tensor(array: jax.Array, grid_ndim: int, layout: torch.memory_format) -> torch.Tensor:
+    result = torch.tensor(_host(array), dtype=getattr(torch, array.dtype.name), device=_DEVICE)
+    return result.contiguous(memory_format=layout) if array.ndim == grid_ndim else result
 
-    tensors = [
-        tensor(a).requires_grad_() for a in (jnp.moveaxis(row.x, -1, 1), *row.torch_parameters)
-    ]
-    target = tensor(cotangent if row.channels_first else jnp.moveaxis(cotangent, -1, 1))
+
+def in_torch(row: Row, layout: torch.memory_format, cotangent: jax.Array) -> Version:
+    arrays = jnp.moveaxis(row.x, -1, 1), *row.torch_parameters
+    tensors = [tensor(array, row.x.ndim, layout).requires_grad_() for array in arrays]
+    cotangent = cotangent if row.channels_first else jnp.moveaxis(cotangent, -1, 1)
+    target = tensor(cotangent, row.x.ndim, layout)
     optimizer = torch.optim.Adam(tensors[1:], 1e-4, fused=True) if row.trains else None
 
     def forward() -> None:
@@ -192,15 +193,24 @@ def _sorted_entries(gradients: list[Any]) -> np.ndarray:
     return np.sort(np.concatenate([np.zeros(0), *(_host(g).ravel() for g in gradients)]))
 
 
-def _check(subject: str, ours: Version, theirs: Version, row: Row) -> None:
+def check(subject: str, ours: Version, theirs: Version, row: Row) -> None:
     usual = max(2e-3, 2 * float(jnp.finfo(row.x.dtype).eps))
     for part, a, b in zip(
         ("output", "input gradient", "kernel gradient"), ours.results, theirs.results
     ):
         # In a deep model, rounding flips a few ReLUs, and each flip changes the gradients.
         tolerance = 10 * usual if row.trains and part != "output" else usual
-        if a.shape != b.shape or not np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b):
-            raise SystemExit(f"{subject} disagree on the {part}")
+        require_close(f"{subject}, on the {part},", a, b, tolerance)
+
+
+def require_close(subject: str, a: np.ndarray, b: np.ndarray, tolerance: float) -> None:
+    if a.shape != b.shape or not np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b):
+        raise SystemExit(f"{subject} disagree")
+
+
+def fastest(calls: list[Callable[[], Any]]) -> int:
+    """The place of the one that was fastest in a short trial."""
+    return int(np.argmin([min(_repeat(call, 0.1) + _repeat(call, 0.1)) for call in calls]))
 
 
 def median_seconds(calls: list[Callable[[], Any]]) -> list[float]:
