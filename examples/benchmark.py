@@ -32,7 +32,9 @@ MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHO
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", choices=SUITES, action="append", help="default: all but bfloat16")
+    parser.add_argument(
+        "--suite", choices=SUITES, action="append", help="default: all but bfloat16"
+    )
     parser.add_argument("--only", default="", metavar="TEXT", help="rows with this in their name")
     parser.add_argument("--batch-factor", type=int, default=1, help="enlarges batches, for a GPU")
     parser.add_argument(

@@ -20,10 +20,10 @@ from tests.support import assert_close, normal, value_and_pullback
     [
         ("max pool", ["window_max", "place"]),
         ("lp pool", ["window_norm", "norm_slopes"]),
-        ("bordered conv", ["downsample", "upsample"]),
+        ("bordered conv", ["conv", "conv_transpose"]),
         ("edge pad", ["stencil", "stencil"]),
         ("cubic resize", ["stencil", "stencil"]),
-        ("depthwise conv transpose", ["upsample", "downsample"]),
+        ("depthwise conv transpose", ["conv_transpose", "conv"]),
     ],
 )
 def test_a_jaxpr_has_one_named_equation_for_each_step(name, equations):

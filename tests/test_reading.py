@@ -156,7 +156,7 @@ def test_a_checkpoint_policy_holds_under_those_flags(flags, policy, runs):
 
     saved = jax.checkpoint(loss, policy=getattr(jax.checkpoint_policies, policy))
     step = jax.jit(jax.value_and_grad(saved))
-    assert str(step.trace(KERNEL).jaxpr).count("jaxpad_downsample") == runs
+    assert str(step.trace(KERNEL).jaxpr).count("jaxpad_conv[") == runs
     assert_close(step(KERNEL), jax.value_and_grad(loss)(KERNEL))
 
 

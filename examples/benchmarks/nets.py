@@ -149,7 +149,9 @@ class InTorch(Net):
     def norm(self, x: Any, kind: str, gain: float = 1) -> Any:
         options = {"weight": next(self.parameters), "bias": next(self.parameters), "eps": EPSILON}
         if kind == "layer":
-            return F.layer_norm(x.permute(0, 2, 3, 1), options["bias"].shape, **options).permute(0, 3, 1, 2)
+            return F.layer_norm(x.permute(0, 2, 3, 1), options["bias"].shape, **options).permute(
+                0, 3, 1, 2
+            )
         if kind == "batch" and self.training:
             return F.batch_norm(x, None, None, training=True, **options)
         if kind == "batch":

@@ -15,14 +15,14 @@ from jax.extend.core import JaxprEqn
 from jaxpad._accelerate.swap import Left, require_floats
 from jaxpad._arrays.precision import read_precision
 from jaxpad._native.seam import RANK
-from jaxpad._ops.compiled import is_split
 from jaxpad._ops.convolution import Call
+from jaxpad._ops.sharding import is_split
 from jaxpad._plan.border import Border
 from jaxpad._plan.convolution import Convolution
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.window import Window
-from jaxpad._primitives.convolution import kernel_gradient
+from jaxpad._primitives.convolution import conv_kernel_gradient
 from jaxpad._program.calls import types_of
 
 
@@ -177,7 +177,7 @@ class LaxConvolution:
         plan = Convolution(tuple(windows), groups, not self.upsamples, self._precision(), False)
         grids = (x, cotangent) if self.upsamples else (cotangent, x)
         order = (*self.out_spec[2:], *self.out_spec[:2])
-        return kernel_gradient(*grids, plan).transpose(np.argsort(order))
+        return conv_kernel_gradient(*grids, plan).transpose(np.argsort(order))
 
 
 def _is_channels_first(spec: Sequence[int]) -> bool:

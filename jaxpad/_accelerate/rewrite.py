@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,10 +13,12 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxpad._accelerate import norms, pools
+from jaxpad._accelerate import epilogues, norms, pools
 from jaxpad._accelerate.calls import borders_of, copying_pad, is_a_resize, resizing
 from jaxpad._accelerate.convolutions import LaxConvolution
-from jaxpad._accelerate.swap import Left, Replacement, Swap, Wiring
+from jaxpad._accelerate.dense import Dense, is_dense
+from jaxpad._accelerate.fused import fused
+from jaxpad._accelerate.swap import Left, Replacement, Task, Wiring
 from jaxpad._program import calls
 from jaxpad._program.derivatives import inexact_places, varying_places
 from jaxpad._program.graph import Node
@@ -64,54 +66,67 @@ class Rewriter:
 
     def run(self, program: Any, sources: Sources, *arrays: Any) -> list[Any]:
         jaxpr = calls.jaxpr_of(program)
-        values = dict(
-            zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(program, "consts", ()), *arrays])
-        )
+        variables = [*jaxpr.constvars, *jaxpr.invars]
+        given = [*getattr(program, "consts", ()), *arrays]
+        return self._perform(self._plan(jaxpr, sources), variables, given, jaxpr.outvars, sources)
+
+    def _perform(
+        self,
+        tasks: Sequence[Task],
+        variables: Sequence[Any],
+        arrays: Sequence[Any],
+        wanted: Sequence[Any],
+        sources: Sources,
+    ) -> list[Any]:
+        values = dict(zip(variables, arrays))
 
         def read(atom: Any) -> Any:
             return atom.val if isinstance(atom, Literal) else values[atom]
 
-        swaps = self._plan(jaxpr, sources)
-        for equation in jaxpr.eqns:
-            swap, source = swaps.get(id(equation)), equation.source_info
-            if id(equation) in swaps and swap is None:  # A later swap has taken it in.
-                continue
+        for task in tasks:
+            equation, operands = task.equation, list(map(read, task.operands))
+            source = equation.source_info
             name_stack = source_info_util.current_name_stack() + source.name_stack
             with (
                 source_info_util.user_context(source.traceback, name_stack=name_stack),
                 equation.ctx.manager,
             ):
-                if swap:
-                    results = [swap.run(*map(read, swap.operands))]
+                if task.replacement:
+                    results = [task.replacement(*operands)]
                 else:
-                    results = self._bind(
-                        equation, list(map(read, equation.invars)), (*sources, source)
-                    )
+                    results = self._bind(equation, operands, (*sources, source))
             values.update(zip(equation.outvars, results))
-        return list(map(read, jaxpr.outvars))
+        return list(map(read, wanted))
 
-    def _plan(self, jaxpr: Jaxpr, sources: Sources) -> dict[int, Swap | None]:
-        """By the identity of each equation that is not bound as it is."""
-        wiring, count = Wiring(jaxpr), len(self.findings)
+    def _plan(self, jaxpr: Jaxpr, sources: Sources) -> list[Task]:
+        wiring, findings = Wiring(jaxpr), {}
         for equation in reversed(jaxpr.eqns):  # So a convolution has the first claim on its pad.
-            if id(equation) not in wiring.swaps and _is_a_layer(equation):
-                with self._noting(equation, sources) as note:
-                    note(_swap(equation, wiring))
-        self.findings[count:] = reversed(self.findings[count:])
-        return wiring.swaps
+            if _is_a_layer(equation) and not wiring.is_swapped(equation):
+                try:
+                    finding = Finding(_place(equation, sources), _swap(equation, wiring))
+                except Left as left:
+                    finding = Finding(_place(equation, sources), None, str(left))
+                findings[id(equation)] = finding
 
-    @contextlib.contextmanager
-    def _noting(self, equation: JaxprEqn, sources: Sources) -> Iterator[Callable[[str], None]]:
-        name = (
-            equation.params["name"].lstrip("_")
-            if equation.primitive.name == "jit"
-            else calls.name_of(equation)
-        )
-        place = Node(name, (), np.dtype(bool), sources=(*sources, equation.source_info)).place
-        try:
-            yield lambda replacement: self.findings.append(Finding(place, replacement))
-        except Left as left:
-            self.findings.append(Finding(place, None, str(left)))
+        tasks = {id(task.equation): task for task in wiring.tasks()}
+        for chain in epilogues.chains(list(tasks.values()), jaxpr.outvars):
+            for task in chain[:-1]:
+                del tasks[id(task.equation)]
+            last = chain[-1].equation
+            tasks[id(last)] = self._fuse(chain, sources)
+            findings[id(last)] = Finding(_place(last, sources), "fused into the layer before it")
+        self.findings += [findings[id(e)] for e in jaxpr.eqns if id(e) in findings]
+        return list(tasks.values())
+
+    def _fuse(self, chain: list[Task], sources: Sources) -> Task:
+        operands = epilogues.operands_of(chain)
+
+        def run(*arrays: Any) -> Any:
+            return self._perform(chain, operands, arrays, [chain[-1].result], sources)[0]
+
+        # A profile then shows the call under the convolution's name.
+        equation = chain[-1].equation.replace(source_info=chain[0].equation.source_info)
+        return Task(equation, operands, partial(fused, run))
 
     def _holds_work(self, equation: JaxprEqn) -> bool:
         jaxprs = list(jaxprs_in_params(equation.params))
@@ -120,7 +135,10 @@ class Rewriter:
             jaxprs = [calls.jaxpr_of(loop.body if loop else calls.inner_program(equation))]
         for jaxpr in jaxprs:
             if id(jaxpr) not in self._has_work:
-                has_work = any(_is_a_layer(e) or self._holds_work(e) for e in jaxpr.eqns)
+                has_work = any(
+                    _is_a_layer(e) or epilogues.is_own_convolution(e) or self._holds_work(e)
+                    for e in jaxpr.eqns
+                )
                 self._has_work[id(jaxpr)] = jaxpr, has_work
             if self._has_work[id(jaxpr)][1]:
                 return True
@@ -128,7 +146,7 @@ class Rewriter:
 
     def _bind(self, equation: JaxprEqn, operands: list[Any], here: Sources) -> list[Any]:
         name, params = calls.name_of(equation), equation.params
-        if _is_a_layer(equation) or not self._holds_work(equation):
+        if name == "jaxpad_fused" or _is_a_layer(equation) or not self._holds_work(equation):
             return calls.bind(equation, operands)
         if name in _HOLDERS:
             rewritten = {key: self._rewritten(params[key], here) for key in _HOLDERS[name]}
@@ -141,8 +159,8 @@ class Rewriter:
         if kind := calls.custom_derivative(equation):
             body = partial(self.run, calls.inner_program(equation), here)
             return (_with_jvp if kind == "jvp" else _with_vjp)(body, equation)(*operands)
-        with self._noting(equation, here[:-1]):
-            raise Left("jaxpad cannot look inside this primitive")
+        reason = "jaxpad cannot look inside this primitive"
+        self.findings.append(Finding(_place(equation, here[:-1]), None, reason))
         return calls.bind(equation, operands)
 
     def _rewritten(self, program: Any, here: Sources) -> Any:
@@ -163,8 +181,14 @@ class Rewriter:
         )
 
 
+def _place(equation: JaxprEqn, sources: Sources) -> str:
+    is_jitted = equation.primitive.name == "jit"
+    name = equation.params["name"].lstrip("_") if is_jitted else calls.name_of(equation)
+    return Node(name, (), np.dtype(bool), sources=(*sources, equation.source_info)).place
+
+
 def _is_a_layer(equation: JaxprEqn) -> bool:
-    kinds = is_a_pad, is_a_resize, norms.sums_positions, norms.scales_channels
+    kinds = is_dense, is_a_pad, is_a_resize, norms.sums_positions, norms.scales_channels
     is_a_window = equation.primitive.name in ("conv_general_dilated", *pools.NAMES)
     return is_a_window or any(is_of_kind(equation) for is_of_kind in kinds)
 
@@ -173,6 +197,8 @@ def _swap(equation: JaxprEqn, wiring: Wiring) -> str:
     """Says what now stands in the equation's place, or raises `Left`."""
     if equation.primitive.name == "conv_general_dilated":
         return _swap_convolution(equation, wiring)
+    if is_dense(equation):
+        return _swap_with_bias(Dense(equation), [equation], list(equation.invars), wiring)
     if norms.sums_positions(equation):
         return norms.swap_sum(equation, wiring)
     if norms.scales_channels(equation):
@@ -189,23 +215,27 @@ def _replacement(equation: JaxprEqn) -> tuple[str, Replacement]:
 
 
 def _swap_convolution(equation: JaxprEqn, wiring: Wiring) -> str:
-    """It takes in a pad before it and a bias after it, if nothing else reads what lies between."""
-    convolution, operands, chain = LaxConvolution(equation), list(equation.invars), [equation]
-    name, pad = convolution.name, wiring.before(operands[0])
+    """It takes in a pad before it, if nothing else reads what lies between."""
+    convolution, (x, kernel) = LaxConvolution(equation), equation.invars
+    pad = wiring.before(x)
     with contextlib.suppress(Left):
         if pad and is_a_pad(pad) and convolution.with_borders(borders_of(pad)):
-            operands[0] = pad.invars[0]
-            chain.insert(0, pad)
-            name += ", with its pad"
+            return _swap_with_bias(convolution, [pad, equation], [pad.invars[0], kernel], wiring)
+    return _swap_with_bias(convolution, [equation], [x, kernel], wiring)
 
-    adder = wiring.after(equation)
+
+def _swap_with_bias(
+    layer: LaxConvolution | Dense, chain: list[JaxprEqn], operands: list[Any], wiring: Wiring
+) -> str:
+    name = f"{layer.name}, with its pad" if len(chain) > 1 else layer.name
+    adder = wiring.after(chain[-1])
     if adder and adder.primitive.name == "add":
-        (other,) = (atom for atom in adder.invars if atom is not equation.outvars[0])
-        if convolution.takes_as_bias(*calls.types_of([other])):
+        (other,) = (atom for atom in adder.invars if atom is not chain[-1].outvars[0])
+        if layer.takes_as_bias(*calls.types_of([other])):
             operands.append(other)
             chain.append(adder)
             name += ", with its bias"
-    wiring.replace(chain, convolution, operands)
+    wiring.replace(chain, layer, operands, is_a_convolution=not layer.is_gradient)
     return name
 
 

@@ -12,16 +12,25 @@ from jaxpad._native.seam import FLOATS
 Replacement = Callable[..., Any]  # It takes the equation's operands, and gives its result.
 
 
-class Swap(NamedTuple):
-    run: Replacement
+class Task(NamedTuple):
+    """An equation as it will run. A replacement may stand for some of the earlier ones too."""
+
+    equation: JaxprEqn
     operands: Sequence[Any]  # Variables of the jaxpr, or literals.
+    replacement: Replacement | None = None
+    is_a_convolution: bool = False
+
+    @property
+    def result(self) -> Var:
+        return self.equation.outvars[0]
 
 
 class Wiring:
     """Which equation of a jaxpr makes each value, which ones read it, and which are swapped."""
 
     def __init__(self, jaxpr: Jaxpr) -> None:
-        self.swaps: dict[int, Swap | None] = {}  # By identity. A later swap takes in a None.
+        self._equations = jaxpr.eqns
+        self._swaps: dict[int, Task | None] = {}  # By identity. A later swap takes in a None.
         self._makers = {variable: e for e in jaxpr.eqns for variable in e.outvars}
         self._readers: dict[Var, list[JaxprEqn | None]] = collections.defaultdict(list)
         for reader, atoms in [*((e, e.invars) for e in jaxpr.eqns), (None, jaxpr.outvars)]:
@@ -40,11 +49,24 @@ class Wiring:
     def after(self, equation: JaxprEqn) -> JaxprEqn | None:
         """The only reader of the result, unless another swap has it."""
         readers = self._readers[equation.outvars[0]]
-        return readers[0] if len(readers) == 1 and id(readers[0]) not in self.swaps else None
+        return readers[0] if len(readers) == 1 and id(readers[0]) not in self._swaps else None
 
-    def replace(self, chain: Sequence[JaxprEqn], run: Replacement, operands: Sequence[Any]) -> None:
-        self.swaps |= {id(equation): None for equation in chain[:-1]}
-        self.swaps[id(chain[-1])] = Swap(run, operands)
+    def is_swapped(self, equation: JaxprEqn) -> bool:
+        return id(equation) in self._swaps
+
+    def replace(
+        self,
+        chain: Sequence[JaxprEqn],
+        replacement: Replacement,
+        operands: Sequence[Any],
+        is_a_convolution: bool = False,
+    ) -> None:
+        self._swaps |= {id(equation): None for equation in chain[:-1]}
+        self._swaps[id(chain[-1])] = Task(chain[-1], operands, replacement, is_a_convolution)
+
+    def tasks(self) -> list[Task]:
+        tasks = (self._swaps.get(id(e), Task(e, e.invars)) for e in self._equations)
+        return [task for task in tasks if task]
 
 
 class Left(Exception):

@@ -33,6 +33,12 @@ target_include_directories(handlers SYSTEM PRIVATE "${XLA_HEADERS}")
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
 list(FILTER kernels EXCLUDE REGEX "handlers.cc$")
 
+# GCC otherwise leaves each activation as one long chain, which the CPU cannot overlap with the next.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(kernels/epilogue.cc PROPERTIES COMPILE_OPTIONS
+    "-fschedule-insns;-fsched-pressure")
+endif()
+
 function(add_level name)
   add_library(${name} MODULE $<TARGET_OBJECTS:handlers> ${kernels})
   target_compile_options(${name} PRIVATE ${ARGN})

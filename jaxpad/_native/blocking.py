@@ -112,7 +112,7 @@ def _best_blocking(job: Job, candidate: _Candidate) -> Choice:
     weights = job.stacks * job.groups * job.channels * job.columns * job.taps
     most_parts = max(_MOST_PARTIAL_SUMS // weights, 1) if job.is_gradient else 1
     parts = np.array([n for n in (1, 2, 4, 8, 16, 32, 64) if n <= most_parts])
-    options = Blocking._make([*box, *share, parts, job.pairs])
+    options = Blocking._make([*box, *share, parts, job.pairs, job.matrix_unit])
     cost = candidate.estimate(job, options, candidate.forms)
     total = sum(weight * cycles.whole_job(job, options, cost, n) for n, weight in _MACHINES.items())
     total = np.where(cost.floats > _MOST_FLOATS, np.inf, total)

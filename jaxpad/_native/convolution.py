@@ -9,38 +9,63 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpad._arrays.axes import add_along
-from jaxpad._native import blocking, library, seam
+from jaxpad._native import blocking, library, rates, seam
+from jaxpad._native.epilogue import Epilogue
 from jaxpad._plan.convolution import Convolution
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._plan.window import Window
 
 _LANES = {"baseline": 4, "avx2": 8, "avx512": 16}
 _MOST_PHASES = 2**16
+_FEWEST_FOR_MATRICES = 16  # Channels and columns. AMX pads both to 32.
 
 
-def upsample(x: jax.Array, kernel: jax.Array, sizes: Any, bias: Any, plan: Convolution) -> Any:
+def conv_transpose(
+    x: jax.Array,
+    kernel: jax.Array,
+    sizes: Any,
+    bias: Any,
+    plan: Convolution,
+    epilogue: Epilogue | None = None,
+) -> Any:
+    if plan.inner != plan and epilogue:
+        return None
     # A border is added onto stored results, which must be unrounded and without the bias.
     if plan.inner != plan and (bias is not None or x.dtype == jnp.bfloat16) and _suits(x, plan):
-        y = upsample(x.astype("float32"), kernel.astype("float32"), sizes, None, plan)
+        y = conv_transpose(x.astype("float32"), kernel.astype("float32"), sizes, None, plan)
         if y is not None and bias is not None:
             y = add_along(y, bias, plan.layout(()).channel_axis)
         return y if y is None else y.astype(x.dtype)
     fine = jax.ShapeDtypeStruct(plan.grid_shape(x.shape, kernel.shape, is_fine=True), x.dtype)
-    return _call("fine", x, fine, kernel, sizes, bias, plan)
+    return _call("fine", x, fine, kernel, sizes, bias, plan, epilogue)
 
 
-def downsample(y: jax.Array, kernel: jax.Array, sizes: Any, bias: Any, plan: Convolution) -> Any:
+def conv(
+    y: jax.Array,
+    kernel: jax.Array,
+    sizes: Any,
+    bias: Any,
+    plan: Convolution,
+    epilogue: Epilogue | None = None,
+) -> Any:
     coarse = jax.ShapeDtypeStruct(plan.grid_shape(y.shape, kernel.shape, is_fine=False), y.dtype)
-    return _call("coarse", coarse, y, kernel, sizes, bias, plan)
+    return _call("coarse", coarse, y, kernel, sizes, bias, plan, epilogue)
 
 
-def kernel_gradient(x: jax.Array, y: jax.Array, sizes: Any, _: None, plan: Convolution) -> Any:
+def conv_kernel_gradient(x: jax.Array, y: jax.Array, sizes: Any, _: None, plan: Convolution) -> Any:
     kernel = jax.ShapeDtypeStruct(plan.kernel_shape(x.shape, y.shape), x.dtype)
     return _call("kernel", x, y, kernel, sizes, None, plan)
 
 
 def _call(
-    made: str, coarse: Any, fine: Any, kernel: Any, sizes: Any, bias: Any, plan: Convolution
+    made: str,
+    coarse: Any,
+    fine: Any,
+    kernel: Any,
+    sizes: Any,
+    bias: Any,
+    plan: Convolution,
+    epilogue: Epilogue | None = None,
 ) -> jax.Array | None:
     """`made` names the one of the three that is only a type."""
     if not _suits(coarse, plan):
@@ -49,7 +74,8 @@ def _call(
     windows, items = _simplified(plan, items, stacks)
     channels = plan.channels(kernel.shape)
     job = _describe(made, windows, items // stacks, stacks, channels, plan, coarse.dtype.name)
-    if (choice := blocking.choose(job)) is None:
+    choice = blocking.choose(job)
+    if choice is None or (epilogue and choice.kernel == "planes"):
         return None
     depth, height, width = (w.size for w in windows)
     buffers = {
@@ -62,6 +88,8 @@ def _call(
         buffers["sizes"] = seam.flat(jnp.pad(sizes, missing, constant_values=1))
     if bias is not None:
         buffers["bias"] = seam.flat(bias)
+    if epilogue:
+        buffers |= epilogue.buffers()
     result = buffers.pop(made)
     return seam.call(
         f"{choice.kernel}_gradient" if made == "kernel" else choice.kernel,
@@ -119,6 +147,8 @@ def _describe(
         return up if made == "fine" else down
 
     columns, sources = (n // plan.groups for n in channels[:: -1 if made == "fine" else 1])
+    pairs = dtype == "bfloat16" and library.has_pair_products()
+    fills_registers = min(columns, sources) >= _FEWEST_FOR_MATRICES
     return blocking.Job(
         axes=tuple(map(axis, windows)),
         items=items,
@@ -131,5 +161,7 @@ def _describe(
         is_exact=lax.Precision.HIGHEST in jax.tree.leaves(plan.precision),
         channels_first=plan.channels_first,
         columns_are_last=plan.transpose_kernel != (made == "fine"),
-        pairs=dtype == "bfloat16" and library.has_pair_products(),
+        pairs=pairs,
+        rates=rates.BY_LEVEL[library.cpu_kernels()],
+        matrix_unit=pairs and fills_registers and library.has_matrix_unit(),
     )

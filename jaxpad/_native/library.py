@@ -126,6 +126,11 @@ def has_pair_products() -> bool:
     return cpu_kernels() == "avx512" and bool(_load("avx512").jaxpad_cpu_has_pairs())  # type: ignore[union-attr]
 
 
+def has_matrix_unit() -> bool:
+    """Whether this CPU has Intel's AMX. The first call asks the system for leave to use it."""
+    return has_pair_products() and bool(_load(cpu_kernels()).jaxpad_cpu_has_matrix_unit())  # type: ignore[union-attr]
+
+
 def target(name: str) -> str:
     return f"jaxpad_{name}_{cpu_kernels()}"
 

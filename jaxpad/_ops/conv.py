@@ -89,4 +89,6 @@ def read_conv(
 ) -> Call:
     x, kernel, layout = read_factors(x, kernel, channels_first)
     windows = forward_windows(layout, kernel.shape[:-2], strides, padding, mode, kernel_dilation)
-    return read_call(x, kernel, layout, windows, padding, False, True, **options)
+    return read_call(
+        x, kernel, layout, windows, padding, upsamples=False, transposed=True, **options
+    )

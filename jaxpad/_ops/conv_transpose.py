@@ -100,4 +100,6 @@ def read_conv_transpose(
         layout, kernel.shape[:-2], strides, padding, output_padding, output_size, kernel_dilation
     )
     transposed = flag("transpose_kernel", transpose_kernel)
-    return read_call(x, kernel, layout, windows, padding, True, transposed, **options)
+    return read_call(
+        x, kernel, layout, windows, padding, upsamples=True, transposed=transposed, **options
+    )

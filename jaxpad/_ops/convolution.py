@@ -17,9 +17,10 @@ from jaxpad._arrays.dtypes import promote, read_dtype
 from jaxpad._arrays.items import sizes_after, trimmed
 from jaxpad._arrays.precision import read_precision
 from jaxpad._ops.borders import inner, inner_sizes, surround
-from jaxpad._ops.compiled import compiled, is_split
+from jaxpad._ops.compiled import compiled
 from jaxpad._ops.item_pad import refuse_poles
 from jaxpad._ops.kernels import read_groups, read_kernel
+from jaxpad._ops.sharding import is_split
 from jaxpad._ops.sizes import read_sizes
 from jaxpad._plan.arguments import Padding, integer
 from jaxpad._plan.convolution import Convolution
@@ -28,7 +29,7 @@ from jaxpad._plan.items import ItemWindows
 from jaxpad._plan.layout import Layout, read_layout
 from jaxpad._plan.limits import check_elements
 from jaxpad._plan.window import AxisPadding, Window, read_padding
-from jaxpad._primitives.convolution import downsample, upsample
+from jaxpad._primitives.convolution import conv, conv_transpose
 from jaxpad._primitives.tools import saveable
 
 
@@ -91,9 +92,10 @@ def read_call(
     layout: Layout,
     windows: tuple[Window, ...],
     padding: Padding,
+    /,
+    *,
     upsamples: bool,
     transposed: bool,
-    /,
     bias: ArrayLike | None = None,
     feature_group_count: int = 1,
     precision: lax.PrecisionLike = None,
@@ -173,10 +175,10 @@ def _convolve(
     is_fused = bias is not None and operands == dtype == result and not (writes and upsamples)
     fused = bias.astype(operands) if bias is not None and is_fused else None
     if upsamples:
-        y = upsample(x, kernel, both, fused, plan)
+        y = conv_transpose(x, kernel, both, fused, plan)
         y = surround(y, regions, fine, transposed=True) if writes else y
     else:
-        y = downsample(surround(x, regions, fine) if writes else x, kernel, both, fused, plan)
+        y = conv(surround(x, regions, fine) if writes else x, kernel, both, fused, plan)
     y = saveable(y)
     if bias is None or is_fused:
         return y.astype(result)

@@ -27,6 +27,7 @@ class Convolution:
     is_split: bool  # Whether an explicit mesh splits a spatial axis.
     stacks: int = 0  # How many leading axes the kernel shares with the grids, as `vmap` adds them.
     is_ragged: bool = False  # Whether items have sizes, past which both grids count as zero.
+    is_dense: bool = False  # Whether it stands for a dense layer, which has one tap.
 
     @property
     def channels_first(self) -> bool:

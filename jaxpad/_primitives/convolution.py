@@ -8,7 +8,7 @@ that is made may have a bias. All but the sizes have one type; half precision is
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,20 +27,20 @@ from jaxpad._stock import convolution as stock
 Optional = jax.Array | None
 
 
-def upsample(
+def conv_transpose(
     x: jax.Array, kernel: jax.Array, sizes: Optional, bias: Optional, plan: Convolution
 ) -> jax.Array:
-    return _bind(_upsample_p, x, kernel, sizes, bias, plan)
+    return _bind(_conv_transpose_p, x, kernel, sizes, bias, plan)
 
 
-def downsample(
+def conv(
     y: jax.Array, kernel: jax.Array, sizes: Optional, bias: Optional, plan: Convolution
 ) -> jax.Array:
-    return _bind(_downsample_p, y, kernel, sizes, bias, plan)
+    return _bind(_conv_p, y, kernel, sizes, bias, plan)
 
 
-def kernel_gradient(coarse: jax.Array, fine: jax.Array, plan: Convolution) -> jax.Array:
-    return _bind(_kernel_gradient_p, coarse, fine, None, None, plan)
+def conv_kernel_gradient(coarse: jax.Array, fine: jax.Array, plan: Convolution) -> jax.Array:
+    return _bind(_conv_kernel_gradient_p, coarse, fine, None, None, plan)
 
 
 def _bind(primitive: Primitive, a: Any, b: Any, sizes: Any, bias: Any, plan: Convolution) -> Any:
@@ -48,19 +48,29 @@ def _bind(primitive: Primitive, a: Any, b: Any, sizes: Any, bias: Any, plan: Con
     return bind(primitive, *operands, plan=replace(plan, is_ragged=sizes is not None))
 
 
-def _unpack(operands: Sequence[Any], plan: Convolution) -> list[Any]:
-    """The two factors, the sizes and the bias, with None for what is absent."""
-    return [*operands[:2], *[None] * (not plan.is_ragged), *operands[2:], None][:4]
+class _Operands(NamedTuple):
+    """Or their tangents, or the axes that `vmap` maps."""
+
+    first: Any
+    second: Any
+    sizes: Any = None
+    bias: Any = None
+
+
+def _unpack(operands: Sequence[Any], plan: Convolution) -> _Operands:
+    first, second, *rest = operands
+    sizes = rest.pop(0) if plan.is_ragged else None
+    return _Operands(first, second, sizes, *rest)
 
 
 def _result_type(primitive: str, a: Any, b: Any, *_: Any, plan: Convolution) -> Any:
-    if primitive == "kernel_gradient":
+    if primitive == "conv_kernel_gradient":
         return like(a, plan.kernel_shape(a.shape, b.shape))
-    return like(a, plan.grid_shape(a.shape, b.shape, is_fine=primitive == "upsample"))
+    return like(a, plan.grid_shape(a.shape, b.shape, is_fine=primitive == "conv_transpose"))
 
 
 def _trim(primitive: Primitive, grid: jax.Array, sizes: Optional, plan: Convolution) -> jax.Array:
-    own = None if sizes is None else sizes[..., int(primitive is _upsample_p), :]
+    own = None if sizes is None else sizes[..., int(primitive is _conv_transpose_p), :]
     return trimmed(grid, own, [w.axis for w in plan.windows])
 
 
@@ -102,7 +112,7 @@ def _batch(
     if all(axis is None for axis in axes):
         return bind(primitive, *arrays, plan=plan), None
     _, kernel_axis, _, bias_axis = _unpack(axes, plan)
-    if primitive is _kernel_gradient_p or (kernel_axis, bias_axis) != (None, None):
+    if primitive is _conv_kernel_gradient_p or (kernel_axis, bias_axis) != (None, None):
         stacked = replace(plan, stacks=plan.stacks + 1)
         return bind(primitive, *in_front(mapped, arrays, axes), plan=stacked), 0
     arrays = list(arrays)
@@ -114,7 +124,7 @@ def _batch(
 def _shares(primitive: str, arrays: Sequence[Any], _: Any, *, plan: Convolution) -> Any:
     if not plan.layout(arrays[0].shape).batch:
         return None
-    is_gradient = primitive == "kernel_gradient"
+    is_gradient = primitive == "conv_kernel_gradient"
     are_grids = [True, is_gradient, plan.is_ragged, False][: len(arrays)]
     return [is_grid or plan.stacks > 0 for is_grid in are_grids], not is_gradient or plan.stacks > 0
 
@@ -133,11 +143,11 @@ def _define(name: str) -> Primitive:
     return primitive
 
 
-_upsample_p, _downsample_p = _define("upsample"), _define("downsample")
-_kernel_gradient_p = _define("kernel_gradient")
+_conv_transpose_p, _conv_p = _define("conv_transpose"), _define("conv")
+_conv_kernel_gradient_p = _define("conv_kernel_gradient")
 # The two operands, and the result.
 _ROLES = {
-    _upsample_p: ("coarse", "kernel", "fine"),
-    _downsample_p: ("fine", "kernel", "coarse"),
-    _kernel_gradient_p: ("coarse", "fine", "kernel"),
+    _conv_transpose_p: ("coarse", "kernel", "fine"),
+    _conv_p: ("fine", "kernel", "coarse"),
+    _conv_kernel_gradient_p: ("coarse", "fine", "kernel"),
 }

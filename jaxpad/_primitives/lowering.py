@@ -21,12 +21,13 @@ PRIMITIVES: list[Primitive] = []  # All of jaxpad's, so that a test can go throu
 def register_back_ends(
     primitive: Primitive,
     stock: Callable[..., Any],
-    native: Callable[..., Any],
-    shares: Callable[..., Any],
+    native: Callable[..., Any] | None,
+    shares: Callable[..., Any] | None,
 ) -> None:
     """Both take the primitive's arguments. `native` returns None for a call that it leaves out.
 
-    `shares` says which of them have the batch in front, as split_batch.py describes.
+    `shares` says which of them have the batch in front, as split_batch.py describes. Without
+    it, a partitioned program gets the stock form.
     """
 
     def lower(platform: str, ctx: mlir.LoweringRuleContext, *operands: Any, **plan: Any) -> Any:
@@ -35,11 +36,13 @@ def register_back_ends(
         batch = batch_axes(arguments)
 
         def run_natively(*arrays: jax.Array) -> Any:
-            if is_export or platform != "cpu" or forms_of.value or not library.is_ready():
+            if native is None or is_export or platform != "cpu" or forms_of.value:
+                return None
+            if not library.is_ready():
                 return None
             if not is_partitioned:
                 return native(*arrays, **plan)
-            shared = batch and shares(arrays, ctx.avals_out, **plan)
+            shared = batch and shares and shares(arrays, ctx.avals_out, **plan)
             return on_each_shard(partial(native, **plan), arrays, batch, shared) if shared else None
 
         def run(*arrays: jax.Array) -> Any:

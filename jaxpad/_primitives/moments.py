@@ -125,8 +125,7 @@ _affine_p = define(
     "affine",
     lambda shift, scale, x, centre, *, axes: like(x, x.shape),
     _stock_affine,
-    lambda *arrays, axes: None,
-    shares=lambda *arrays, axes: None,
+    None,
 )
 ad.primitive_jvps.update({_moments_p: _moments_jvp, _affine_p: _affine_jvp})
 ad.primitive_transposes.update({_moments_p: _moments_transpose, _affine_p: _affine_transpose})

@@ -18,10 +18,10 @@ def define(
     name: str,
     result_type: Callable[..., Any],
     stock: Callable[..., Any],
-    native: Callable[..., Any],
+    native: Callable[..., Any] | None,
     *,
     multiple_results: bool = False,
-    shares: Callable[..., Any] = share_all,
+    shares: Callable[..., Any] | None = share_all,
 ) -> Primitive:
     """A primitive whose operands and results share their leading axes, which may be any."""
     primitive = Primitive(f"jaxpad_{name}")

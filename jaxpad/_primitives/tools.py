@@ -39,6 +39,9 @@ def save_as_a_product(primitive: Primitive) -> None:
         answers = [
             policy(p, *types, **equation.params) for p in (primitive, lax.conv_general_dilated_p)
         ]
+        if equation.params["plan"].is_dense:
+            numbers = ((types[0].ndim - 1,), (0,)), ((), ())  # type: ignore[attr-defined]
+            answers.append(policy(lax.dot_general_p, *types, dimension_numbers=numbers))
         if any(a is True or a is jax.ad_checkpoint.Saveable for a in answers):
             return equation, None, [False], [False], []
         return equation, equation, [False], [True], needed

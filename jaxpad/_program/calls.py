@@ -12,7 +12,17 @@ from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
-_CALLS = ("jit", "closed_call", "core_call", "eval_jaxpr", "checkpoint", "remat", "remat2")
+_JAX = Path(jax.__file__).parent
+_CALLS = (
+    "jit",
+    "closed_call",
+    "core_call",
+    "eval_jaxpr",
+    "checkpoint",
+    "remat",
+    "remat2",
+    "jaxpad_fused",
+)
 _WITHOUT_RULES = ("RematTraced", "CheckpointName")
 _CUSTOM: dict[str, Literal["jvp", "vjp"]] = {
     "custom_jvp_call": "jvp",
@@ -37,25 +47,25 @@ def name_of(equation: JaxprEqn) -> str:
     return equation.primitive.name
 
 
-def is_call_of(equation: JaxprEqn, function: str) -> bool:
-    """Whether it calls that jitted function of JAX's own, and not a user's of the same name."""
+def is_call_of(equation: JaxprEqn, function: str, folder: Path = _JAX) -> bool:
+    """Whether it calls that jitted function of the folder's, and not a user's of the same name."""
     if equation.primitive.name != "jit" or equation.params["name"] != function:
         return False
     if len(equation.outvars) != 1 or not equation.invars:  # A transform has rewritten it.
         return False
-    return _is_jaxs(equation.params["jaxpr"], function)
+    return _comes_from(equation.params["jaxpr"], function, folder)
 
 
 def is_a_softmax(equation: JaxprEqn) -> bool:
     """Newer releases give it a custom derivative, which is that of its body."""
     is_custom = equation.primitive.name == "custom_jvp_call"
-    return is_custom and _is_jaxs(equation.params["call_jaxpr"], "_softmax")
+    return is_custom and _comes_from(equation.params["call_jaxpr"], "_softmax", _JAX)
 
 
-def _is_jaxs(program: Any, function: str) -> bool:
+def _comes_from(program: Any, function: str, folder: Path) -> bool:
     source = jaxpr_of(program).debug_info
     file = Path(source.func_filename or "")
-    return source.func_name == function and file.is_relative_to(Path(jax.__file__).parent)
+    return source.func_name == function and file.is_relative_to(folder)
 
 
 def custom_derivative(equation: JaxprEqn) -> Literal["jvp", "vjp"] | None:

@@ -15,7 +15,8 @@ _MOVES = """
     fft imag neg pad real reduce_precision reduce_sum reduce_window_sum reshape result rev slice
     split squeeze stack sub transpose unstack"""
 _PRODUCTS = """
-    conv_general_dilated dot_general mul jaxpad_downsample jaxpad_kernel_gradient jaxpad_upsample"""
+    conv_general_dilated dot_general mul jaxpad_conv jaxpad_conv_kernel_gradient
+    jaxpad_conv_transpose"""
 _SCALES_THE_FIRST = """
     div dynamic_slice gather jaxpad_channel_sums jaxpad_fold jaxpad_pick jaxpad_place jaxpad_stencil
     jaxpad_unfold"""

@@ -13,19 +13,19 @@ from jaxpad._program.graph import Fault, Link, Node, Track
 # The parameter that holds each primitive's plans.
 PRIMITIVES = {
     "jaxpad_channel_sums": "axis",
-    "jaxpad_downsample": "plan",
+    "jaxpad_conv": "plan",
     "jaxpad_fold": "windows",
     "jaxpad_item_bands": "plans",
     "jaxpad_item_max": "plans",
     "jaxpad_item_stencil": "plans",
-    "jaxpad_kernel_gradient": "plan",
+    "jaxpad_conv_kernel_gradient": "plan",
     "jaxpad_last_writers": "regions",
     "jaxpad_norm_slopes": "windows",
     "jaxpad_pick": "regions",
     "jaxpad_place": "regions",
     "jaxpad_stencil": "stencils",
     "jaxpad_unfold": "windows",
-    "jaxpad_upsample": "plan",
+    "jaxpad_conv_transpose": "plan",
     "jaxpad_window_max": "regions",
     "jaxpad_window_norm": "windows",
 }
@@ -41,10 +41,10 @@ def plans_of(node: Node) -> tuple[Any, ...]:
 def link(node: Node, operand: int, track: Track) -> Link:
     """The link's `window` is the plan for the axis, if there is one."""
     name, axis = node.name.removeprefix("jaxpad_"), track.dim - len(node.inputs[operand].shape)
-    if name in ("channel_sums", "kernel_gradient"):
+    if name in ("channel_sums", "conv_kernel_gradient"):
         raise Fault(_SUMS)
     plans, unmoved = plans_of(node), Link(track.dim, track.outer)
-    is_convolution = name in ("downsample", "upsample")
+    is_convolution = name in ("conv", "conv_transpose")
     is_ragged = name.startswith("item") or (is_convolution and node.params["plan"].is_ragged)
     if operand > 0 and (is_ragged or is_convolution):  # Sizes share only the batch with the grid.
         is_stacked = is_convolution and track.dim < node.params["plan"].stacks
@@ -67,7 +67,9 @@ def link(node: Node, operand: int, track: Track) -> Link:
     scatters = node.params.get("transposed") or name in ("place", "norm_slopes")
     if scatters or isinstance(plan, Anywhere):
         raise Fault(_INDEXES)
-    return _through(plan, Track(dim, outer=track.outer), is_adjoint=name in ("upsample", "fold"))
+    return _through(
+        plan, Track(dim, outer=track.outer), is_adjoint=name in ("conv_transpose", "fold")
+    )
 
 
 def _follows_the_taps(axis: int, windows: Any, taps_first: bool) -> bool:

@@ -52,7 +52,7 @@ def windowed(
     """
     params, rule = dict(node.params), rules.RULES[node.name]
     if rule is rules.by_plan:
-        if node.name in ("jaxpad_upsample", "jaxpad_fold"):
+        if node.name in ("jaxpad_conv_transpose", "jaxpad_fold"):
             plan = _adjoint_between(link.window, inputs, outputs)
         else:
             plan = between(link.window, inputs, outputs)

@@ -11,7 +11,7 @@ from jaxpad._plan.border import Border
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import certainly
 from jaxpad._plan.stencil import result_shape
-from jaxpad._stock.taps import transposed
+from jaxpad._stock.adjoints import transposed
 from jaxpad._stock.target import Target
 
 

@@ -11,16 +11,18 @@ from jax import lax
 from jaxpad._arrays.kernels import from_weights
 from jaxpad._plan.convolution import Convolution
 from jaxpad._plan.lengths import is_symbolic
+from jaxpad._stock.adjoints import transposed
 from jaxpad._stock.meshes import pin
-from jaxpad._stock.taps import transposed
 from jaxpad._stock.target import Target
 
 
-def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+def conv_transpose(
+    x: jax.Array, weights: jax.Array, plan: Convolution, target: Target
+) -> jax.Array:
     windows = [w.with_count(w.count) for w in plan.windows]  # The last may leave inputs unread.
     if plan.transpose_kernel and plan.groups > 1:  # This is the form that `jax.grad` gives lax's.
         shape = plan.grid_shape(x.shape, from_weights(weights, True).shape, is_fine=True)
-        return transposed(lambda y: downsample(y, weights, plan, target), shape, x)
+        return transposed(lambda y: conv(y, weights, plan, target), shape, x)
     weights = weights.swapaxes(-3, -2)
     # XLA calls cuDNN's backward-input kernel only if the convolution reads straight from a flip.
     weights = lax.optimization_barrier(lax.collapse(weights, weights.ndim - 2))
@@ -35,16 +37,18 @@ def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target
     )
 
 
-def downsample(y: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+def conv(y: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
     strides, padding = zip(*((w.stride, (w.before, w.after)) for w in plan.windows))
     kernel = from_weights(weights, transpose_kernel=True)
     return _convolve(y, kernel, plan, target, window_strides=strides, padding=padding)
 
 
-def kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+def conv_kernel_gradient(
+    x: jax.Array, y: jax.Array, plan: Convolution, target: Target
+) -> jax.Array:
     channels = (plan.layout(grid.shape).channels // plan.groups for grid in (x, y))
     shape = (*(w.size for w in plan.windows), plan.groups, *channels)
-    return transposed(lambda weights: downsample(y, weights, plan, target), shape, x)
+    return transposed(lambda weights: conv(y, weights, plan, target), shape, x)
 
 
 def _convolve(

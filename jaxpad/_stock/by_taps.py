@@ -25,11 +25,13 @@ def is_short_depthwise(shape: tuple[int, ...]) -> bool:
     return shape[-3] > 1 and shape[-2:] == (1, 1) and math.prod(shape[:-3]) <= FEW
 
 
-def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+def conv_transpose(
+    x: jax.Array, weights: jax.Array, plan: Convolution, target: Target
+) -> jax.Array:
     is_strided = any(w.stride > 1 for w in plan.windows)
     if target.is_one_cpu and is_short_depthwise(weights.shape) and not is_strided:
         back = replace(plan, windows=tuple(map(_mirrored, plan.windows)))
-        return downsample(x, jnp.flip(weights, range(len(plan.windows))), back, target)
+        return conv(x, jnp.flip(weights, range(len(plan.windows))), back, target)
     axis, plan = plan.layout(()).channel_axis, plan.channels_last
     # As in lax, every output meets all of its taps, with zeros past the ends of `x`.
     x = pad_axes(jnp.moveaxis(x, axis, -1), 0, {w.axis: context(w) for w in plan.windows})
@@ -40,7 +42,7 @@ def upsample(x: jax.Array, weights: jax.Array, plan: Convolution, target: Target
     return jnp.moveaxis(y.astype(x.dtype), -1, axis)
 
 
-def downsample(y: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+def conv(y: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
     axis = plan.layout(()).channel_axis
     if target.is_one_cpu and is_short_depthwise(weights.shape):
         scales = (along(w[:, 0, 0], axis, y.ndim) for w in _flat_taps(weights))
@@ -51,7 +53,9 @@ def downsample(y: jax.Array, weights: jax.Array, plan: Convolution, target: Targ
     return jnp.moveaxis(lax.collapse(x, x.ndim - 2).astype(y.dtype), -1, axis)
 
 
-def kernel_gradient(x: jax.Array, y: jax.Array, plan: Convolution, target: Target) -> jax.Array:
+def conv_kernel_gradient(
+    x: jax.Array, y: jax.Array, plan: Convolution, target: Target
+) -> jax.Array:
     x, y = (jnp.moveaxis(grid, plan.layout(()).channel_axis, -1) for grid in (x, y))
     x, plan = _grouped(x, plan), plan.channels_last
     sizes = [w.size for w in plan.windows]

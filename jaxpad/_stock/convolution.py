@@ -15,7 +15,7 @@ from jaxpad._arrays.items import trimmed
 from jaxpad._arrays.kernels import from_weights, to_weights
 from jaxpad._plan.convolution import Convolution
 from jaxpad._plan.lengths import is_symbolic
-from jaxpad._stock import borders, by_lax, by_taps, meshes
+from jaxpad._stock import borders, by_lax, by_product, by_taps, meshes
 from jaxpad._stock.target import Target
 
 # Patches may be this many times as large as the fine grid.
@@ -35,28 +35,30 @@ def _stackable(run: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
 
 
 @_stackable
-def upsample(x: Any, kernel: Any, sizes: Any, bias: Any, plan: Convolution, target: Target) -> Any:
+def conv_transpose(
+    x: Any, kernel: Any, sizes: Any, bias: Any, plan: Convolution, target: Target
+) -> Any:
     x, weights = _trim(x, sizes, 0, plan), to_weights(kernel, plan.groups, plan.transpose_kernel)
-    y = _form("upsample", x, weights.shape, plan, target)(x, weights)
+    y = _form("conv_transpose", x, weights.shape, plan, target)(x, weights)
     if plan.inner != plan:
         y = borders.apply_transposed(y, [w.border for w in plan.windows], target)
     return _trim(_add(y, bias, plan), sizes, 1, plan)
 
 
 @_stackable
-def downsample(
-    y: Any, kernel: Any, sizes: Any, bias: Any, plan: Convolution, target: Target
-) -> Any:
+def conv(y: Any, kernel: Any, sizes: Any, bias: Any, plan: Convolution, target: Target) -> Any:
     weights = to_weights(kernel, plan.groups, plan.transpose_kernel)
-    x = _form("downsample", y, weights.shape, plan, target)(_fine(y, sizes, plan, target), weights)
+    x = _form("conv", y, weights.shape, plan, target)(_fine(y, sizes, plan, target), weights)
     return _trim(_add(x, bias, plan), sizes, 0, plan)
 
 
 @_stackable
-def kernel_gradient(x: Any, y: Any, sizes: Any, _: None, plan: Convolution, target: Target) -> Any:
+def conv_kernel_gradient(
+    x: Any, y: Any, sizes: Any, _: None, plan: Convolution, target: Target
+) -> Any:
     channels = (plan.layout(grid.shape).channels // plan.groups for grid in (x, y))
     shape = (*(w.size for w in plan.windows), plan.groups, *channels)
-    form = _form("kernel_gradient", x, shape, plan, target)
+    form = _form("conv_kernel_gradient", x, shape, plan, target)
     weights = form(_trim(x, sizes, 0, plan), _fine(y, sizes, plan, target))
     return from_weights(weights.reshape(shape), plan.transpose_kernel)
 
@@ -83,6 +85,8 @@ def _form(
 ) -> Callable[..., jax.Array]:
     """`shape` is that of the weights."""
     module = by_lax if _suits_lax(direction, grid, shape, plan, target) else by_taps
+    if plan.is_dense:
+        module = by_product
     return partial(getattr(module, direction), plan=plan.inner, target=target)
 
 
@@ -96,7 +100,7 @@ def _suits_lax(
         return True
     if target.is_partitioned and groups > 1 and coarse * fine > 1:
         return False  # Unless it is depthwise, a convolution with groups can gather a split batch.
-    is_grouped_gradient = direction == "kernel_gradient" and groups > 1
+    is_grouped_gradient = direction == "conv_kernel_gradient" and groups > 1
     is_safe = target.platform != "cpu" and meshes.can_pin(grid, plan, target, is_grouped_gradient)
     if target.is_partitioned and not is_safe:
         return False
@@ -105,12 +109,16 @@ def _suits_lax(
     # The rest was measured on a CPU, where lax is slow with groups and with three axes.
     strides = math.prod(w.stride for w in windows)
     overlap = math.prod(w.count * w.size / w.length for w in windows)
-    if direction == "downsample":
+    if direction == "conv":
         return not by_taps.is_short_depthwise(shape)
     if groups > 1:
-        return direction == "upsample" and coarse * fine > 1 and strides == 1
+        return direction == "conv_transpose" and coarse * fine > 1 and strides == 1
     if overlap > _MOST_OVERLAP:
-        return direction == "upsample" or len(windows) <= 2 or math.prod(shape[:-3]) > by_taps.FEW
-    if direction == "upsample":
+        return (
+            direction == "conv_transpose"
+            or len(windows) <= 2
+            or math.prod(shape[:-3]) > by_taps.FEW
+        )
+    if direction == "conv_transpose":
         return len(windows) <= 2 and strides <= 8 and max(overlap, strides) > 1
     return len(windows) <= 2 and overlap > 1

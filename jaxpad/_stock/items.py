@@ -18,7 +18,7 @@ from jaxpad._plan.items import ItemBins, ItemBorder, ItemPlan, ItemWindows, no_t
 from jaxpad._plan.regions import tap_dtype
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.window import Window
-from jaxpad._stock import taps
+from jaxpad._stock import adjoints
 from jaxpad._stock.target import Target
 
 
@@ -39,7 +39,7 @@ def item_stencil(
         run = partial(_sum, dense, sizes=sizes, plans=plans)
     wide = x.astype(accumulator(x.dtype))
     shape = result_shape(x.shape, plans, transposed=True)
-    return (taps.transposed(run, shape, wide) if transposed else run(wide)).astype(x.dtype)
+    return (adjoints.transposed(run, shape, wide) if transposed else run(wide)).astype(x.dtype)
 
 
 def item_max(

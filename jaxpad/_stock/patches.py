@@ -12,6 +12,7 @@ from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.window import Window
 from jaxpad._stock import taps
+from jaxpad._stock.readers import Readers, interleave, join_phases
 from jaxpad._stock.target import Target
 
 
@@ -33,19 +34,19 @@ def fold(
     x = jnp.moveaxis(patches, _tap_axes(windows, taps_first), range(len(windows)))
     x = x.astype(accumulator(x.dtype))
     for window in windows:
-        readers = taps.Readers(window)
+        readers = Readers(window)
         layers = partial(_layer, x, readers)
         total = taps.combine_all(jnp.add, layers, [len(readers.shifts)], target.unrolled)
         total = jnp.moveaxis(total, 0, window.axis)
         if target.is_partitioned:
-            x = taps.interleave(total, window.axis, window.length)
+            x = interleave(total, window.axis, window.length)
         else:
             shape = with_lengths(x.shape[1:], [(window.axis, window.length)])
-            x = taps.join_phases(total, [readers], shape)
+            x = join_phases(total, [readers], shape)
     return x.astype(patches.dtype)
 
 
-def _layer(x: jax.Array, readers: taps.Readers, index: taps.Index) -> jax.Array:
+def _layer(x: jax.Array, readers: Readers, index: taps.Index) -> jax.Array:
     """The first axis of `x` holds taps, and that of the result phases."""
     layer, window = readers.layer(index), readers.regions
     assert isinstance(window, Window)

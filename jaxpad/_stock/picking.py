@@ -18,6 +18,7 @@ from jaxpad._plan.regions import Anywhere
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.window import Window
 from jaxpad._stock import taps
+from jaxpad._stock.readers import depth, spread
 from jaxpad._stock.target import Target
 
 
@@ -38,7 +39,7 @@ def pick(x: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: Ta
 def place(y: jax.Array, numbers: jax.Array, *, regions: Sequence[Any], target: Target) -> jax.Array:
     wide = y.astype(accumulator(y.dtype))
     if not _suits_scatter(regions, target):
-        return taps.spread(wide, regions, target.unrolled, numbers).astype(y.dtype)
+        return spread(wide, regions, target.unrolled, numbers).astype(y.dtype)
     scatter = lax.scatter_max if y.dtype == jnp.bool_ else lax.scatter_add
     return _scatter(scatter, wide, numbers, regions).astype(y.dtype)
 
@@ -50,7 +51,7 @@ def _suits_scatter(regions: Sequence[Any], target: Target) -> bool:
     has_long_bins = any(isinstance(r, Bins) and r.size > 64 for r in regions)
     # A CPU would search for the winners again in each layer.
     most_layers = 1 if target.is_one_cpu else target.unrolled
-    return taps.depth(regions) > most_layers or (has_long_bins and not target.is_partitioned)
+    return depth(regions) > most_layers or (has_long_bins and not target.is_partitioned)
 
 
 def last_writers(numbers: jax.Array, *, regions: Sequence[Anywhere], target: Target) -> jax.Array:

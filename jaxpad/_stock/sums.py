@@ -16,7 +16,8 @@ from jaxpad._plan.lengths import certainly, is_symbolic
 from jaxpad._plan.regions import Mean, Regions
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.window import Window
-from jaxpad._stock import taps
+from jaxpad._stock import adjoints, taps
+from jaxpad._stock.readers import depth, spread
 from jaxpad._stock.target import Target
 
 # A running float32 sum of more terms than this drifts, so longer windows are summed as a tree.
@@ -34,13 +35,13 @@ def apply_transposed(y: jax.Array, stencils: Sequence[Regions | Mean], target: T
     y, regions = _divide(y, stencils), _regions(stencils)
     if _suits_reduce_window(regions, target):
         shape = result_shape(y.shape, regions, transposed=True)
-        return taps.transposed(lambda x: _sum(x, regions, target), shape, y)
+        return adjoints.transposed(lambda x: _sum(x, regions, target), shape, y)
     for r in filter(_has_few_long_bins, regions):
         y = _spread_bins(y, r)
     if not (regions := [r for r in regions if not _has_few_long_bins(r)]):
         return y
-    for group in [regions] if taps.depth(regions) <= _JOINT_TERMS else [[r] for r in regions]:
-        y = taps.spread(y, group, target.unrolled)
+    for group in [regions] if depth(regions) <= _JOINT_TERMS else [[r] for r in regions]:
+        y = spread(y, group, target.unrolled)
     return y
 
 

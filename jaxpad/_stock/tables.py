@@ -18,7 +18,8 @@ from jaxpad._plan.stencil import Stencil, is_identity, only_copies
 from jaxpad._plan.table import Table, is_too_long, tabulate
 from jaxpad._plan.window import Window
 from jaxpad._stock import frames
-from jaxpad._stock.taps import combine_all, interleave, read_tap
+from jaxpad._stock.readers import interleave
+from jaxpad._stock.taps import combine_all, read_tap
 from jaxpad._stock.target import Target
 
 

@@ -14,7 +14,9 @@ from jaxpad._arrays.axes import keep
 from jaxpad._arrays.powers import power
 from jaxpad._plan.regions import global_axes
 from jaxpad._plan.window import Window
-from jaxpad._stock.taps import read_tap, split_phases, spread, transposed
+from jaxpad._stock.adjoints import transposed
+from jaxpad._stock.readers import split_phases, spread
+from jaxpad._stock.taps import read_tap
 
 # The most taps whose norm is taken at once. The norm of the parts' norms is the window's norm.
 _BLOCK = 16

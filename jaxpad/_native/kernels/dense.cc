@@ -9,19 +9,38 @@
 namespace jaxpad {
 namespace {
 
+// Weights usually come from memory, so they are read in the order in which they lie there.
+void pack_tap(float* to, Int panel_lines, Int line, const Matrix& weights, const Share& share) {
+  const Int channels = share.channels.count, columns = share.columns.count;
+  const Int at_once = weights.column_pitch == 1 ? 16 : channels;
+  for (Int first = 0, end; first < channels; first = end) {
+    end = std::min(first + at_once, channels);
+    if (end < channels) {
+      prefetch_rows(weights.shifted(end * weights.row_pitch), std::min(at_once, channels - end),
+                    columns);
+    }
+    for_panels(columns, [&](Int column, Int width) {
+      float* lines = to + column * panel_lines + (line + first) * width;
+      const Int count = std::min(width, columns - column);
+      if (count < width) clear(lines, (end - first) * width);
+      copy_matrix({lines, width, 1},
+                  weights.shifted(first * weights.row_pitch + column * weights.column_pitch),
+                  end - first, count);
+    });
+  }
+}
+
 // Lays the weights out by panel, then by tap in the order of the phases, and then by channel.
 void pack(float* to, const Job& job, const Share& share, bool paired) {
-  const Int channels = share.channels.count;
+  const Int channels = share.channels.count, panel_lines = job.taps * channels;
   Int line = 0;
   for (const Phase& phase : job.phases) {
     for (const Term& tap : phase.taps) {
+      pack_tap(to, panel_lines, line, job.weights(share, tap.index), share);
       for_panels(share.columns.count, [&](Int column, Int width) {
-        Share own = share;
-        own.columns = {share.columns.first + column, std::min(width, share.columns.count - column)};
-        float* lines = to + column * job.taps * channels + line * width;
-        if (own.columns.count < width) clear(lines, channels * width);
-        copy_matrix({lines, width, 1}, job.weights(own, tap.index), channels, own.columns.count);
-        if (paired) pair_up(lines, channels / 2 * width, channels / 2 * width);
+        if (!paired) return;
+        pair_up(to + column * panel_lines + line * width, channels / 2 * width,
+                channels / 2 * width);
       });
       line += channels;
     }
@@ -40,6 +59,13 @@ List<Int> list_blocks(std::vector<Int>& offsets, const View& view, const Box& bo
   return list_of(offsets);
 }
 
+void append_in_pieces(std::vector<Segment>& segments, Segment whole, Int right_step) {
+  for (Int k = 0; k < whole.length; k += Lookahead::kLongestSegment) {
+    const Int length = std::min(Lookahead::kLongestSegment, whole.length - k);
+    segments.push_back({whole.left + k, whole.right + k * right_step, length});
+  }
+}
+
 void add_channels(const Job& job, const Share& share, const Box& box,
                   const std::vector<BlockInBox>* chosen, const View& out,
                   std::optional<Share>& packed) {
@@ -47,7 +73,10 @@ void add_channels(const Job& job, const Share& share, const Box& box,
   const Int channels = share.channels.count;
   const bool paired = job.blocking.pairs && channels % 2 == 0;
   float* weights = own.weights.get(job.taps * channels * round_up(share.columns.count, kLanes));
-  if (!(packed == share)) pack(weights, job, share, paired);
+  if (!(packed == share)) {
+    pack(weights, job, share, paired);
+    job.look_past(share, own.ahead);
+  }
   packed = share;
 
   const Region region = job.source_region(box, share);
@@ -60,15 +89,19 @@ void add_channels(const Job& job, const Share& share, const Box& box,
   p.result_rows = list_blocks(own.result_rows, out, box, job.strides, chosen);
   p.adds = share.channels.first > 0;
   p.paired = paired;
+  p.on_matrix_unit = paired && job.blocking.matrix_unit;
   for_panels(share.columns.count, [&](Int column, Int width) {
     p.right = weights + column * job.taps * channels;
     p.right_step = p.width = width;
     p.bias = job.bias(share) ? job.bias(share) + column : nullptr;
+    p.ahead = own.ahead.is_done() ? nullptr : &own.ahead;
     Int line = 0;
     for (const Phase& phase : job.phases) {
       own.segments.clear();
       for (const Term& tap : phase.taps) {
-        append(own.segments, {in.offset(tap.shift), line * width, channels >> paired}, 1, width);
+        const Segment terms{in.offset(tap.shift), line * width, channels >> paired};
+        p.ahead ? append_in_pieces(own.segments, terms, width)
+                : append(own.segments, terms, 1, width);
         line += channels;
       }
       p.segments = list_of(own.segments);
@@ -105,6 +138,7 @@ void add_pixels(const Job& job, const Share& share, Box box, const std::vector<W
   if (const auto half = job.blocking.pairs ? pair_halves(job, box, in, out) : std::nullopt) {
     box = *half;
     p.paired = true;
+    p.on_matrix_unit = job.blocking.matrix_unit;
   }
   own.rows.clear();
   const std::vector<Term>& taps = job.phases[0].taps;
@@ -179,7 +213,7 @@ void dense(const Threads& threads, const Convolution& call) {
         if (const Box live = job.live_part(box); product(live.counts)) {
           sum_blocks(job, share, live, nullptr, out, packed);
         }
-        job.target.write(region, out);
+        job.finish(region, out);
       });
 }
 

@@ -149,7 +149,7 @@ void depthwise(const Threads& threads, const Convolution& call) {
         filter_box(job, call.kernel, share, part, own, state);
       });
     }
-    job.target.write(region, out);
+    job.finish(region, out);
   });
 }
 

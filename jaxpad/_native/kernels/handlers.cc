@@ -58,10 +58,10 @@ Window read_window(Fields& f) {
 }
 
 Blocking read_blocking(Fields& f) {
-  return {f["items"],     {f["depth"], f["height"], f["width"]},
-          f["groups"],    f["channels"],
-          f["columns"],   f["parts"],
-          f.flag("pairs")};
+  return {f["items"],      {f["depth"], f["height"], f["width"]},
+          f["groups"],     f["channels"],
+          f["columns"],    f["parts"],
+          f.flag("pairs"), f.flag("matrix_unit")};
 }
 
 Form read_form(Fields& f) { return {f["outputs"], f["taps"]}; }
@@ -125,6 +125,11 @@ Work Convolve(Call& call) {
   c.kernel = call.array("kernel", kMakesKernel);
   c.sizes = call.optional("sizes", false);
   c.bias = kMakesKernel ? nullptr : call.optional("bias", false);
+  c.steps = kMakesKernel ? nullptr : call.optional("steps", false);
+  while (const Array* line =
+             call.optional(("line" + std::to_string(c.lines.size())).c_str(), false))
+    c.lines.push_back(*line);
+  c.residual = c.steps ? call.optional("residual", false) : nullptr;
   c.windows = call.axes("windows", read_window);
   c.groups = call["groups"];
   c.stacks = call["stacks"];
@@ -221,6 +226,8 @@ extern "C" int jaxpad_cpu_has_pairs() {
   return 0;
 #endif
 }
+
+extern "C" int jaxpad_cpu_has_matrix_unit() { return has_matrix_unit(); }
 
 // The version of the interface that this was built against.
 extern "C" int jaxpad_api_major() { return XLA_FFI_API_MAJOR; }

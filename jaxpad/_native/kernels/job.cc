@@ -3,7 +3,7 @@
 namespace jaxpad {
 namespace {
 
-constexpr Int kMostPhases = 1 << 16, kMostFloats = Int{1} << 26;
+constexpr Int kMostPhases = 1 << 16, kMostFloats = Int{1} << 26, kFewWeights = 1 << 15;
 
 struct AxisTap {
   Int index, shift;
@@ -86,6 +86,7 @@ Job::Job(const Convolution& c, Ints units, Ints overhang)
       columns(target.array().inner / groups),
       channels_first(c.channels_first),
       call_(c),
+      epilogue_(c, target.array()),
       units_(units) {
   require(blocking.groups == 1 || (blocking.channels >= channels && blocking.columns >= columns),
           "a task with several groups must take them whole");
@@ -134,7 +135,7 @@ Job::Job(const Convolution& c, Ints units, Ints overhang)
 
   const Ints whole = {extent[0].count, extent[1].count, extent[2].count};
   if (whole != target.array().spatial) {
-    require(!c.bias, "a border would add the bias twice");
+    require(!c.bias && epilogue_.is_empty(), "a border would come after the bias or the epilogue");
     require(double(whole[0]) * whole[1] * whole[2] <= 64. * target.array().positions() + 4096,
             "a border is too wide");
     target.keep_rim(extent);
@@ -143,6 +144,11 @@ Job::Job(const Convolution& c, Ints units, Ints overhang)
     bias_.resize(c.bias->size() + kLanes);
     copy_matrix({bias_.data(), 1, 1}, matrix_in(*c.bias, 0, 1, 1), 1, c.bias->size());
   }
+}
+
+void Job::finish(const Region& region, const View& view) const {
+  if (!epilogue_.is_empty()) epilogue_.apply(region, view);
+  target.write(region, view);
 }
 
 Region Job::source_region(const Box& box, const Share& share, Int lanes) const {
@@ -204,6 +210,25 @@ Matrix Job::weights(const Array& kernel, const Share& share, Int tap) const {
   const Int group = (share.stack * taps + tap) * matrix + share.groups.first * (across / groups);
   const Int corner = share.channels.first * row_pitch + share.columns.first * column_pitch;
   return matrix_in(kernel, group + corner, row_pitch, column_pitch);
+}
+
+void Job::look_past(Share share, Lookahead& ahead) const {
+  ahead.restart();
+  const bool has_more_channels = share.channels.end() < channels;
+  const Int next_channel = has_more_channels ? share.channels.end() : 0;
+  const Int next_column = has_more_channels ? share.columns.first : share.columns.end();
+  if (next_column == columns || call_.kernel.size() < kFewWeights) return;
+  share.channels = {next_channel, std::min(blocking.channels, channels - next_channel)};
+  share.columns = {next_column, std::min(blocking.columns, columns - next_column)};
+  const Int bytes = call_.kernel.type == Type::kFloat32 ? 4 : 2;
+  for (Int tap = 0; tap < taps; ++tap) {
+    const Matrix m = weights(share, tap);
+    const bool by_rows = m.column_pitch == 1;
+    const Span runs = by_rows ? share.channels : share.columns;
+    const Span run = by_rows ? share.columns : share.channels;
+    for (Int i = 0; i < runs.count; ++i)
+      ahead.add(m.shifted(i * (by_rows ? m.row_pitch : m.column_pitch)).data, run.count * bytes);
+  }
 }
 
 Matrix Job::scales(const Array& kernel, const Share& share, Int tap) const {

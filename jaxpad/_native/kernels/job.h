@@ -11,6 +11,7 @@
 // The source's channels are called channels, and the target's columns.
 #pragma once
 
+#include "epilogue.h"
 #include "grid.h"
 #include "parallel.h"
 #include "tile.h"
@@ -86,11 +87,18 @@ class Job {
   Matrix weights(const Array& kernel, const Share&, Int tap) const;
   Matrix weights(const Share& share, Int tap) const { return weights(call_.kernel, share, tap); }
 
+  // Lists the weights of the share that usually follows this one, unless they are likely to be
+  // cached.
+  void look_past(Share, Lookahead&) const;
+
   // Those of a depthwise kernel: one row, with a column per group.
   Matrix scales(const Array& kernel, const Share&, Int tap) const;
 
   // Null without a bias. It may be read for a vector past the last column.
   const float* bias(const Share&) const;
+
+  // Stores a region of the target that a kernel has filled, after the epilogue.
+  void finish(const Region&, const View&) const;
 
   // Calls `body(state, share, box)` for each box of the target. A share has all the channels.
   // Tasks with one share come together if `by_share`, and otherwise those with one box.
@@ -145,6 +153,7 @@ class Job {
   void add_parts(const Threads&, const float* partial, Int parts) const;
 
   const Convolution& call_;
+  Epilogue epilogue_;
   Ints units_, blocks_, wanted_, origins_, lowest_shifts_;
   std::vector<float> bias_;
 };

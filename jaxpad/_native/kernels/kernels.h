@@ -35,7 +35,7 @@ struct Blocking {
   Int items;
   Ints box;
   Int groups, channels, columns, parts;
-  bool pairs;
+  bool pairs, matrix_unit;
 };
 
 // Winograd's form for one axis makes `outputs` results of `taps` taps at once.
@@ -49,6 +49,8 @@ struct Convolution {
   Array coarse, fine, kernel;
   const Array* sizes;  // Null, or per item the lengths of the coarse grid and of the fine one.
   const Array* bias;   // Null, or per stack an entry for each channel of the grid that is made.
+  const Array *steps, *residual;  // Null, or with `lines` the parts that epilogue.h describes.
+  std::vector<Array> lines;
   Windows windows;
   Int groups, stacks;
   bool upsamples;         // Whether the fine grid is made from the coarse one.
@@ -86,6 +88,9 @@ void bands(const Threads&, const Array& x, const Bands& rows, const Bands& colum
 void window_norm(const Threads&, const Array& x, const Windows&, const Array& norms);
 void norm_gradient(const Threads&, const Array& cotangent, const Array& x, const Array& norms,
                    const Windows&, const Array& result);
+
+// Whether this CPU has Intel's AMX, and the system lets this process use it.
+bool has_matrix_unit();
 
 // Four ways to make one grid from the other, and to make the kernel from both.
 void dense(const Threads&, const Convolution&);

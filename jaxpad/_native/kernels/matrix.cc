@@ -162,6 +162,17 @@ void copy_matrix(const Matrix& to, const Matrix& from, Int rows, Int columns) {
   }
 }
 
+void prefetch_rows(const Matrix& matrix, Int rows, Int columns) {
+  if (matrix.column_pitch != 1) return;
+  with_float_type(matrix.type, [&](auto type) {
+    const auto* data = static_cast<const decltype(type)*>(matrix.data);
+    for (Int row = 0; row < rows; ++row, data += matrix.row_pitch) {
+      prefetch(data, columns);
+      prefetch(data + columns - 1, 1);
+    }
+  });
+}
+
 void copy_sheet(const Sheet& to, const Sheet& from, SheetSize size) {
   if (to.line.row_pitch == 1 && from.line.row_pitch == 1) {
     for (Int channel = 0; channel < size.channels; ++channel) {

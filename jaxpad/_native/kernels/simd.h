@@ -159,6 +159,27 @@ JAXPAD_INLINE Vec square_root(Vec v) {
 #endif
 }
 
+// A NaN in `v` stays.
+JAXPAD_INLINE Vec at_least(Vec v, Vec least) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(kAll, least, v);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(least, v);
+#else
+  return least > v ? least : v;
+#endif
+}
+
+JAXPAD_INLINE Vec at_most(Vec v, Vec most) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_min_ps(kAll, most, v);
+#elif defined(__AVX2__)
+  return _mm256_min_ps(most, v);
+#else
+  return most < v ? most : v;
+#endif
+}
+
 JAXPAD_INLINE float sum_lanes(Vec v) {
   JAXPAD_UNROLL
   for (int half = kLanes / 2; half > 0; half /= 2) v += permute(v, v, kLaneNumbers ^ half);

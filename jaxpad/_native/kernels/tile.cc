@@ -18,6 +18,7 @@ void tile(const Product& p, Int row, Int column) {
   JAXPAD_UNROLL
   for (int r = 0; r < kRows; ++r) rows[r] = p.left + p.rows[row + r];
   for (const Segment& segment : p.segments) {
+    if (p.ahead) p.ahead->advance();
     const float* right = p.right + segment.right + column;
     const Int end = segment.left + segment.length * left_step;
     for (Int k = segment.left; k != end; k += left_step, right += right_step) {
@@ -66,6 +67,7 @@ void panel(const Product& p, Int column, std::integer_sequence<int, kRows...>) {
 }  // namespace
 
 void multiply(const Product& p) {
+  if (p.on_matrix_unit) return multiply_on_matrix_unit(p);
   const Int width = p.width <= kTileVectors * kLanes ? p.width : panel_width(p.width);
   for (Int column = 0; column < p.width; column += width) {
     with_constant<kTileVectors>(std::min(width, p.width - column) / kLanes, [&](auto vectors) {

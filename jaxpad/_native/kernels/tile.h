@@ -14,6 +14,37 @@ struct Segment {
   Int left, right, length;
 };
 
+// The cache lines of the weights that are needed next. They are asked for a few at a time, between
+// the segments of a product, so that they arrive while it is being made.
+class Lookahead {
+ public:
+  static constexpr Int kLongestSegment = 64;
+
+  bool is_done() const { return next_ == lines_.size(); }
+  Int bytes() const { return lines_.capacity() * sizeof(char*); }
+
+  void restart() {
+    lines_.clear();
+    next_ = 0;
+  }
+
+  void add(const void* from, Int bytes) {
+    for (Int i = 0; i < bytes; i += 64) lines_.push_back(static_cast<const char*>(from) + i);
+  }
+
+  JAXPAD_INLINE void advance() {
+    const size_t end = std::min(next_ + kLinesAtOnce, lines_.size());
+    for (size_t i = next_; i < end; ++i) __builtin_prefetch(lines_[i], 0, 2);
+    next_ = end;
+  }
+
+ private:
+  static constexpr size_t kLinesAtOnce = 8;
+
+  std::vector<const char*> lines_;
+  size_t next_ = 0;
+};
+
 // Term k of a segment, for row r, is the word
 //     left[rows[r] + segment.left + k * left_step]
 // times the line of `width` words at
@@ -31,10 +62,13 @@ struct Product {
   List<Int> result_rows;
   bool adds = false;            // Whether the result is added to,
   const float* bias = nullptr;  // or else starts from this line, or from zero.
+  Lookahead* ahead = nullptr;
   bool paired = false;
+  bool on_matrix_unit = false;  // Only pairs can be.
 };
 
 void multiply(const Product&);
+void multiply_on_matrix_unit(const Product&);
 
 // Appends a segment, or lengthens the last if this one continues it.
 void append(std::vector<Segment>&, Segment, Int left_step, Int right_step);

@@ -185,8 +185,11 @@ void pack(float* to, Int point_pitch, const Job& job, const Tiling& tiling, cons
         some.channels = {c, std::min(kLanes, share.channels.end() - c)};
         tiling.for_taps(chunk, [&](Int place, Int tap) {
           float* lines = taps + place * pitch;
-          copy_matrix({lines, width, 1}, job.weights(some, job.phases[0].taps[tap].index),
-                      some.channels.count, some.columns.count);
+          const Matrix weights = job.weights(some, job.phases[0].taps[tap].index);
+          if (c + 2 * kLanes <= share.channels.end()) {
+            prefetch_rows(weights.shifted(kLanes * weights.row_pitch), kLanes, some.columns.count);
+          }
+          copy_matrix({lines, width, 1}, weights, some.channels.count, some.columns.count);
           traits.look_at(lines, some.channels.count, column, width);
         });
         tiling.transforms.from_weights(
@@ -203,7 +206,10 @@ void add_channels(const Job& job, const Tiling& tiling, const Share& share, cons
   const Int channels = share.channels.count, terms = product(tiling.chunks) * channels;
   const Int point_pitch = odd_pitch(terms * sums.view.pitch[2]);
   float* weights = own.point_weights.get(tiling.points * point_pitch);
-  if (!(held.points == share)) pack(weights, point_pitch, job, tiling, share, held.traits);
+  if (!(held.points == share)) {
+    pack(weights, point_pitch, job, tiling, share, held.traits);
+    job.look_past(share, own.ahead);
+  }
   held.points = share;
   if (share.channels.end() == job.channels && !held.traits.are_learned()) return;
 
@@ -228,6 +234,7 @@ void add_channels(const Job& job, const Tiling& tiling, const Share& share, cons
       p.left = in.view.data + point * in.point_pitch;
       p.right = weights + point * point_pitch + column * terms;
       p.width = width;
+      p.ahead = own.ahead.is_done() ? nullptr : &own.ahead;
       p.result = sums.view.data + point * sums.point_pitch + column;
       multiply(p);
     });
@@ -354,7 +361,7 @@ void winograd(const Threads& threads, const Convolution& call) {
                           if (const Box live = job.live_part(box); product(live.counts)) {
                             convolve(job, tiling, share, live, out, held);
                           }
-                          job.target.write(region, out);
+                          job.finish(region, out);
                         });
 }
 

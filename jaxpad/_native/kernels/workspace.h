@@ -14,10 +14,11 @@ struct Workspace {
   Scratch source, target, weights, point_weights, left, right, sums, spare;
   std::vector<Int> rows, result_rows, corners, doubts;
   std::vector<Segment> segments;
+  Lookahead ahead;
 
   // Frees everything, if unusual tasks have made it larger than a thread may keep.
   void trim() {
-    Int bytes = segments.capacity() * sizeof(Segment);
+    Int bytes = segments.capacity() * sizeof(Segment) + ahead.bytes();
     for (const Scratch* scratch :
          {&source, &target, &weights, &point_weights, &left, &right, &sums, &spare}) {
       bytes += scratch->bytes();

@@ -1,0 +1,53 @@
+// The functions that activations are made of, for whole vectors. Each keeps NaN, and is right to a
+// few units in the last place. The polynomials are least-squares fits at Chebyshev's points.
+#pragma once
+
+#include "simd.h"
+
+namespace jaxpad {
+
+// The terms go from the highest power down.
+template <size_t kTerms>
+JAXPAD_INLINE Vec polynomial(Vec x, const float (&terms)[kTerms]) {
+  Vec sum = splat(terms[0]);
+  JAXPAD_UNROLL
+  for (size_t i = 1; i < kTerms; ++i) sum = sum * x + terms[i];
+  return sum;
+}
+
+// exp(x) is power * (1 + rest), where `power` is a power of two, zero or infinite.
+struct Exponential {
+  Vec power, rest;
+
+  JAXPAD_INLINE explicit Exponential(Vec x) {
+    constexpr float kRounder = 3 << 22, kLog2 = 0.693359375f, kRestOfLog2 = -2.12194440e-4f;
+    constexpr float kTerms[] = {0.00139336435f, 0.00836317557f, 0.041666465f, 0.16666577f, 0.5f};
+    x = at_most(at_least(x, splat(-88.f)), splat(88.8f));
+    const Vec rounded = x * 1.44269504f + kRounder, twos = rounded - kRounder;
+    const Vec small = x - twos * kLog2 - twos * kRestOfLog2;
+    power = Vec((BitVec(rounded) + 127) << 23);
+    rest = small + small * small * polynomial(small, kTerms);
+  }
+
+  JAXPAD_INLINE Vec value() const { return power * (1 + rest); }
+};
+
+JAXPAD_INLINE Vec logistic(Vec x) { return 1 / (1 + Exponential(-x).value()); }
+
+JAXPAD_INLINE Vec hyperbolic_tangent(Vec x) {
+  const Exponential e(at_most(2 * x, splat(20.f)));
+  const Vec less_one = e.power * e.rest + (e.power - 1);
+  return less_one / (less_one + 2);
+}
+
+// For x >= 0, erfc(x) exp(x^2) is smooth in t = 2 / (2 + x).
+JAXPAD_INLINE Vec complementary_error(Vec x) {
+  constexpr float kTerms[] = {-0.0601087077f, 0.289446101f,   -0.496829576f,
+                              0.288515146f,   -0.0333990199f, 0.205360429f,
+                              0.242479379f,   0.282453842f,   0.282082358f};
+  const Vec t = 2 / (2 + Vec(magnitude(x)));
+  const Vec tail = t * polynomial(t, kTerms) * Exponential(-x * x).value();
+  return x < 0 ? 2 - tail : tail;
+}
+
+}  // namespace jaxpad

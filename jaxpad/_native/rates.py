@@ -1,0 +1,35 @@
+"""The constants of cycles.py. Most are cycles for one vector. tools/fit_planner.py fits them."""
+
+from typing import NamedTuple
+
+
+class Rates(NamedTuple):
+    """The defaults were fitted on a Xeon and an EPYC with AVX-512."""
+
+    product: float = 0.68
+    narrow: float = 1.5  # A tile that is one vector wide takes this much longer.
+    wait: float = 1.8  # For a line of a panel to arrive.
+    sum: float = 1  # To store a result.
+    segment: float = 4  # To start one.
+    tile: float = 11  # Likewise.
+    scale: float = 1.3  # A depthwise product.
+    unaligned: float = 1.1  # A product in the planes.
+    load: float = 2.5  # From the planes.
+    read: float = 10  # From memory.
+    piece: float = 1.3  # The vectors that it costs to skip the other channels of a pixel.
+    run: float = 6.5  # To start on a channel's line, when channels are first.
+    jump: float = 1000  # To start on a stretch of memory, which the CPU could not foresee.
+    turn: float = 8  # Between channels last and channels first.
+    pack: float = 22  # Weights from memory.
+    start: float = 25  # Each run of those weights.
+    point: float = 10  # Pixels, through one of Winograd's transforms.
+    spread: float = 4.3  # Weights, likewise.
+    add: float = 6  # A part of a gradient to the others.
+    line: float = 150  # For each line, however short.
+    box: float = 500  # For each box, however small.
+    cache: float = 200_000  # Each doubling past so many floats slows a task
+    spill: float = 0.17  # by this share.
+    uneven: float = 0.16  # The tasks by which the last thread is late.
+
+
+BY_LEVEL = {"baseline": Rates(), "avx2": Rates(), "avx512": Rates()}
