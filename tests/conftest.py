@@ -88,6 +88,13 @@ def mark_slow(items):
                 item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture
+def default_promotion():
+    """Users' models, and Flax's layers, rely on it."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
 @pytest.fixture(params=BACK_ENDS)
 def path(request):
     with back_end(request.param):

@@ -20,10 +20,7 @@ from tests.support import assert_close, cpu_mesh, ints, normal, pick, seeds, wit
 X = normal((4, 12, 2))
 
 
-@pytest.fixture(autouse=True)
-def default_promotion():
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("default_promotion")
 
 
 def windows_of_lax(f, *arguments):
@@ -146,10 +143,54 @@ def test_norms(norm, path):
     assert "a scale for each channel" in [a.replacement for a in accelerate(f).explain(x, weight)]
 
 
+@pytest.mark.parametrize(
+    "norm", [nn.LayerNorm(), nn.LayerNorm(use_fast_variance=False), nn.RMSNorm(use_scale=False)]
+)
+def test_norms_over_the_channels(norm, path):
+    def f(x, weight):
+        variables = jax.tree.map(lambda ones: ones + weight, norm.init(jax.random.key(0), x))
+        return norm.apply(variables, x)
+
+    x, weight = normal((2, 5, 7, 21)) + 1, normal((21,))
+    assert_accelerates(f, x, weight, tolerance=2e-4)
+    sums, scale = [finding.replacement for finding in accelerate(f).explain(x, weight)][-2:]
+    assert sums == "sums over positions" and scale.startswith("a scale for each")
+
+
+def test_a_norm_with_channels_first(path):
+    def f(x, weight):
+        x = (x - x.mean((0, 2, 3), keepdims=True)) * lax.rsqrt(x.var((0, 2, 3), keepdims=True))
+        return x * weight[:, None, None] + 1
+
+    assert_accelerates(f, normal((2, 3, 5, 7)), normal((3,)), tolerance=2e-4)
+
+
+@pytest.mark.parametrize("subscripts", ["btc,cd->btd", "btc,dc->btd"])
+def test_a_dense_layer(subscripts, path):
+    def f(x, weights, bias):
+        summed = subscripts[4:6].index("c")
+        return lax.dot_general(x, weights, (([2], [summed]), ([], []))) + bias
+
+    arrays = normal((2, 13, 20)), normal((20, 20), 1) / 4, normal((20,), 2)
+    assert_accelerates(f, *arrays)
+    assert accelerate(f).explain(*arrays)[0].replacement == "a dense layer, with its bias"
+
+
+def test_a_dense_layer_is_saved_by_the_policy_that_saves_products():
+    def loss(x, weights):
+        return jnp.sin(x @ weights).sum()
+
+    policy = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
+    step = jax.value_and_grad(accelerate(jax.checkpoint(loss, policy=policy)), 1)
+    assert (
+        str(jax.make_jaxpr(step)(normal((2, 9, 16)), normal((16, 16)))).count("jaxpad_conv[") == 1
+    )
+
+
 @pytest.mark.parametrize("shape", [(1, 150, 151, 6), (3, 9, 40, 130), (70, 3, 3, 34)])
 def test_the_sums_of_a_large_grid(shape, path):
     x, y = normal(shape) + 100, normal(shape, 1)
-    for axes in (1, 2), (0, 1, 2), (1, 3):
+    for axes in (1, 2), (0, 1, 2), (1, 3), (3,), (2, 3):
         sums = accelerate(
             lambda x, y, axes=axes: (x.sum(axes), (x * x).sum(axes), (y * y).sum(axes))
         )

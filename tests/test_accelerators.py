@@ -116,6 +116,39 @@ def test_a_convolution_is_no_dearer_than_that_of_flax(stride, groups, dtype, bui
     assert h100.temporaries(ours) <= h100.temporaries(theirs)
 
 
+class Stage(nn.Module):
+    """It has one of each kind of layer that `accelerate` knows."""
+
+    train: bool
+    dtype: str
+
+    @nn.compact
+    def __call__(self, x):
+        y = nn.Conv(64, (3, 3), use_bias=False, dtype=self.dtype)(x)
+        x = nn.relu(x + nn.BatchNorm(not self.train, dtype=self.dtype)(y))
+        x = nn.silu(nn.GroupNorm(8, dtype=self.dtype)(nn.max_pool(x, (2, 2), (2, 2))))
+        y = nn.LayerNorm(dtype=self.dtype)(x)
+        x = x + nn.gelu(nn.Dense(64, dtype=self.dtype)(y))
+        return nn.Conv(64, (3, 3), dtype=self.dtype)(jax.image.resize(x, GRID, "nearest"))
+
+
+@pytest.mark.h100
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("train", [False, True])
+def test_an_accelerated_model_is_no_dearer(train, dtype, default_promotion):
+    model, build = Stage(train, dtype), both_passes if train else h100.compiled
+    types = jax.eval_shape(model.init, jax.random.key(0), jax.ShapeDtypeStruct(GRID, dtype))
+    leaves, structure = jax.tree.flatten(types)
+
+    def apply(x, *weights):
+        return model.apply(jax.tree.unflatten(structure, weights), x, mutable=True)[0]
+
+    shapes = GRID, *(leaf.shape for leaf in leaves)
+    ours, theirs = (build(f, dtype, *shapes) for f in (jaxpad.accelerate(apply), apply))
+    assert h100.kernels(ours) <= h100.kernels(theirs)
+    assert h100.temporaries(ours) <= h100.temporaries(theirs)
+
+
 def lowered_for(platform, function):
     x = jax.ShapeDtypeStruct(GRID, "float32")
     traced = jax.jit(with_gradients(function)).trace(jax.eval_shape(function, x), x)

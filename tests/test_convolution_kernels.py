@@ -26,7 +26,7 @@ from tests.support import (
 
 LEVELS = library.LEVELS[1 : library.LEVELS.index(jaxpad.cpu_kernels()) + 1]
 pytestmark = pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off")
-HAS_PAIRS = library.has_pair_products()
+HAS_PAIRS, HAS_MATRICES = library.has_pair_products(), library.has_matrix_unit()
 MODES = ["constant", "reflect", "symmetric", "edge", "wrap"]
 
 
@@ -104,6 +104,44 @@ def draw_choice(rng, kernel, job):
     return choice._replace(blocking=choice.blocking._replace(**cuts))
 
 
+def imitate_products(monkeypatch, on_matrices):
+    """The lower levels imitate the products of pairs and AMX, so that any CPU can test them."""
+
+    def can(is_real):
+        return lambda: jaxpad.cpu_kernels() != "avx512" or is_real
+
+    monkeypatch.setattr(library, "has_pair_products", can(HAS_PAIRS))
+    monkeypatch.setattr(
+        library, "has_matrix_unit", can(HAS_MATRICES) if on_matrices else lambda: False
+    )
+
+
+@seeds(4)
+def test_random_geometry_on_the_matrix_unit(seed, monkeypatch):
+    rng = np.random.default_rng([seed, 7])
+    channels, features = pick(rng, 16, 34, 70), pick(rng, 16, 38, 100)
+    window, first = ints(rng, 1, 3, 2), pick(rng, False, True)
+    options = {"strides": pick(rng, 1, 2), "channels_first": first}
+    shapes = (2, channels, 9, 7) if first else (2, 9, 7, channels), (*window, channels, features)
+    arrays = [with_ties(rng, shape).astype(jnp.bfloat16) for shape in (*shapes, [features])]
+
+    def layer(x, kernel, bias):
+        return jaxpad.conv(x, kernel, bias=bias, **options)
+
+    cotangent = with_ties(rng, jax.eval_shape(layer, *arrays).shape).astype(jnp.bfloat16)
+    run = partial(value_and_pullback, layer, jit=False)
+    with jaxpad.limit_cpu_kernels("jax"):
+        expected = jax.jit(run)(cotangent, *arrays)
+    monkeypatch.setattr(blocking, "choose", partial(draw_choice, rng, "dense"))
+    imitate_products(monkeypatch, on_matrices=True)
+    for level in LEVELS:
+        with jaxpad.limit_cpu_kernels(level):
+            lowered = jax.jit(lambda *arrays: run(*arrays)).lower(cotangent, *arrays)
+            uses = 3 * library.has_matrix_unit()
+        assert lowered.as_text().count("matrix_unit = 1") == uses
+        chex.assert_trees_all_equal(lowered.compile()(cotangent, *arrays), expected)
+
+
 @seeds(8)
 @pytest.mark.parametrize("kernel", ["dense", "winograd", "depthwise", "planes"])
 def test_random_geometry(kernel, seed, monkeypatch):
@@ -120,8 +158,7 @@ def test_random_geometry(kernel, seed, monkeypatch):
     with jaxpad.limit_cpu_kernels("jax"):
         expected = jax.tree.leaves(jax.jit(run)(cotangent, *arrays))
     monkeypatch.setattr(blocking, "choose", partial(draw_choice, rng, kernel))
-    # The lower levels imitate the products of pairs, so that any CPU can test them.
-    monkeypatch.setattr(library, "has_pair_products", lambda: level != "avx512" or HAS_PAIRS)
+    imitate_products(monkeypatch, on_matrices=False)
     for level in LEVELS:
         with jaxpad.limit_cpu_kernels(level):
             actual, kernels = into_poison(run, cotangent, *arrays)

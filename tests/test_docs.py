@@ -23,10 +23,7 @@ MODULES = [
 REFERENCE = (ROOT / "docs/reference.md").read_text("utf-8")
 
 
-@pytest.fixture(autouse=True)
-def default_promotion():
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("default_promotion")
 
 
 def run_doctest(test):

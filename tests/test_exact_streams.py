@@ -29,11 +29,7 @@ from tests.support import assert_close, normal, pick, seeds
 X = normal((3, 60, 2))
 
 
-@pytest.fixture(autouse=True)
-def default_promotion():
-    """The models here are written as users write theirs."""
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("default_promotion")
 
 
 def two_taps(x):

@@ -1,7 +1,6 @@
 """Every row of the manual's tables for Flax and lax, against those libraries."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -14,10 +13,7 @@ from tests.support import assert_close, normal, signal
 OPTIONS = {"k": [2, 3, 4], "s": [1, 2, 3], "d": [1, 2], "q": [0, 1], "padding": ["SAME", "VALID"]}
 
 
-@pytest.fixture(autouse=True)
-def default_promotion():
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("default_promotion")
 
 
 @pytest.mark.parametrize(

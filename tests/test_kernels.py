@@ -329,6 +329,8 @@ def recorded():
         jax.jit(jax.value_and_grad(layers, (0, 1))).lower(
             normal((2, 24, 24, 32)), normal((3, 3, 32, 32))
         )
+        block = jaxpad.accelerate(lambda x, kernel: x + jax.nn.relu(jaxpad.conv(x, kernel)))
+        jax.jit(block).lower(normal((2, 6, 6, 32)), normal((1, 1, 32, 32)))
     jax.clear_caches()
     assert set(calls) == set(library.KERNELS)
     return calls

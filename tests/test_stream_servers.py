@@ -22,10 +22,7 @@ from tests.support import assert_close, compiles, cpu_mesh, normal
 X = normal((2, 32, 2))
 
 
-@pytest.fixture(autouse=True)
-def default_promotion():
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
+pytestmark = pytest.mark.usefixtures("default_promotion")
 
 
 class Codec(nn.Module):

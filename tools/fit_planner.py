@@ -1,7 +1,7 @@
-"""Fits the constants in jaxpad/_native/rates.py to this CPU, and prints them. Run nothing beside it.
+"""Fits the constants in jaxpad/_native/rates.py to this CPU. Run nothing beside it.
 
 It draws layers at random, so they are not the benchmark's, and times many ways to cut each into
-tasks. Two thirds of the layers are fitted to, and the rest show whether the new constants are better.
+tasks. It fits to two thirds of the layers. The rest show whether the new constants are better.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -208,7 +208,7 @@ def require_close(subject: str, a: np.ndarray, b: np.ndarray, tolerance: float) 
         raise SystemExit(f"{subject} disagree")
 
 
-def fastest(calls: list[Callable[[], Any]]) -> int:
+def fastest(calls: Sequence[Callable[[], Any]]) -> int:
     """The place of the one that was fastest in a short trial."""
     return int(np.argmin([min(_repeat(call, 0.1) + _repeat(call, 0.1)) for call in calls]))
 

@@ -125,7 +125,8 @@ class LaxConvolution:
         groups, precision = self.params["feature_group_count"], self._precision()
         plan = Convolution(windows, groups, not self.upsamples, precision, is_split(x, layout))
         bias = None if bias is None else jnp.ravel(bias)
-        y = Call(x, kernel, bias, plan, (), self.upsamples, self.result.dtype).run()
+        call = Call(x, kernel, bias, plan, (), self.upsamples, self.result.dtype)
+        y = (call.with_outputs_first() if self.rhs_spec[0] < self.rhs_spec[1] else call).run()
         return y.transpose(np.argsort(_order(self.out_spec, first)))
 
     def _precision(self) -> Any:

@@ -15,7 +15,6 @@ from jax.interpreters import ad, batching
 from jaxpad._native import convolution as native
 from jaxpad._native.epilogue import OPERATIONS, Epilogue, Value
 from jaxpad._native.seam import FLOATS
-from jaxpad._plan.layout import with_lengths
 from jaxpad._primitives import tools
 from jaxpad._primitives.rules import bind, define
 from jaxpad._program.evaluate import compute
@@ -116,20 +115,26 @@ class _Translation:
         return self.values[node]
 
     def _operand(self, node: Node) -> Value:
-        shape = self.convolution.shape
-        if node.name == "broadcast_in_dim" and not node.inputs[0].shape:
-            node = node.inputs[0]
+        shape, channels = self.convolution.shape, self.layout.channel_axis % len(self.layout.shape)
         if node.dtype.name not in FLOATS:
             raise _Unfit
-        ones = (1,) * len(shape)
-        line = with_lengths(ones, [(self.layout.channel_axis, self.layout.channels)])
-        if node.shape in ((), ones, line):
-            return self.epilogue.line(self.arrays[node])
+        if _varying_dims(node) <= {channels}:
+            corner = (slice(None) if dim == channels else 0 for dim in range(len(node.shape)))
+            return self.epilogue.line(jnp.asarray(self.arrays[node])[tuple(corner)])
         is_a_grid = node.shape == shape and node.dtype == self.convolution.dtype
         if not is_a_grid or self.epilogue.residual is not None:
             raise _Unfit
         self.epilogue.residual = self.arrays[node]
         return Value("residual")
+
+
+def _varying_dims(node: Node) -> set[int]:
+    """Those along which its entries may differ."""
+    if node.name == "broadcast_in_dim":
+        return {node.params["broadcast_dimensions"][d] for d in _varying_dims(node.inputs[0])}
+    if node.name in NAMES:
+        return set().union(*map(_varying_dims, node.inputs))
+    return {dim for dim, length in enumerate(node.shape) if length > 1}
 
 
 def _natively(*arrays: jax.Array, jaxpr: ClosedJaxpr) -> jax.Array | None:

@@ -1,7 +1,8 @@
 """Finds the halves of a norm by what they compute: sums over positions, and a map for each channel.
 
 What lies between the halves works on small arrays, and stays as it is. So any spelling of a batch,
-group or instance norm is served, and so is a squeeze-and-excitation gate.
+group or instance norm is served, and so is a squeeze-and-excitation gate. In a layer norm, the
+channels take the part of the positions.
 """
 
 from __future__ import annotations
@@ -21,26 +22,52 @@ from jaxpad._accelerate.swap import Wiring
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._primitives.moments import Axes, affine, moments
 
+_SHORTEST_ROW = 16
+
+
+def is_part_of_one(equation: JaxprEqn, wiring: Wiring) -> bool:
+    scales = _by_channel(equation, "mul", "div") or _outer_product(equation, wiring)
+    return bool(scales) or _sums_positions(equation, wiring)
+
+
+def swap(equation: JaxprEqn, wiring: Wiring) -> str:
+    if equation.primitive.name == "reduce_sum":
+        return _swap_sum(equation, wiring)
+    if found := _outer_product(equation, wiring):
+        return _swap_two_scales(equation, wiring, *found)
+    return _swap_scale(equation, wiring)
+
 
 def _positions(dims: Iterable[int], grid: Any) -> Axes:
-    """The first run of neighbours among `dims`, if channels follow it. XLA serves the rest well."""
+    """The first run of neighbours among `dims`, if channels follow it, or else the last axes."""
     dims = sorted(dims)
-    run = tuple(dim for place, dim in enumerate(dims) if dim - place == dims[0])
     is_plain = grid.dtype == np.float32 and not grid.weak_type and not is_symbolic(*grid.shape)
-    if not (run and is_plain and grid.ndim > 2) or grid.sharding.mesh.explicit_axes:
+    if not (dims and is_plain and grid.ndim > 2) or grid.sharding.mesh.explicit_axes:
         return ()
+    first = tuple(dim for place, dim in enumerate(dims) if dim - place == dims[0])
     # The statistics themselves differ from item to item, and are too small to matter.
-    has_several = math.prod(grid.shape[dim] for dim in run if dim) > 1
-    return run if has_several and run[-1] < grid.ndim - 1 else ()
+    if math.prod(grid.shape[dim] for dim in first if dim) > 1 and not _is_a_row(first, grid):
+        return first
+    last = tuple(dim for place, dim in enumerate(dims) if dim - place == grid.ndim - len(dims))
+    is_long = math.prod(grid.shape[dim] for dim in last) >= _SHORTEST_ROW
+    return last if is_long and len(last) < grid.ndim else ()
 
 
-def sums_positions(equation: JaxprEqn) -> bool:
+def _is_a_row(axes: Axes, grid: Any) -> bool:
+    return grid.ndim - 1 in axes
+
+
+def _sums_positions(equation: JaxprEqn, wiring: Wiring) -> bool:
     if equation.primitive.name != "reduce_sum":
         return False
-    return bool(_positions(equation.params["axes"], equation.invars[0].aval))
+    (terms,) = equation.invars
+    positions = _positions(equation.params["axes"], terms.aval)
+    if _is_a_row(positions, terms.aval):  # XLA sums a row well, but first writes a product out.
+        return _factors(wiring.maker(terms)) is not None
+    return bool(positions)
 
 
-def swap_sum(equation: JaxprEqn, wiring: Wiring) -> str:
+def _swap_sum(equation: JaxprEqn, wiring: Wiring) -> str:
     """A product is summed without being written out."""
     (terms,), axes = equation.invars, equation.params["axes"]
     positions = _positions(axes, terms.aval)
@@ -70,7 +97,9 @@ def _by_channel(equation: JaxprEqn | None, *names: str) -> tuple[Any, Any] | Non
         return None
     result, (a, b) = equation.outvars[0].aval, equation.invars
     for grid, other in [(a, b), (b, a)] if equation.primitive.name in ("add", "mul") else [(a, b)]:
-        if grid.aval == result and _alike(result, [other.aval]):
+        positions = _alike(result, [other.aval]) if grid.aval == result else ()
+        is_a_softmax = equation.primitive.name == "div" and _is_a_row(positions, result)
+        if positions and not is_a_softmax:
             return grid, other
     return None
 
@@ -82,11 +111,7 @@ def _alike(grid: Any, others: list[Any]) -> Axes:
     return _positions((d for d in range(grid.ndim) if all(o.shape[d] == 1 for o in others)), grid)
 
 
-def scales_channels(equation: JaxprEqn) -> bool:
-    return _by_channel(equation, "mul", "div") is not None
-
-
-def swap_scale(equation: JaxprEqn, wiring: Wiring) -> str:
+def _swap_scale(equation: JaxprEqn, wiring: Wiring) -> str:
     """It takes in the centre and the other scales before it, and the shift after it."""
     chain = [equation]
     while chain[0].primitive.name != "sub":
@@ -104,6 +129,48 @@ def swap_scale(equation: JaxprEqn, wiring: Wiring) -> str:
     run = partial(_map, [step.primitive.name for step in chain], _shared_positions(chain))
     wiring.replace(chain, run, [_operands(chain[0])[0], *(_operands(step)[1] for step in chain)])
     return "a scale for each channel"
+
+
+def _outer_product(equation: JaxprEqn, wiring: Wiring) -> tuple[JaxprEqn, Axes, Axes] | None:
+    """Flax's layer norm first multiplies a factor for each row by one for each channel."""
+    if equation.primitive.name != "mul":
+        return None
+    grid, product = equation.outvars[0].aval, wiring.before(equation.invars[1])
+    if not product or product.primitive.name != "mul":
+        return None
+    if any(factor.aval != grid for factor in equation.invars):
+        return None
+    rows, channels = (_alike(grid, [factor.aval]) for factor in product.invars)
+    return (product, rows, channels) if _is_a_row(rows, grid) and channels else None
+
+
+def _swap_two_scales(
+    equation: JaxprEqn, wiring: Wiring, product: JaxprEqn, rows: Axes, channels: Axes
+) -> str:
+    grid, (of_rows, of_channels) = equation.outvars[0].aval, product.invars
+    chain, x, firsts, seconds = [product, equation], equation.invars[0], [of_rows], [of_channels]
+    earlier, later = wiring.before(x), wiring.after(equation)
+    if (
+        earlier
+        and (centred := _by_channel(earlier, "sub"))
+        and _alike(grid, [centred[1].aval]) == rows
+    ):
+        chain.insert(0, earlier)
+        x, firsts = centred[0], [centred[1], of_rows]
+    if (
+        later
+        and (shifted := _by_channel(later, "add"))
+        and _alike(grid, [shifted[1].aval]) == channels
+    ):
+        chain.append(later)
+        seconds.append(shifted[1])
+
+    def run(x: jax.Array, *operands: jax.Array) -> jax.Array:
+        x = _map(["sub", "mul"][-len(firsts) :], rows, x, *operands[: len(firsts)])
+        return _map(["mul", "add"], channels, x, *operands[len(firsts) :])
+
+    wiring.replace(chain, run, [x, *firsts, *seconds])
+    return "a scale for each position and each channel"
 
 
 def _operands(equation: JaxprEqn) -> tuple[Any, Any]:

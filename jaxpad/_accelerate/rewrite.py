@@ -101,7 +101,7 @@ class Rewriter:
     def _plan(self, jaxpr: Jaxpr, sources: Sources) -> list[Task]:
         wiring, findings = Wiring(jaxpr), {}
         for equation in reversed(jaxpr.eqns):  # So a convolution has the first claim on its pad.
-            if _is_a_layer(equation) and not wiring.is_swapped(equation):
+            if _is_a_layer(equation, wiring) and not wiring.is_swapped(equation):
                 try:
                     finding = Finding(_place(equation, sources), _swap(equation, wiring))
                 except Left as left:
@@ -135,8 +135,9 @@ class Rewriter:
             jaxprs = [calls.jaxpr_of(loop.body if loop else calls.inner_program(equation))]
         for jaxpr in jaxprs:
             if id(jaxpr) not in self._has_work:
+                wiring = Wiring(jaxpr)
                 has_work = any(
-                    _is_a_layer(e) or epilogues.is_own_convolution(e) or self._holds_work(e)
+                    _is_a_layer(e, wiring) or epilogues.is_own_convolution(e) or self._holds_work(e)
                     for e in jaxpr.eqns
                 )
                 self._has_work[id(jaxpr)] = jaxpr, has_work
@@ -146,7 +147,8 @@ class Rewriter:
 
     def _bind(self, equation: JaxprEqn, operands: list[Any], here: Sources) -> list[Any]:
         name, params = calls.name_of(equation), equation.params
-        if name == "jaxpad_fused" or _is_a_layer(equation) or not self._holds_work(equation):
+        is_whole = name == "jaxpad_fused" or is_a_pad(equation) or is_a_resize(equation)
+        if is_whole or not self._holds_work(equation):
             return calls.bind(equation, operands)
         if name in _HOLDERS:
             rewritten = {key: self._rewritten(params[key], here) for key in _HOLDERS[name]}
@@ -187,10 +189,12 @@ def _place(equation: JaxprEqn, sources: Sources) -> str:
     return Node(name, (), np.dtype(bool), sources=(*sources, equation.source_info)).place
 
 
-def _is_a_layer(equation: JaxprEqn) -> bool:
-    kinds = is_dense, is_a_pad, is_a_resize, norms.sums_positions, norms.scales_channels
-    is_a_window = equation.primitive.name in ("conv_general_dilated", *pools.NAMES)
-    return is_a_window or any(is_of_kind(equation) for is_of_kind in kinds)
+def _is_a_layer(equation: JaxprEqn, wiring: Wiring) -> bool:
+    return (
+        equation.primitive.name in ("conv_general_dilated", *pools.NAMES)
+        or any(is_of_kind(equation) for is_of_kind in (is_dense, is_a_pad, is_a_resize))
+        or norms.is_part_of_one(equation, wiring)
+    )
 
 
 def _swap(equation: JaxprEqn, wiring: Wiring) -> str:
@@ -199,10 +203,8 @@ def _swap(equation: JaxprEqn, wiring: Wiring) -> str:
         return _swap_convolution(equation, wiring)
     if is_dense(equation):
         return _swap_with_bias(Dense(equation), [equation], list(equation.invars), wiring)
-    if norms.sums_positions(equation):
-        return norms.swap_sum(equation, wiring)
-    if norms.scales_channels(equation):
-        return norms.swap_scale(equation, wiring)
+    if norms.is_part_of_one(equation, wiring):
+        return norms.swap(equation, wiring)
     name, replacement = _replacement(equation)
     wiring.replace([equation], replacement, equation.invars)
     return name

@@ -32,4 +32,31 @@ class Rates(NamedTuple):
     uneven: float = 0.16  # The tasks by which the last thread is late.
 
 
-BY_LEVEL = {"baseline": Rates(), "avx2": Rates(), "avx512": Rates()}
+# On an EPYC (Zen 3).
+_AVX2 = Rates(
+    product=1.2,
+    narrow=1.4,
+    wait=2.3,
+    sum=0.89,
+    segment=5,
+    tile=10,
+    scale=2,
+    unaligned=1.6,
+    load=3,
+    read=6.3,
+    piece=3.3,
+    run=3.7,
+    jump=300,
+    turn=23,
+    pack=16,
+    start=26,
+    point=13,
+    spread=12,
+    add=5.6,
+    line=59,
+    box=450,
+    cache=80_000,
+    spill=0.07,
+    uneven=0.078,
+)
+BY_LEVEL = {"baseline": Rates(), "avx2": _AVX2, "avx512": Rates()}

@@ -47,6 +47,15 @@ class Call:
     def layout(self) -> Layout:
         return self.plan.layout(self.x.shape)
 
+    def with_outputs_first(self) -> Call:
+        """For a kernel that lay in memory as PyTorch's does, and so need not be turned."""
+        if self.upsamples or self.plan.groups > 1:
+            return self
+        kernel = jnp.flip(
+            self.kernel.mT, [a for a, w in enumerate(self.plan.windows) if w.size > 1]
+        )
+        return replace(self, kernel=kernel, plan=replace(self.plan, transpose_kernel=False))
+
     def run(self) -> jax.Array:
         return self._run(None, self.plan.windows)
 

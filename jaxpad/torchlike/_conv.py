@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-import jaxpad
+from jaxpad._ops.conv import read_conv
 from jaxpad._ops.kernels import forward_kernel, read_groups, read_kernel
 from jaxpad._plan.arguments import Ints, choice, integer, switch
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
@@ -66,7 +66,7 @@ def _conv(
         raise ArgumentValueError(
             f"padding 'same' needs a stride of 1, got {stride!r}; give the padding as numbers"
         )
-    return jaxpad.conv(
+    call = read_conv(
         x,
         forward_kernel(weight),
         strides,
@@ -77,6 +77,7 @@ def _conv(
         feature_group_count=groups,
         channels_first=channels_first,
     )
+    return call.with_outputs_first().run()
 
 
 def check_weight_norm() -> None:

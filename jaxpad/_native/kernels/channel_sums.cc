@@ -7,7 +7,7 @@
 namespace jaxpad {
 namespace {
 
-constexpr Int kPartElements = 64 * 1024, kRowsAtOnce = 8;
+constexpr Int kPartElements = 64 * 1024, kRowsAtOnce = 8, kLongestRow = 2048;
 
 // Goes through `count` elements as rows of `width`. `add(rows, first, i, lanes)` takes the vector
 // `i` of a constant number of rows, which start at the element `first`.
@@ -82,6 +82,29 @@ void sum_in_parts(const Threads& threads, const Array& x, const std::vector<Arra
   }
 }
 
+// The moments of short runs of neighbours, as a layer norm has them.
+void moments_of_rows(const Threads& threads, const Array& weights, const Array& x,
+                     const Array& centres, const Array& sums, const Array& products) {
+  const Int rows = sums.size(), length = x.size() / rows;
+  require(products.size() == rows && rows * length == x.size(), "the sums do not fit");
+  parallel_ranges<NoState>(threads, rows, x.size() / 2, [&](NoState, Int begin, Int end) {
+    for (Int row = begin; row < end; ++row) {
+      const float *factors = weights.as<float>() + row * length,
+                  *values = x.as<float>() + row * length;
+      const Vec centre = splat(centres.as<float>()[row]);
+      Vec sum{}, product{};
+      for_vectors(length, [&](Int i, Int lanes) JAXPAD_ALWAYS {
+        const Vec factor = load(factors + i, lanes);
+        const Vec term = factor * (load(values + i, lanes) - centre);
+        sum += factor;
+        product += lanes == kLanes ? term : Vec(IntVec(term) & (kLaneNumbers < int(lanes)));
+      });
+      sums.as<float>()[row] = sum_lanes(sum);
+      products.as<float>()[row] = sum_lanes(product);
+    }
+  });
+}
+
 }  // namespace
 
 void channel_sums(const Threads& threads, const Array& x, const Array& sums) {
@@ -95,9 +118,11 @@ void channel_sums(const Threads& threads, const Array& x, const Array& sums) {
 
 void moments(const Threads& threads, const Array& weights, const Array& x, const Array& centres,
              const Array& sums, const Array& products) {
-  for (const Array& array : {weights, x, centres})
+  for (const Array& array : {weights, x, centres, sums, products})
     require(array.type == Type::kFloat32, "moments are of float32");
   require(weights.size() == x.size() && centres.size() == sums.size(), "the operands do not fit");
+  if (x.inner == 1 && x.size() <= kLongestRow * sums.size())
+    return moments_of_rows(threads, weights, x, centres, sums, products);
   const Int channels = x.inner;
   sum_in_parts<float>(threads, x, {sums, products}, [&](float* rows, const Part& part) {
     const Int width = part.width;
