@@ -101,9 +101,15 @@ def test_a_position_before_the_start_is_rounded_down():
         (lambda x: jnp.concatenate([x.reshape(-1, 2), x[0, :2]]).reshape(2, -1, 2), "merged with"),
     ],
 )
-def test_what_would_leave_seams_is_an_error(f, message):
+def test_what_would_leave_seams_has_no_reach(f, message):
+    x = normal((2, 6000, 2))
     with pytest.raises(ValueError, match=message):
-        tiling.apply(f, normal((2, 6000, 2)), [500])
+        tiling.reach(f, x)
+    if "merged" in message:
+        with pytest.raises(ValueError, match=message):
+            tiling.apply(f, x, [500])
+    else:
+        assert_close(tiling.apply(f, x, [500]), f(x))
 
 
 @pytest.mark.parametrize(
@@ -130,8 +136,10 @@ def test_what_would_leave_seams_is_an_error(f, message):
     ],
 )
 def test_an_error_names_the_layer_that_is_at_fault(layer, message):
+    x = normal((1, 64, 8, 2))
     with pytest.raises(ValueError, match=message):
-        tiling.apply(layer, normal((1, 64, 8, 2)), (8, None))
+        tiling.reach(layer, x)
+    assert_close(tiling.apply(layer, x, (8, 4)), layer(x))
 
 
 def with_gradient(pullback):

@@ -191,13 +191,15 @@ def test_f_is_compiled_once(caplog):
         (lambda x: jnp.concatenate([x, x], 1), "end to end"),
     ],
 )
-def test_what_cannot_be_tiled_is_an_error(f, message):
-    x = normal((1, 64, 12, 2))
-    for call in partial(tiling.apply, f, x, (8, None)), partial(tiling.reach, f, x):
-        with pytest.raises(
-            ValueError, match=f"axis 1 of its input: .*{message}.*keep that axis whole"
-        ):
-            call()
+def test_what_has_no_reach_is_tiled_in_stages_or_refused(f, message):
+    x, pattern = normal((1, 64, 12, 2)), f"axis 1 of its input: .*{message}.*keep that axis whole"
+    with pytest.raises(ValueError, match=pattern):
+        tiling.reach(f, x)
+    if message in ("fft.* whole axis", "cumsum.* whole axis", "recurrence", "no rule"):
+        with pytest.raises(ValueError, match=pattern):
+            tiling.apply(f, x, (8, None))
+    else:
+        assert_close(tiling.apply(f, x, (8, None)), f(x), 1e-4)
 
 
 def test_an_axis_that_stays_whole_may_hold_anything():

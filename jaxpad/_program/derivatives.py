@@ -1,9 +1,12 @@
 """What the custom derivative of a call computes."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._program import calls
@@ -53,6 +56,43 @@ def derivative_program(equation: JaxprEqn, varying: list[int]) -> ClosedJaxpr:
 
     changes = [operands[i] for i in varying] if is_forward else [results[i] for i in outputs]
     return jax.make_jaxpr(derivative)(operands, changes)
+
+
+def with_derivative(
+    equation: JaxprEqn, run: Callable[..., list[Any]], operands: Sequence[Any], context: Any
+) -> list[Any]:
+    """The results of a call with a custom derivative, at other shapes than it was traced with.
+
+    `run(program, arrays, context)` evaluates its body, or its `derivative_program`. `context` is a
+    tree of integer arrays, which `run` may not close over.
+    """
+    outputs = inexact_places(calls.types_of(equation.outvars))
+
+    def body(context: Any, *operands: Any) -> list[Any]:
+        return run(calls.inner_program(equation), operands, context)
+
+    def tangents(primals: Sequence[Any], changes: Sequence[Any]) -> Any:
+        (context, *operands), changes = primals, changes[1:]
+        varying = [i for i in varying_places(equation) if not isinstance(changes[i], SymbolicZero)]
+        results = forward(*primals)
+        arrays = [*operands, *(changes[i] for i in varying)]
+        given = dict(zip(outputs, run(derivative_program(equation, varying), arrays, context)))
+        blanks = (np.zeros(jnp.shape(result), jax.dtypes.float0) for result in results)
+        return results, [given.get(i, blank) for i, blank in enumerate(blanks)]
+
+    def cotangents(primals: Sequence[Any], changes: Sequence[Any]) -> Any:
+        (context, *operands), varying = primals, varying_places(equation)
+        arrays = [*operands, *(changes[i] for i in outputs)]
+        given = dict(zip(varying, run(derivative_program(equation, varying), arrays, context)))
+        return None, *(given.get(i) for i in range(len(operands)))
+
+    if calls.custom_derivative(equation) == "jvp":
+        forward = jax.custom_jvp(body)
+        forward.defjvp(tangents, symbolic_zeros=True)
+        return forward(context, *operands)
+    backward = jax.custom_vjp(body)
+    backward.defvjp(lambda *primals: (backward(*primals), primals), cotangents)
+    return backward(context, *operands)
 
 
 def first_not_linear(results: list[Node], variables: list[Node]) -> Node | None:

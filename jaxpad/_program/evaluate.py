@@ -12,6 +12,17 @@ from jaxpad._primitives.stencil import stencil
 from jaxpad._program import calls
 from jaxpad._program.graph import Node, ancestors
 
+# A reader may make nodes of these itself. Their parameters are the arguments of lax's functions.
+_OF_LAX = (
+    "add",
+    "broadcast_in_dim",
+    "reduce_max",
+    "reduce_min",
+    "reduce_sum",
+    "reshape",
+    "transpose",
+)
+
 
 def compute(node: Node, operands: Sequence[Any], params: dict[str, Any] | None = None) -> Any:
     """With other `params`, the operands may have other shapes than the node's inputs."""
@@ -30,8 +41,8 @@ def compute(node: Node, operands: Sequence[Any], params: dict[str, Any] | None =
         return lax.index_in_dim(operands[0], node.index, params["axis"], keepdims=False)
     if node.name == "stack":
         return jnp.stack(operands, params["axis"])
-    if node.name == "slice":
-        return lax.slice_p.bind(*operands, **params)
+    if node.name == "slice" or (node.equation is None and node.name in _OF_LAX):
+        return getattr(lax, node.name)(*operands, **params)
     if node.name == "jaxpad_stencil":
         return stencil(*operands, **params)
     assert node.equation

@@ -22,9 +22,13 @@ from jaxpad._program.graph import Fault, Link, Node, Shape, Slide
 
 def resized(node: Node, operands: Sequence[Any], shape: Shape) -> jax.Array:
     """For an operation that treats each position alone. `shape` is that of the result."""
-    params = dict(node.params)
     if node.name == "empty":
         return lax.full(shape, 0, node.dtype)
+    return compute(node, operands, resized_params(node, operands, shape))
+
+
+def resized_params(node: Node, operands: Sequence[Any], shape: Shape) -> dict[str, Any]:
+    params = dict(node.params)
     for name in {"shape", "new_sizes"} & set(params):
         params[name] = shape
     for name in {"limit_indices", "slice_sizes"} & set(params):
@@ -40,7 +44,7 @@ def resized(node: Node, operands: Sequence[Any], shape: Shape) -> jax.Array:
             if was[plan.axis] != now[plan.axis]:
                 positions = range(now[plan.axis])
                 params = _with_plan(node, params, between(plan, positions, positions))
-    return compute(node, operands, params)
+    return params
 
 
 def windowed(
@@ -50,20 +54,26 @@ def windowed(
 
     The operation pads nothing: where the inputs lie past an end, they hold the border already.
     """
-    params, rule = dict(node.params), rules.RULES[node.name]
+    if node.name == "split":
+        return operands[0]
+    return compute(node, operands, windowed_params(node, node.params, link, dim, inputs, outputs))
+
+
+def windowed_params(
+    node: Node, params: dict[str, Any], link: Link, dim: int, inputs: range, outputs: range
+) -> dict[str, Any]:
+    params, rule = dict(params), rules.RULES[node.name]
     if rule is rules.by_plan:
         if node.name in ("jaxpad_conv_transpose", "jaxpad_fold"):
             plan = _adjoint_between(link.window, inputs, outputs)
         else:
             plan = between(link.window, inputs, outputs)
-        return compute(node, operands, _with_plan(node, params, plan))
+        return _with_plan(node, params, plan)
 
     slide: Slide = link.window
     before = slide.before + inputs.start * slide.spacing - outputs.start * slide.stride
     span = (len(outputs) - 1) * slide.stride + slide.extent
     after = span - before - ((len(inputs) - 1) * slide.spacing + 1)
-    if node.name == "split":
-        return operands[0]
     if rule is rules.crop:
         params["start_indices"] = with_lengths(params["start_indices"], [(dim, 0)])
         params["limit_indices"] = with_lengths(params["limit_indices"], [(dim, len(inputs))])
@@ -76,7 +86,7 @@ def windowed(
         params["padding"] = _replaced(params["padding"], spatial, (before, after))
     else:
         params["padding"] = _replaced(params["padding"], dim, (before, after))
-    return compute(node, operands, params)
+    return params
 
 
 def fill_of(node: Node, operands: Sequence[Any]) -> Any:

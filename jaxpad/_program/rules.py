@@ -22,13 +22,19 @@ _MIXES = (
 )
 
 
-def link_of(node: Node, operand: int, track: Track) -> Link:
+def rule_of(node: Node) -> Rule:
+    if node.name == "scan":
+        raise Fault("steps along the axis, as a recurrence does")
     if node.name not in RULES:
         raise Fault("is a primitive that jaxpad has no rule for")
     rule = RULES[node.name]
     if rule is not pointwise and (unknown := set(node.params) - _PARAMETERS[rule]):
         raise Fault(f"has the parameter {min(unknown)!r}, which jaxpad's rule does not know")
-    link = rule(node, operand, track)
+    return rule
+
+
+def link_of(node: Node, operand: int, track: Track) -> Link:
+    link = rule_of(node)(node, operand, track)
     changes_length = node.shape[link.dim] != node.inputs[operand].shape[track.dim]
     moves = changes_length or not link.keeps_positions
     if track.outer > 1 and link.window is not None and moves:
@@ -216,8 +222,8 @@ _KINDS: dict[Rule, tuple[str, str]] = {
         """
         abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
         bessel_i0e bessel_i1e cbrt ceil clamp clz complex conj convert_element_type copy cos cosh
-        cospi custom device_put digamma div element_loop eq eq_to erf erf_inv erfc exp exp2
-        exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag integer_pow
+        cospi custom custom_call device_put digamma div element_loop eq eq_to erf erf_inv erfc exp
+        exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag integer_pow
         is_finite jaxpad_affine le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul
         mulhi name ne neg nextafter not one_minus_square or polygamma polynomial population_count
         pow real reduce_precision regularized_incomplete_beta rem reshard result round rsqrt

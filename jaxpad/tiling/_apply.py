@@ -1,29 +1,35 @@
-"""Tiles. All have one shape, and the outer ones slide inward, so true edges are edges of tiles."""
+"""The public functions, and the choice between tiles with halos and tiles in stages."""
 
 from __future__ import annotations
 
-import itertools
+import contextlib
+import functools
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import Any, SupportsIndex
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax.extend.core import ClosedJaxpr
 
-from jaxpad._arrays.arguments import as_array
-from jaxpad._plan.arguments import integer, is_sequence, on_host, rank_of
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._plan.layout import read_layout, with_lengths
 from jaxpad._plan.lengths import ceil_div
-from jaxpad.tiling._gradients import check_derivatives, when_differentiated
-from jaxpad.tiling._reach import Analysis, Reach, scale_of
-from jaxpad.tiling._traces import Shape, Traces
+from jaxpad._program.graph import Fault
+from jaxpad.tiling import _grids
+from jaxpad.tiling._halos import Halos
+from jaxpad.tiling._reach import Reach
+from jaxpad.tiling._stages.on_host import Runner
+from jaxpad.tiling._stages.plan import Plan
+from jaxpad.tiling._stages.traced import run_traced
+from jaxpad.tiling._traces import Traces
 
 _WAY_OUT = "keep that axis whole, with None in `tile`, or move the layer out of f"
+# Stages take over from halos that multiply the work by more than this,
+_MOST_WORK = 1.5
+# if the input is worth their compilation, and if what they store is on disk or fits in this much.
+_FEWEST_POSITIONS, _MOST_STORED_BYTES = 2**16, 2**31
 
 
 @named
@@ -32,14 +38,19 @@ def reach(
 ) -> tuple[Reach, ...]:
     """What a tile of `f`'s input needs, for each spatial axis.
 
+    It is an error if an output depends on more than its neighbourhood, as it does through a norm.
+
     Args:
         f: A JAX function of one array.
         x: That array, or a `jax.ShapeDtypeStruct`, of shape (*batch, *spatial, channels).
         rank: The number of spatial axes. By default there is one batch axis.
         channels_first: Whether `x` is (*batch, channels, *spatial).
     """
-    x = _as_grid(x)
-    traces, dims = Traces(f, x.dtype, _WAY_OUT), _spatial_dims(x, rank, channels_first)
+    grids, structure = _grids.read_grids(x)
+    if structure.num_nodes > 1:
+        raise ArgumentValueError("x must be one array; tiling.apply takes several")
+    x = _grids.type_of(grids[0])
+    traces, dims = Traces(f, x.dtype, _WAY_OUT), _grids.spatial_dims(x, rank, channels_first)
     return tuple(traces.check_longer(x.shape, dim).reach for dim in dims)
 
 
@@ -50,179 +61,151 @@ def apply(
     tile: SupportsIndex | Sequence[SupportsIndex | None] | np.ndarray,
     *,
     out: Any = None,
+    scratch: str | os.PathLike[str] | None = None,
     progress: Callable[[Any], Iterable[Any]] | None = None,
     channels_first: bool = False,
 ) -> Any:
     """`f(x)`, computed a tile at a time. Under `grad`, each tile is computed again when needed.
 
     Args:
-        f: A JAX function of one array. It may return a tree of grids.
-        x: An array of shape (*batch, *spatial, channels). A memmap is read a tile at a time.
-        tile: Per spatial axis, the inputs that one call advances by, before its halo. It is rounded
-            up to `Reach.multiple`. None keeps an axis whole.
-        out: A NumPy array or memmap, or a tree of them, to fill and return.
+        f: A JAX function of `x`. It may return a tree of arrays, which need not be grids.
+        x: An array of shape (*batch, *spatial, channels), or a tree of them at any resolutions. A
+            memmap, a Zarr array or an HDF5 dataset is read a tile at a time.
+        tile: Per spatial axis, about how many positions of the largest input a tile has, before
+            its halo. None keeps an axis whole.
+        out: An array of any of those kinds, or a tree of them, to fill and return.
+        scratch: A folder for the grids that pass between stages. Without it they stay in memory.
         progress: Wraps the range of tiles in an eager run, as `tqdm.tqdm` does.
         channels_first: Whether `x` is (*batch, channels, *spatial).
     """
-    x, tile = _as_grid(x), on_host(tile)
-    dims = _spatial_dims(x, rank_of("tile", tile) if is_sequence(tile) else None, channels_first)
-    entries: Any = tile if is_sequence(tile) else [tile] * len(dims)
-    advances = [None if entry is None else integer("tile", entry, minimum=1) for entry in entries]
-    traces = Traces(f, x.dtype, _WAY_OUT)
-    (program, types), shape, cuts = traces.program(x.shape), x.shape, []
-    for dim, advance in zip(dims, advances):  # Each axis is cut in a tile of those before it.
-        if advance is None or advance >= shape[dim]:
-            continue
-        if cut := _cut(traces, shape, dim, advance):
-            cuts.append(cut)
-            shape = with_lengths(shape, [(dim, cut.length)])
+    if not callable(f):
+        raise ArgumentTypeError(f"f must be a function of x, got {type(f).__name__}")
+    grids, structure = _grids.read_grids(x)
+    types, folder = list(map(_grids.type_of, grids)), _read_folder(scratch)
+    all_lengths = [_grids.read_lengths("tile", tile, t, channels_first) for t in types]
+    counts = _count_tiles(types, all_lengths)
+    dims = [[dim for dim, count in zip(own, counts) if count > 1] for own in all_lengths]
+    counts = [count for count in counts if count > 1]
 
-    probes = x, lax.iota("int32", 1), *program.consts
-    if not any(isinstance(a, jax.core.Tracer) for a in probes):
-        return _in_python(traces.compiled(shape), x, cuts, types, out, progress or iter)
-    if out is not None:
-        raise ArgumentValueError("out cannot be filled under jit or grad; use the result instead")
-    if not cuts:
-        return f(jnp.asarray(x))
-    results = _in_a_scan(f, jnp.asarray(x), cuts, types)
-    if any(cut.whole.custom_calls for cut in cuts):
-        return when_differentiated(
-            named(partial(_check_derivatives, traces, cuts), "apply"), results
-        )
-    return results
+    halos = None
+    if structure.num_nodes == 1:
+        traces = Traces(f, types[0].dtype, _WAY_OUT)
+        program, results = traces.program(types[0].shape)
+        with contextlib.suppress(ArgumentValueError):  # Stages will say so too, if they must.
+            halos = Halos(traces, types[0].shape, all_lengths[0])
+    else:
+        trace = jax.make_jaxpr(lambda x: f(x), return_shape=True)
+        program, results = trace(jax.tree.unflatten(structure, types))
+    if not program.out_avals:
+        raise ArgumentValueError("f returns no arrays; it must return one, or a tree of them")
 
+    if _grids.is_tracing(*grids, *program.consts):
+        _grids.refuse_out(out)
+        arrays = list(map(_grids.as_traced, grids))
+        if halos:
+            return halos.run_traced(arrays[0])
+        staged = run_traced(_plan(program, dims, counts, is_traced=True), arrays)
+        return jax.tree.unflatten(jax.tree.structure(results), staged)
 
-def _check_derivatives(traces: Traces, cuts: list[_Cut]) -> None:
-    for cut in cuts:
-        with traces.explained(cut.dim):
-            check_derivatives(cut.whole, cut.tile)
-
-
-@dataclass(frozen=True)
-class _Cut:
-    """The tiles along one axis."""
-
-    dim: int
-    whole: Analysis
-    tile: Analysis
-    advance: int
-    length: int
-
-    @property
-    def count(self) -> int:
-        return max(ceil_div(r.length, int(self.advance * scale_of(r))) for r in self.whole.results)
-
-    def start(self, index: Any, xp: Any) -> Any:
-        return xp.clip(
-            index * self.advance - self.whole.halo()[0], 0, self.whole.length - self.length
-        )
-
-    def piece(self, leaf: int, index: Any, xp: Any) -> tuple[int, int, Any, Any]:
-        """For one result: its dimension, a piece's length, and its place in the tile and in all."""
-        result, multiple = self.whole.results[leaf], self.whole.reach.multiple
-        assert result.track
-        size, each = int(self.advance * scale_of(result)), int(multiple * scale_of(result))
-        place = xp.minimum(index * size, result.length - size)
-        return result.track.dim, size, place - self.start(index, xp) // multiple * each, place
+    targets, progress = _grids.targets_for(out, results, grids), progress or iter
+    if halos and not (runner := _cheaper_stages(halos, program, dims, counts, folder)):
+        halos.run(grids[0], targets, progress)
+        return _grids.result_of(out, targets, results)
+    runner = runner if halos else _runner(program, dims, counts)
+    assert runner
+    _check_layouts(runner.plan, targets)
+    ticks = iter(progress(range(runner.plan.tiles)))
+    runner.run(grids, targets, folder, ticks)
+    next(ticks, None)  # A progress bar counts the last tile when it is asked for another.
+    return _grids.result_of(out, targets, results)
 
 
-def _cut(traces: Traces, shape: Shape, dim: int, advance: int) -> _Cut | None:
-    whole = traces.analyse(shape, dim)
-    advance += -advance % whole.reach.multiple
-    length = whole.tile_length(advance)
-    if length >= whole.length:
-        traces.check_longer(shape, dim)  # What cannot be tiled is an error at every size.
+def _read_folder(scratch: Any) -> Path | None:
+    if scratch is None:
         return None
-    tile = traces.check(whole, shape, dim, length)
-    if any(result.track and result.track.outer > 1 for result in tile.results):
+    if not isinstance(scratch, str | os.PathLike):
+        raise ArgumentTypeError(f"scratch must be the path of a folder, got {scratch!r}")
+    if not Path(scratch).is_dir():
+        raise ArgumentValueError(f"scratch {str(scratch)!r} is not a folder; create it first")
+    return Path(scratch)
+
+
+def _count_tiles(types: Sequence[Any], all_lengths: list[dict[int, int]]) -> list[int]:
+    """On each spatial axis of the input that is longest there."""
+    if len(set(map(len, all_lengths))) > 1:
+        shapes = ", ".join(str(t.shape) for t in types)
         raise ArgumentValueError(
-            f"a result of f has axis {dim} merged with another; reshape it outside f"
+            f"x has grids of the shapes {shapes}; give tile an entry for each spatial axis, and "
+            "close over whatever is not a grid"
         )
-    return _Cut(dim, whole, tile, advance, length)
+    each = [[ceil_div(t.shape[d], n) for d, n in own.items()] for t, own in zip(types, all_lengths)]
+    return list(map(max, zip(*each)))
 
 
-def _in_python(run: Any, x: Any, cuts: list[_Cut], types: Any, out: Any, progress: Any) -> Any:
-    targets = (
-        jax.tree.map(lambda t: np.empty(t.shape, t.dtype), types)
-        if out is None
-        else _checked(out, types, x)
-    )
-    source, counts = np.asarray(x), [cut.count for cut in cuts]
-    every_tile = itertools.product(*map(range, counts))
-    for _, indices in zip(progress(range(math.prod(counts))), every_tile):
-        box = [(cut.dim, cut.start(index, np), cut.length) for cut, index in zip(cuts, indices)]
-        results = jax.tree.leaves(run(source[_slices(source.ndim, box)]))
-        for leaf, (target, y) in enumerate(zip(jax.tree.leaves(targets), results)):
-            pieces = [cut.piece(leaf, index, np) for cut, index in zip(cuts, indices)]
-            in_the_tile = _slices(y.ndim, [(dim, offset, size) for dim, size, offset, _ in pieces])
-            in_all = _slices(y.ndim, [(dim, place, size) for dim, size, _, place in pieces])
-            target[in_all] = np.asarray(y)[in_the_tile]
-    return jax.device_put(targets) if out is None else out
-
-
-def _slices(ndim: int, ranges: Iterable[tuple[int, Any, int]]) -> tuple[slice, ...]:
-    given = {dim: slice(start, start + size) for dim, start, size in ranges}
-    return tuple(given.get(dim, slice(None)) for dim in range(ndim))
-
-
-def _in_a_scan(f: Callable[[Any], Any], x: jax.Array, cuts: list[_Cut], types: Any) -> Any:
-    counts, dims = [cut.count for cut in cuts], tuple(cut.dim for cut in cuts)
-    shape = with_lengths(x.shape, [(cut.dim, cut.length) for cut in cuts])
-
-    @partial(jax.checkpoint, prevent_cse=False)
-    def run(starts: jax.Array) -> list[jax.Array]:
-        # A gather's gradient is added in place. A slice's would go through an array of zeros.
-        numbers = lax.GatherDimensionNumbers(tuple(range(x.ndim)), (), dims)
-        return jax.tree.leaves(f(lax.gather(x, starts, numbers, shape, mode="promise_in_bounds")))
-
-    def step(targets: list[jax.Array], number: jax.Array) -> tuple[list[jax.Array], None]:
-        indices, filled = jnp.unravel_index(number, counts), []
-        results = run(jnp.stack([cut.start(index, jnp) for cut, index in zip(cuts, indices)]))
-        for leaf, (target, y) in enumerate(zip(targets, results)):
-            corner = [jnp.zeros_like(number)] * y.ndim
-            for cut, index in zip(cuts, indices):
-                dim, size, offset, corner[dim] = cut.piece(leaf, index, jnp)
-                y = lax.dynamic_slice_in_dim(y, offset, size, dim)
-            filled.append(lax.dynamic_update_slice(target, y, corner))
-        return filled, None
-
-    blank = [jnp.zeros(t.shape, t.dtype) for t in jax.tree.leaves(types)]
-    filled = lax.scan(step, blank, jnp.arange(math.prod(counts), dtype="int32"))[0]
-    return jax.tree.unflatten(jax.tree.structure(types), filled)
-
-
-def _checked(out: Any, types: Any, x: Any) -> Any:
-    arrays, wanted = jax.tree.leaves(out), jax.tree.leaves(types)
-    if not all(isinstance(a, np.ndarray) and a.flags.writeable for a in arrays):
-        raise ArgumentTypeError(
-            f"out must be a writable NumPy array or memmap, got {type(out).__name__}"
-        )
-    fits = len(arrays) == len(wanted) and all(
-        a.shape == t.shape and np.can_cast(t.dtype, a.dtype) for a, t in zip(arrays, wanted)
-    )
-    if not fits:
-        given, needed = (
-            ", ".join(f"{a.dtype}{list(a.shape)}" for a in side) for side in (arrays, wanted)
-        )
+def _plan(program: ClosedJaxpr, dims: Any, counts: Any, is_traced: bool) -> Plan:
+    try:
+        return Plan(program, dims, list(counts), is_traced)
+    except Fault as fault:
+        axes = " or ".join(f"axis {dim}" for dim in dims[0])
         raise ArgumentValueError(
-            f"out holds {given}, but f gives {needed}; cast within f if need be"
-        )
-    if isinstance(x, np.ndarray) and any(np.may_share_memory(a, x) for a in arrays):
-        raise ArgumentValueError("out overlaps x, which later tiles still read; give another array")
-    return out
+            f"f cannot be split on {axes} of its input: {fault}; {fault.way_out or _WAY_OUT}"
+        ) from None
 
 
-def _as_grid(x: Any) -> Any:
-    return x if isinstance(x, np.ndarray | jax.ShapeDtypeStruct) else as_array("x", x)
+class _JittedCall:
+    """A program that is one call of a jitted function. JAX gives the same one for the next call."""
+
+    def __init__(self, program: ClosedJaxpr) -> None:
+        self.program, jaxpr = program, program.jaxpr
+        places = {v: i for i, v in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+        self.key = None
+        is_one_call = [equation.primitive.name for equation in jaxpr.eqns] == ["jit"]
+        if is_one_call and all(isinstance(array, jax.Array) for array in program.consts):
+            (call,) = jaxpr.eqns
+            operands = [repr(v) if hasattr(v, "val") else places[v] for v in call.invars]
+            if list(call.outvars) == list(jaxpr.outvars):
+                identities = map(id, (call.params["jaxpr"], *program.consts))
+                self.key = (*identities, *operands, *program.in_avals)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _JittedCall) and self.key == other.key
 
 
-def _spatial_dims(x: Any, rank: int | None, channels_first: bool) -> list[int]:
-    rank = max(len(x.shape) - 2, 1) if rank is None else integer("rank", rank, minimum=1)
-    if len(x.shape) <= rank:
-        raise ArgumentValueError(
-            f"x of shape {x.shape} needs a channel axis beside {rank} spatial ones; add one, and "
-            "count neither the batch nor the channels"
-        )
-    # Only a tile is ever an operand, so the limit on an axis does not apply.
-    axes = read_layout((1,) * len(x.shape), rank, channels_first, "the tile").axes
-    return [axis % len(x.shape) for axis in axes]
+def _runner(program: ClosedJaxpr, dims: Any, counts: Any) -> Runner:
+    call = _JittedCall(program)
+    if call.key is None:
+        return Runner(_plan(program, dims, counts, is_traced=False))
+    return _kept_runner(call, tuple(map(tuple, dims)), tuple(counts))
+
+
+@functools.lru_cache(maxsize=2)
+def _kept_runner(call: _JittedCall, dims: Any, counts: Any) -> Runner:
+    return Runner(_plan(call.program, dims, counts, is_traced=False))
+
+
+def _cheaper_stages(
+    halos: Halos, program: ClosedJaxpr, dims: Any, counts: Any, folder: Path | None
+) -> Runner | None:
+    shape = program.in_avals[0].shape  # type: ignore[attr-defined]
+    positions = math.prod(shape[dim] for dim in dims[0])
+    if halos.work <= _MOST_WORK or positions < _FEWEST_POSITIONS:
+        return None
+    try:
+        runner = _runner(program, dims, counts)
+    except ArgumentValueError:
+        return None
+    return runner if folder or runner.plan.most_stored_bytes() <= _MOST_STORED_BYTES else None
+
+
+def _check_layouts(plan: Plan, targets: Sequence[Any]) -> None:
+    for demands in plan.stages:
+        for piece in (use.piece for use in demands.outputs if use.piece.node in plan.results):
+            target = targets[plan.results.index(piece.node)]
+            if piece.factors.shape != piece.node.shape and not isinstance(target, np.ndarray):
+                raise ArgumentValueError(
+                    f"a result of f of shape {piece.node.shape} has a tiled axis merged with "
+                    "another, so out must be a NumPy array; or reshape it outside f"
+                )

@@ -9,11 +9,9 @@ import jax
 from jaxpad._ops.borders import POLES
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.graph import Fault
+from jaxpad._program.graph import Fault, Shape
 from jaxpad.tiling._compare import compare
 from jaxpad.tiling._reach import Analysis
-
-Shape = tuple[int, ...]
 
 
 class Traces:

@@ -1,0 +1,214 @@
+"""The weighted mean of a function over overlapping patches, each of which it sees alone."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, SupportsIndex
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpad._arrays.axes import along
+from jaxpad._arrays.dtypes import accumulator, inexact
+from jaxpad._plan.arguments import choice, per_axis, real
+from jaxpad._plan.errors import ArgumentValueError, named
+from jaxpad._plan.layout import with_lengths
+from jaxpad.tiling import _grids
+from jaxpad.tiling._grids import slices
+from jaxpad.tiling._traces import Traces
+
+# These are MONAI's: the Gaussian's deviation as a share of the patch, and the least weight.
+_DEVIATION, _LEAST_WEIGHT = 0.125, 1e-3
+
+
+@named
+def blend(
+    f: Callable[[Any], Any],
+    x: Any,
+    patch: SupportsIndex | Sequence[SupportsIndex | None] | np.ndarray,
+    *,
+    overlap: float | Sequence[float] = 0.5,
+    weights: Literal["gaussian", "constant"] | str = "gaussian",
+    out: Any = None,
+    progress: Callable[[Any], Iterable[Any]] | None = None,
+    channels_first: bool = False,
+) -> Any:
+    """`f` of each patch alone, averaged where patches overlap, as MONAI's sliding window gives it.
+
+    This is for a model that was trained on patches. It is not `f(x)`, which `apply` gives.
+
+    >>> centre = lambda x: x - x.mean(1, keepdims=True)
+    >>> jaxpad.tiling.blend(centre, jnp.arange(4.0).reshape(1, 4, 1), (2,), overlap=0).ravel()
+    Array([-0.5,  0.5, -0.5,  0.5], dtype=float32)
+
+    Args:
+        f: A JAX function of one patch. It returns a grid in the same layout, or a tree of them,
+            at any scale. Integers are averaged as floats.
+        x: An array of shape (*batch, *spatial, channels). If it is smaller than a patch, it is
+            padded with zeros on both sides.
+        patch: The length of a patch on each spatial axis. None keeps an axis whole.
+        overlap: The share of a patch that its neighbour covers, from 0 to below 1.
+        weights: "gaussian" trusts the middle of a patch more than its edges; "constant" does not.
+        out, progress, channels_first: As in `apply`.
+    """
+    grids, structure = _grids.read_grids(x)
+    if structure.num_nodes > 1:
+        raise ArgumentValueError("x must be one array; join several along their channels")
+    (x,), is_gaussian = grids, choice("weights", weights, ("gaussian", "constant")) == "gaussian"
+    lengths = _grids.read_lengths("patch", patch, x, channels_first)
+    shares = [real("overlap", share) for share in per_axis("overlap", overlap, len(lengths))]
+    if not all(0 <= share < 1 for share in shares):
+        raise ArgumentValueError(f"overlap must be from 0 to below 1, got {overlap!r}")
+    axes = [_Axis(d, x.shape[d], n, share) for (d, n), share in zip(lengths.items(), shares)]
+    shape = with_lengths(x.shape, lengths.items())
+    traces = Traces(f, _grids.type_of(x).dtype, "")
+    program, patch_types = traces.program(shape)
+    blends = [_Blend(t, axes, len(shape), is_gaussian) for t in jax.tree.leaves(patch_types)]
+    types = jax.tree.unflatten(jax.tree.structure(patch_types), [b.type for b in blends])
+
+    if _grids.is_tracing(x, *program.consts):
+        _grids.refuse_out(out)
+        results = _in_a_scan(f, _grids.as_traced(x), axes, blends)
+        return jax.tree.unflatten(jax.tree.structure(types), results)
+    targets = _grids.targets_for(out, types, grids)
+    _in_python(traces.compiled(shape), x, axes, blends, targets, progress or iter)
+    if out is None:
+        targets = [np.asarray(target, b.dtype) for target, b in zip(targets, blends)]
+    return _grids.result_of(out, targets, types)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    dim: int
+    length: int
+    patch: int
+    overlap: float
+
+    @property
+    def before(self) -> int:
+        """The zeros before a short input."""
+        return max(self.patch - self.length, 0) // 2
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """The last patch slides inward."""
+        last = max(self.length - self.patch, 0)
+        return np.append(np.arange(0, last, max(int(self.patch * (1 - self.overlap)), 1)), last)
+
+
+class _Blend:
+    """Where the patches of one result lie, and how much each of their positions counts."""
+
+    def __init__(self, patch: Any, axes: list[_Axis], ndim: int, is_gaussian: bool) -> None:
+        if patch.ndim != ndim:
+            raise ArgumentValueError(
+                f"f gives a result of shape {patch.shape}, but it needs the {ndim} axes of x"
+            )
+        self.dims, self.sizes = [a.dim for a in axes], [patch.shape[a.dim] for a in axes]
+        self.starts, lengths, weights = [], [], np.ones((1,) * ndim, np.float32)
+        for axis, size in zip(axes, self.sizes):
+            scale = size / axis.patch
+            self.starts.append((axis.starts * scale).astype(int) - round(axis.before * scale))
+            lengths.append((axis.dim, int(axis.length * scale)))
+            nearest = ((np.arange(size) + 0.5) / scale).astype(int)
+            distances = (nearest - (axis.patch - 1) / 2) / (_DEVIATION * axis.patch)
+            bell = np.exp(-(distances**2) / 2) if is_gaussian else np.ones(size)
+            weights = weights * along(bell.astype(np.float32), axis.dim, ndim)
+        self.weights = np.maximum(weights, _LEAST_WEIGHT)
+        self.dtype = inexact(patch.dtype)
+        self.type = jax.ShapeDtypeStruct(
+            with_lengths(patch.shape, lengths), accumulator(self.dtype)
+        )
+
+    def corner(self, indices: Sequence[int]) -> list[int]:
+        return [int(starts[index]) for starts, index in zip(self.starts, indices)]
+
+    def shares(self, indices: Sequence[int]) -> np.ndarray:
+        """A patch's weights, over the sum of those of all the patches that cover each position."""
+        ndim, total, corner = self.weights.ndim, np.zeros_like(self.weights), self.corner(indices)
+        distances = [starts - start for starts, start in zip(self.starts, corner)]
+        near = [own[abs(own) < size] for own, size in zip(distances, self.sizes)]
+        for offsets in itertools.product(*near):
+            each = list(zip(self.dims, offsets, self.sizes))
+            ours = slices(ndim, [(dim, max(d, 0), n - abs(d)) for dim, d, n in each])
+            theirs = slices(ndim, [(dim, max(-d, 0), n - abs(d)) for dim, d, n in each])
+            total[ours] += self.weights[theirs]
+        return self.weights / total
+
+
+def _clipped(shape: Sequence[int], dims: Any, corner: Any, sizes: Any) -> tuple[Any, Any]:
+    """The part of a patch that lies within the array: its slices there, and in the patch."""
+    firsts = [max(start, 0) for start in corner]
+    counts = [min(a + n, shape[d]) - first for d, a, n, first in zip(dims, corner, sizes, firsts)]
+    offsets = np.subtract(firsts, corner)
+    return slices(len(shape), zip(dims, firsts, counts)), slices(
+        len(shape), zip(dims, offsets, counts)
+    )
+
+
+def _in_python(
+    run: Any, x: Any, axes: list[_Axis], blends: list[_Blend], targets: list[Any], progress: Any
+) -> None:
+    source = np.asarray(x) if isinstance(x, jax.Array) else x
+    dims, sizes = [axis.dim for axis in axes], [axis.patch for axis in axes]
+    counts = [len(axis.starts) for axis in axes]
+    for target, own in zip(targets, blends):  # A patch at a time, as it may be on disk.
+        corners = (range(0, target.shape[dim], size) for dim, size in zip(dims, own.sizes))
+        for corner in itertools.product(*corners):
+            target[_clipped(target.shape, dims, corner, own.sizes)[0]] = 0
+
+    every_patch = itertools.product(*map(range, counts))
+    for _, indices in zip(progress(range(math.prod(counts))), every_patch):
+        corner = [axis.starts[index] - axis.before for axis, index in zip(axes, indices)]
+        in_all, in_the_patch = _clipped(x.shape, dims, corner, sizes)
+        patch = np.zeros(with_lengths(x.shape, zip(dims, sizes)), _grids.type_of(x).dtype)
+        patch[in_the_patch] = source[in_all]
+        for target, y, own in zip(targets, jax.tree.leaves(run(patch)), blends):
+            in_all, in_the_patch = _clipped(target.shape, dims, own.corner(indices), own.sizes)
+            term = np.asarray(y, own.type.dtype) * own.shares(indices)
+            target[in_all] = target[in_all] + term[in_the_patch]
+
+
+def _in_a_scan(f: Any, x: jax.Array, axes: list[_Axis], blends: list[_Blend]) -> list[jax.Array]:
+    dims, counts = tuple(axis.dim for axis in axes), [len(axis.starts) for axis in axes]
+    widths = [(0, 0)] * x.ndim
+    for axis in axes:
+        widths[axis.dim] = axis.before, max(axis.patch - axis.length, 0) - axis.before
+    x, shape = jnp.pad(x, widths), with_lengths(x.shape, [(a.dim, a.patch) for a in axes])
+
+    def corner_of(all_starts: list[np.ndarray], number: jax.Array) -> jax.Array:
+        pairs = zip(all_starts, jnp.unravel_index(number, counts))
+        return jnp.stack([jnp.asarray(s - s[0], jnp.int32)[index] for s, index in pairs])
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def run(number: jax.Array) -> list[jax.Array]:
+        numbers = lax.GatherDimensionNumbers(tuple(range(x.ndim)), (), dims)
+        corner = corner_of([axis.starts for axis in axes], number)
+        return jax.tree.leaves(f(lax.gather(x, corner, numbers, shape, mode="promise_in_bounds")))
+
+    def step(sums: list[Any], number: jax.Array) -> tuple[list[Any], None]:
+        numbers, added = lax.ScatterDimensionNumbers(tuple(range(x.ndim)), (), dims), []
+        for (total, weight), y, own in zip(sums, run(number), blends):
+            corner, weights = corner_of(own.starts, number), jnp.asarray(own.weights, total.dtype)
+            total = lax.scatter_add(total, corner, y.astype(total.dtype) * weights, numbers)
+            added.append((total, lax.scatter_add(weight, corner, weights, numbers)))
+        return added, None
+
+    def blank(own: _Blend) -> tuple[jax.Array, ...]:
+        covered = [(d, np.ptp(s) + n) for d, s, n in zip(dims, own.starts, own.sizes)]
+        shapes = (with_lengths(shape, covered) for shape in (own.type.shape, own.weights.shape))
+        return tuple(jnp.zeros(shape, own.type.dtype) for shape in shapes)
+
+    sums = lax.scan(step, list(map(blank, blends)), jnp.arange(math.prod(counts), dtype="int32"))[0]
+    return [
+        (total / weight)[
+            slices(x.ndim, [(d, -s[0], own.type.shape[d]) for d, s in zip(dims, own.starts)])
+        ].astype(own.dtype)
+        for (total, weight), own in zip(sums, blends)
+    ]

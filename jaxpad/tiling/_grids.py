@@ -1,0 +1,122 @@
+"""The arguments that `apply` and `blend` share: grids, which may be on disk, and `out`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxpad._arrays.arguments import as_array
+from jaxpad._plan.arguments import integer, is_sequence, on_host, rank_of
+from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
+from jaxpad._plan.layout import read_layout
+
+
+def is_a_grid(value: Any) -> bool:
+    """An array of any library that has NumPy's types, such as Zarr's or HDF5's."""
+    return hasattr(value, "shape") and isinstance(getattr(value, "dtype", None), np.dtype)
+
+
+def read_grids(x: Any) -> tuple[list[Any], Any]:
+    """The leaves of `x`, none of which is read yet, and its structure."""
+    leaves, structure = jax.tree.flatten(x)
+    if not any(is_a_grid(leaf) and leaf.shape for leaf in leaves):  # It may be lists of numbers.
+        return jax.tree.flatten(as_array("x", x))
+    return [leaf if is_a_grid(leaf) else as_array("x", leaf) for leaf in leaves], structure
+
+
+def type_of(grid: Any) -> jax.ShapeDtypeStruct:
+    dtype = jax.dtypes.canonicalize_dtype(grid.dtype.newbyteorder("="))
+    return jax.ShapeDtypeStruct(tuple(grid.shape), dtype)
+
+
+def as_traced(grid: Any) -> jax.Array:
+    return (
+        grid
+        if isinstance(grid, jax.Array)
+        else jax.numpy.asarray(np.asarray(grid, type_of(grid).dtype))
+    )
+
+
+def is_tracing(*arrays: Any) -> bool:
+    """Whether a transform is at work, on the `arrays` or on whatever is computed here."""
+    return any(isinstance(array, jax.core.Tracer) for array in (*arrays, lax.iota("int32", 1)))
+
+
+def spatial_dims(x: Any, rank: int | None, channels_first: bool) -> list[int]:
+    rank = max(len(x.shape) - 2, 1) if rank is None else integer("rank", rank, minimum=1)
+    if len(x.shape) <= rank:
+        raise ArgumentValueError(
+            f"x of shape {x.shape} needs a channel axis beside {rank} spatial ones; add one, and "
+            "count neither the batch nor the channels"
+        )
+    # Only a tile is ever an operand, so the limit on an axis does not apply.
+    axes = read_layout((1,) * len(x.shape), rank, channels_first, "the tile").axes
+    return [axis % len(x.shape) for axis in axes]
+
+
+def read_lengths(name: str, value: Any, x: Any, channels_first: bool) -> dict[int, int]:
+    """For each spatial dimension of `x`, the length that `value` gives it. None is all of it."""
+    value = on_host(value)
+    dims = spatial_dims(x, rank_of(name, value) if is_sequence(value) else None, channels_first)
+    entries = value if is_sequence(value) else [value] * len(dims)
+    return {
+        dim: x.shape[dim] if entry is None else integer(name, entry, minimum=1)
+        for dim, entry in zip(dims, entries)
+    }
+
+
+def slices(ndim: int, ranges: Iterable[tuple[int, Any, int]]) -> tuple[slice, ...]:
+    """`ranges` has a dimension, a start and a length for each one that is not taken whole."""
+    given = {dim: slice(int(start), int(start + size)) for dim, start, size in ranges}
+    return tuple(given.get(dim, slice(None)) for dim in range(ndim))
+
+
+def refuse_out(out: Any) -> None:
+    if out is not None:
+        raise ArgumentValueError("out cannot be filled under jit or grad; use the result instead")
+
+
+def targets_for(out: Any, types: Any, grids: list[Any]) -> list[Any]:
+    """The arrays to fill, one for each result."""
+    arrays, wanted = jax.tree.leaves(out), jax.tree.leaves(types)
+    if out is None:
+        return [np.empty(t.shape, t.dtype) for t in wanted]
+    if not all(map(_is_writable, arrays)):
+        raise ArgumentTypeError(
+            "out must be a writable array, such as NumPy's, Zarr's or HDF5's, got "
+            f"{type(out).__name__}"
+        )
+    fits = len(arrays) == len(wanted) and all(
+        tuple(a.shape) == t.shape and np.can_cast(t.dtype, a.dtype) for a, t in zip(arrays, wanted)
+    )
+    if not fits:
+        given, needed = (
+            ", ".join(f"{a.dtype}{list(a.shape)}" for a in side) for side in (arrays, wanted)
+        )
+        raise ArgumentValueError(
+            f"out holds {given}, but f gives {needed}; cast within f if need be"
+        )
+    if any(_overlap(array, grid) for array in arrays for grid in grids):
+        raise ArgumentValueError("out overlaps x, which later tiles still read; give another array")
+    return arrays
+
+
+def _is_writable(array: Any) -> bool:
+    if isinstance(array, np.ndarray):
+        return array.flags.writeable
+    return is_a_grid(array) and hasattr(array, "__setitem__") and not isinstance(array, jax.Array)
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+    # Zarr and HDF5 make a new object each time that an array is opened, and those compare equal.
+    return a is b or (type(a) is type(b) and (a == b) is True)
+
+
+def result_of(out: Any, targets: list[Any], types: Any) -> Any:
+    if out is not None:
+        return out
+    return jax.tree.unflatten(jax.tree.structure(types), jax.device_put(targets))

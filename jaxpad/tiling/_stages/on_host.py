@@ -1,0 +1,157 @@
+"""Runs the stages eagerly. The device holds a tile, and the host holds what the stages store."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpad._program.filler import neutral_value
+from jaxpad._program.graph import Node
+from jaxpad.tiling._grids import slices
+from jaxpad.tiling._stages import stores
+from jaxpad.tiling._stages.demands import Demands, Use
+from jaxpad.tiling._stages.plan import Plan, inputs_of
+from jaxpad.tiling._stages.reading import REDUCTIONS
+from jaxpad.tiling._stages.tile import Tile, is_a_literal
+
+_MOST_PROGRAMS = 256
+_compiled_by_text: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
+
+
+def _compiled(function: Callable[..., Any], *arrays: Any) -> Any:
+    """The blocks of a model give the same stage many times, and it is compiled once."""
+    lowered = jax.jit(function).lower(*arrays)
+    text = lowered.as_text()
+    if "callback" in text:  # The text does not say which function that calls.
+        return lowered.compile()
+    places = tuple(getattr(array, "sharding", None) for array in jax.tree.leaves(arrays))
+    device = jax.config.values["jax_default_device"]
+    key = hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree, places, device
+    kinds = tuple(map(jax.typeof, jax.tree.leaves(arrays)))
+    _compiled_by_text[*key, kinds] = _compiled_by_text.pop((*key, kinds), None) or lowered.compile()
+    if len(_compiled_by_text) > _MOST_PROGRAMS:
+        _compiled_by_text.popitem(last=False)
+    return _compiled_by_text[*key, kinds]
+
+
+class Runner:
+    """It keeps the compiled programs of a plan, so that a later run has nothing to trace."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.needed = [plan.needed_from(number + 1) for number in range(len(plan.stages))]
+        self.programs: dict[Any, Any] = {}
+
+    def run(
+        self,
+        arrays: Sequence[Any],
+        targets: Sequence[Any],
+        folder: Path | None,
+        ticks: Iterator[Any],
+    ) -> None:
+        """It fills a target for each result, and takes a tick before each tile."""
+        held = dict(zip(self.plan.arguments, arrays))
+        final = dict(zip(self.plan.results, targets))
+        for demands, needed in zip(self.plan.stages, self.needed):
+            sources = self._values([piece.node for piece in inputs_of(demands)], held, folder)
+            for node in demands.stage.outputs:
+                held[node] = final[node] if node in final else self._blank(node, folder)
+            self._run_stage(demands, sources, held, ticks)
+            del sources
+            for node in demands.stage.outputs:
+                if self.plan.flows.of[node].summed:
+                    held[node] = np.asarray(held[node], node.dtype)
+            held = {node: array for node, array in held.items() if node in needed}
+        small = [node for node in final if node not in held]
+        for node, value in zip(small, self._values(small, held, folder)):
+            final[node][...] = np.asarray(value)
+
+    def _blank(self, node: Node, folder: Path | None) -> np.ndarray:
+        if not self.plan.flows.of[node].summed:
+            return stores.allocate(node.shape, node.dtype, folder)
+        # Thousands of tiles may add to a sum.
+        dtype = np.float64 if jnp.issubdtype(node.dtype, jnp.floating) else node.dtype
+        return np.full(node.shape, neutral_value(node), dtype)
+
+    def _values(self, nodes: list[Node], held: dict[Node, Any], folder: Path | None) -> list[Any]:
+        """Those that are not held are computed whole."""
+
+        def is_given(node: Node) -> bool:
+            return node in held or (node.name == "constant" and not is_a_literal(node))
+
+        for node in self.plan.back_to(nodes, is_given):
+            if node.name == "unpool" and node not in held:
+                x, indices = self._values(node.inputs, held, folder)
+                held[node] = stores.allocate(node.shape, node.dtype, folder)
+                stores.unpool(x, indices, node.params["regions"], held[node])
+        values = {
+            n: held.get(n, n.value) for n in self.plan.back_to(nodes, is_given) if is_given(n)
+        }
+        if missing := list(dict.fromkeys(node for node in nodes if node not in values)):
+            given = [node for node in self.plan.back_to(missing, is_given) if is_given(node)]
+            arrays = [_on_device(values[node], node) for node in given]
+
+            def evaluate(arrays: list[jax.Array]) -> list[jax.Array]:
+                return self.plan.evaluate(missing, dict(zip(given, arrays)))
+
+            values |= zip(missing, self._call(tuple(missing), evaluate, arrays))
+        return [values[node] for node in nodes]
+
+    def _call(self, key: Any, function: Callable[..., Any], *arrays: Any) -> Any:
+        if key not in self.programs:
+            self.programs[key] = _compiled(function, *arrays)
+        return self.programs[key](*arrays)
+
+    def _run_stage(
+        self, demands: Demands, sources: list[Any], held: dict[Node, Any], ticks: Iterator[Any]
+    ) -> None:
+        pieces = inputs_of(demands)
+        sources = [
+            stores.in_factors(_on_host(source), piece)
+            if piece.cuts
+            else _on_device(source, piece.node)
+            for piece, source in zip(pieces, sources)
+        ]
+        targets = [stores.in_factors(held[use.piece.node], use.piece) for use in demands.outputs]
+
+        def run(indices: jax.Array, arrays: list[jax.Array]) -> list[jax.Array]:
+            return Tile(demands, indices).run(dict(zip(pieces, arrays)))
+
+        for indices in itertools.product(*map(range, demands.stage.counts)):
+            next(ticks, None)
+            arrays = [
+                stores.read(source, piece, indices) if piece.cuts else source
+                for piece, source in zip(pieces, sources)
+            ]
+            outputs = self._call(demands, run, np.array(indices, np.int32), arrays)
+            for target, y, use in zip(targets, outputs, demands.outputs):
+                if not any(indices[axis] for axis in demands.axes_without(use)):
+                    self._write(target, np.asarray(y), use, indices)
+
+    def _write(self, target: Any, y: np.ndarray, use: Use, indices: Sequence[int]) -> None:
+        factors, node, box = use.piece.factors, use.piece.node, []
+        for axis, span in use.spans.items():
+            start = int(span.starts[indices[axis]])
+            box.append((factors.dims[axis], start, min(span.length, factors.length(axis) - start)))
+        if any(length <= 0 for *_, length in box):
+            return
+        y, place = y[slices(y.ndim, [(dim, 0, n) for dim, _, n in box])], slices(y.ndim, box)
+        if self.plan.flows.of[node].summed:
+            y = getattr(np, REDUCTIONS[node.name])(target[place], np.asarray(y, target.dtype))
+        target[place] = y
+
+
+def _on_host(array: Any) -> Any:
+    return np.asarray(array) if isinstance(array, jax.Array) else array
+
+
+def _on_device(array: Any, node: Node) -> jax.Array:
+    return array if isinstance(array, jax.Array) else jax.device_put(np.asarray(array, node.dtype))

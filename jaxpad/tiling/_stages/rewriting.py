@@ -1,0 +1,223 @@
+"""Walks a program, and puts the few kinds of node that stages know in the place of the others."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from jaxpad._plan.regions import Anywhere, global_axes
+from jaxpad._program import calls
+from jaxpad._program.calls import Loop
+from jaxpad._program.evaluate import value_of
+from jaxpad._program.graph import Fault, Node, Shape
+from jaxpad._program.pads import borders_between, is_a_pad
+from jaxpad._program.walk import MOST_LAYERS, Sources, Walk, argument
+from jaxpad.tiling._stages import tables
+from jaxpad.tiling._stages.custom import is_elementwise
+from jaxpad.tiling._stages.reading import Flows, is_far
+
+_GLOBAL_POOLS = {
+    "reduce_window_sum": "reduce_sum",
+    "reduce_window_max": "reduce_max",
+    "reduce_window_min": "reduce_min",
+    "jaxpad_window_max": "reduce_max",
+}
+
+
+class Rewriting(Walk):
+    """It follows the axes as it goes, to know which values are grids.
+
+    Attributes:
+        lost_derivatives: The calls whose custom derivatives a tile cannot keep.
+    """
+
+    def __init__(self, flows: Flows) -> None:
+        super().__init__()
+        self.flows = flows
+        self.lost_derivatives: list[Node] = []
+
+    def add(self, node: Node) -> Node:
+        node = super().add(node)
+        if not any(self.flows.of[operand].cuts for operand in node.inputs):
+            return node
+        try:
+            other = self._rewritten(node)
+        except Fault as fault:
+            node.fault, other = Fault(fault.reason, node, fault.way_out), None
+        return other or self._followed(node)
+
+    def _followed(self, node: Node) -> Node:
+        with contextlib.suppress(Fault):  # It is found again, if a result needs the node.
+            self.flows.follow(node)
+        return node
+
+    def steps_to_unroll(self, equation: JaxprEqn, loop: Loop, inputs: Sequence[Node]) -> int:
+        stacks = [self.flows.cuts(stack) for stack in loop.of_role("stacked", inputs)]
+        is_along_an_axis = any(cut.dim == 0 for cuts in stacks for cut in cuts.values())
+        has_grids = any(self.flows.of[node].cuts for node in inputs)
+        return (
+            loop.length if has_grids and not is_along_an_axis and loop.length <= MOST_LAYERS else 0
+        )
+
+    def plain_call(
+        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
+    ) -> list[Node]:
+        if not is_a_pad(equation) or not self.flows.of[inputs[0]].cuts:
+            return results
+        arguments = list(map(argument, calls.types_of(equation.invars)))
+        (padded,) = Walk().call(equation.params["jaxpr"], arguments, ())
+        node = inputs[0]
+        for border in borders_between(arguments[0], padded) or ():
+            taps = tables.of_stencils([border], False, len(node.shape))
+            node = self._table(results[0], node, taps)
+        return results if node is inputs[0] else [node]
+
+    def custom_call(
+        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
+    ) -> list[Node]:
+        program = calls.inner_program(equation)
+        if is_elementwise(program):
+            return self._nodes("custom_call", equation, inputs, equation.params, here)
+        if not any(self.flows.of[node].cuts for node in inputs):
+            return self._nodes("call", equation, inputs, equation.params, here)
+        if not calls.is_a_softmax(equation):
+            self.lost_derivatives.append(Node("custom", (), results[0].dtype, sources=here))
+        return results
+
+    def _table(self, like: Node, source: Node, taps: tables.Tables) -> Node:
+        return self._followed(tables.table_node(like, source, taps))
+
+    def _made(self, like: Node, name: str, x: Node, shape: Shape, /, **params: Any) -> Node:
+        """A node of one of lax's primitives, which has no equation."""
+        return self.add(Node(name, shape, like.dtype, [x], params, sources=like.sources))
+
+    def _rewritten(self, node: Node) -> Node | None:
+        x, name = node.inputs[0], node.name
+        dims = {cut.dim: axis for axis, cut in self.flows.cuts(x).items()}
+        if name == "split":
+            return self._as_a_slice(node)
+        if name == "jaxpad_stencil":
+            taps = tables.of_stencils(**node.params, ndim=len(x.shape))
+            return self._table(node, x, taps)
+        if name in ("jaxpad_conv", "jaxpad_conv_transpose"):
+            return self._without_borders(node)
+        if name in ("rev", "slice") and self._goes_far(node, dims):
+            return self._table(node, x, tables.of_a_copy(node) or {})
+        if name == "concatenate" and any(
+            self._is_cut(a, node.params["dimension"]) for a in node.inputs
+        ):
+            joined = tables.of_a_join(node)
+            return joined and self._followed(joined)
+        if name == "gather" and set(node.params["dimension_numbers"].start_index_map) & set(dims):
+            gathered = tables.of_a_gather(node)
+            return self._table(node, x, gathered) if gathered else None
+        if name == "dot_general":
+            return self._as_a_resize(node)
+        if name in _GLOBAL_POOLS:
+            return self._as_a_reduction(node)
+        if name == "jaxpad_place" and isinstance(node.params["regions"][0], Anywhere):
+            return self._as_unpooling(node)
+        return None
+
+    def _is_cut(self, node: Node, dim: int) -> bool:
+        return any(cut.dim == dim for cut in self.flows.of[node].cuts.values())
+
+    def _as_a_slice(self, node: Node) -> Node:
+        (x,), dim = node.inputs, node.params["axis"]
+        starts, limits = [0] * len(x.shape), list(x.shape)
+        starts[dim] = int(sum(node.params["sizes"][: node.index]))
+        limits[dim] = starts[dim] + node.shape[dim]
+        box = {"start_indices": tuple(starts), "limit_indices": tuple(limits), "strides": None}
+        return self._made(node, "slice", x, node.shape, **box)
+
+    def _goes_far(self, node: Node, dims: dict[int, int]) -> bool:
+        if node.name == "rev":
+            return bool(set(node.params["dimensions"]) & set(dims))
+        starts, limits = node.params["start_indices"], node.params["limit_indices"]
+        shape, counts = node.inputs[0].shape, self.flows.counts
+        return any(
+            is_far(shape[dim] - limits[dim] + starts[dim], shape[dim], counts[axis])
+            for dim, axis in dims.items()
+        )
+
+    def _without_borders(self, node: Node) -> Node | None:
+        plan, (x, *others) = node.params["plan"], node.inputs
+        if plan.inner == plan:
+            return None
+        borders, params = [window.border for window in plan.windows], {"plan": plan.inner}
+        taps = tables.of_stencils(borders, node.name != "jaxpad_conv", len(x.shape))
+        if node.name == "jaxpad_conv":
+            inputs = [self._table(node, x, taps), *others]
+            return self._followed(_changed(node, inputs, node.shape, params))
+        shape = plan.inner.grid_shape(x.shape, others[0].shape, is_fine=True)
+        y = self._table(node, self._followed(_changed(node, [x, others[0]], shape, params)), taps)
+        if len(others) == 1:
+            return y
+        channels = plan.layout(()).channel_axis % len(shape)
+        spread = {"shape": y.shape, "broadcast_dimensions": (channels,)}
+        bias = self._made(node, "broadcast_in_dim", others[1], y.shape, **spread)
+        return self.add(Node("add", y.shape, y.dtype, [y, bias], sources=node.sources))
+
+    def _as_a_resize(self, node: Node) -> Node | None:
+        summed, (batch, _) = node.params["dimension_numbers"]
+        for place, (x, matrix) in enumerate([node.inputs, node.inputs[::-1]]):
+            if batch or len(summed[0]) != 1 or len(matrix.shape) != 2 or not matrix.is_known:
+                continue
+            (dim,), (inner,) = summed[place], summed[1 - place]
+            own = [cut for cut in self.flows.cuts(x).values() if cut.dim == dim]
+            if [cut.outer for cut in own] != [1]:
+                continue
+            if taps := tables.of_a_band(np.moveaxis(value_of(matrix), inner, 1)):
+                resized = self._table(node, x, {dim: taps})
+                order = [other for other in range(len(x.shape)) if other != dim]
+                permutation = (*order, dim) if place == 0 else (dim, *order)
+                return self._made(node, "transpose", resized, node.shape, permutation=permutation)
+        return None
+
+    def _as_a_reduction(self, node: Node) -> Node | None:
+        """For a pool with one window, which is the whole of its axes."""
+        (x,), params = node.inputs, node.params
+        if node.name == "jaxpad_window_max":
+            dims = () if params["with_taps"] else global_axes(params["regions"])
+        else:
+            sizes = params["window_dimensions"]
+            dims = tuple(dim for dim, size in enumerate(sizes) if size > 1)
+            is_global = all(x.shape[d] == sizes[d] and node.shape[d] == 1 for d in dims)
+            keeps_others = np.prod(node.shape) * np.prod(sizes) == np.prod(x.shape)
+            is_plain = not np.any(params["padding"]) and max(params["base_dilation"]) == 1
+            dims = dims if is_global and keeps_others and is_plain else ()
+        dims = tuple(dim % len(x.shape) for dim in dims)
+        if not any(self._is_cut(x, dim) for dim in dims):
+            return None
+        if self.flows.is_traced:  # A pool gives its whole gradient to the first of its ties.
+            return self._followed(_changed(node, node.inputs, node.shape, params, "whole"))
+        shape = tuple(n for dim, n in enumerate(x.shape) if dim not in dims)
+        reduced = self._made(node, _GLOBAL_POOLS[node.name], x, shape, axes=dims)
+        return self._made(
+            node, "reshape", reduced, node.shape, new_sizes=node.shape, dimensions=None
+        )
+
+    def _as_unpooling(self, node: Node) -> Node | None:
+        x, writers = node.inputs
+        if writers.name != "jaxpad_last_writers":
+            return None
+        return self._followed(
+            _changed(node, [x, writers.inputs[0]], node.shape, node.params, "unpool")
+        )
+
+
+def _changed(node: Node, inputs: list[Node], shape: Shape, params: Any, name: str = "") -> Node:
+    return Node(
+        name or node.name,
+        shape,
+        node.dtype,
+        inputs,
+        params,
+        node.equation,
+        node.index,
+        node.sources,
+    )

@@ -1,0 +1,161 @@
+"""Operations whose outputs may read any positions: wraps, rolls, flips, borders and resizes.
+
+Each becomes a node "table", with a list of taps for every output of the dimensions that it changes.
+Its operand is read from a store, so a tile can have whatever positions it lists.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpad._arrays.axes import along, keep, take
+from jaxpad._arrays.dtypes import accumulator
+from jaxpad._plan.stencil import Stencil, only_copies
+from jaxpad._plan.table import tabulate
+from jaxpad._program.evaluate import value_of
+from jaxpad._program.graph import Fault, Node
+
+NO_TAP = -1
+_WIDEST_BAND = 256  # Of a matrix that is taken for a resize, and not for a dense layer.
+
+
+class Taps(NamedTuple):
+    """A row for each output. Without weights, a row has one position, which it copies."""
+
+    positions: Any
+    weights: Any = None
+
+
+Tables = dict[int, Taps]  # By dimension.
+
+
+def table_node(like: Node, source: Node, tables: Tables) -> Node:
+    """Copies of copies are read from their first source, so that nothing between is stored."""
+    if all(taps.weights is None for taps in tables.values()):
+        source, earlier = _as_copies(source)
+        tables = _composed(earlier, tables)
+    shape = [len(tables[d].positions) if d in tables else n for d, n in enumerate(source.shape)]
+    params = {"tables": tables}
+    return Node("table", tuple(shape), like.dtype, [source], params, sources=like.sources)
+
+
+def copying(positions: np.ndarray) -> Taps:
+    return Taps(np.asarray(positions, np.int32).reshape(-1, 1))
+
+
+def of_stencils(stencils: Sequence[Stencil], transposed: bool, ndim: int) -> Tables:
+    if any(
+        getattr(stencil, "to_bytes", False) and not only_copies(stencil) for stencil in stencils
+    ):
+        raise Fault("rounds bytes after each axis", way_out="resize floats")
+    return {stencil.axis % ndim: _of_stencil(stencil, transposed) for stencil in stencils}
+
+
+def _of_stencil(stencil: Stencil, transposed: bool) -> Taps:
+    table = tabulate(stencil, transposed)
+    rows, moved = table.locate(np.arange(table.count))
+    places = table.ends[rows, None] + np.arange(max(np.diff(table.ends).max(), 1))
+    exists = places < table.ends[rows + 1, None]
+    positions = np.append(table.positions, 0).take(places, mode="clip") + moved[:, None]
+    positions = np.where(exists, positions, NO_TAP).astype(np.int32)
+    if only_copies(stencil) and not transposed:
+        return Taps(positions)
+    weights = np.append(table.weights, 0).take(places, mode="clip")
+    return Taps(positions, weights / np.maximum(table.divisors[rows, None], 1))
+
+
+def of_a_copy(node: Node) -> Tables | None:
+    """For a slice or a flip."""
+    shape = node.inputs[0].shape if node.inputs else ()
+    if node.name == "rev":
+        return {dim: copying(np.arange(shape[dim])[::-1]) for dim in node.params["dimensions"]}
+    if node.name != "slice":
+        return None
+    starts, limits = node.params["start_indices"], node.params["limit_indices"]
+    ranges = map(range, starts, limits, node.params["strides"] or [1] * len(shape))
+    return {d: copying(np.array(kept)) for d, kept in enumerate(ranges) if len(kept) < shape[d]}
+
+
+def of_a_join(node: Node) -> Node | None:
+    """A concatenation of parts of one grid, as `jnp.roll` makes."""
+    dim = node.params["dimension"]
+    sources, parts = zip(*(_as_copies(part) for part in node.inputs if part.name != "empty"))
+    across = [{d: taps.positions.tobytes() for d, taps in p.items() if d != dim} for p in parts]
+    if len(set(sources)) > 1 or any(other != across[0] for other in across):
+        return None
+    whole = copying(np.arange(sources[0].shape[dim]))
+    joined = copying(np.concatenate([part.get(dim, whole).positions for part in parts]))
+    return table_node(node, sources[0], parts[0] | {dim: joined})
+
+
+def of_a_gather(node: Node) -> Tables | None:
+    """If it takes known positions of one dimension, and leaves the others in their places."""
+    (x, indices), numbers = node.inputs, node.params["dimension_numbers"]
+    if not indices.is_known or len(indices.shape) != 2 or len(numbers.start_index_map) != 1:
+        return None
+    (dim,), others = numbers.start_index_map, numbers.offset_dims
+    is_in_place = tuple(others) == tuple(d for d in range(len(x.shape)) if d != dim)
+    if not is_in_place or any(node.shape[d] != x.shape[d] for d in others):
+        return None
+    positions = value_of(indices)
+    is_inside = positions.min() >= 0 and positions.max() < x.shape[dim]
+    return {dim: copying(positions)} if is_inside else None
+
+
+def of_a_band(matrix: np.ndarray) -> Taps | None:
+    """`matrix` has a row for each output. `jax.image.resize` multiplies by such a matrix."""
+    is_a_tap = matrix != 0
+    width = int(is_a_tap.sum(1).max(initial=1))
+    if width > _WIDEST_BAND:
+        return None
+    rows, columns = np.nonzero(is_a_tap)
+    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    positions = np.full((len(matrix), width), NO_TAP, np.int32)
+    weights = np.zeros(positions.shape)
+    positions[rows, places], weights[rows, places] = columns, matrix[rows, columns]
+    return Taps(positions, weights)
+
+
+def _as_copies(node: Node) -> tuple[Node, Tables]:
+    own = node.params["tables"] if node.name == "table" else of_a_copy(node)
+    if own is None or any(taps.weights is not None for taps in own.values()):
+        return node, {}
+    source, earlier = _as_copies(node.inputs[0])
+    return source, _composed(earlier, own)
+
+
+def _composed(first: Tables, second: Tables) -> Tables:
+    both = first | second
+    for dim in first.keys() & second.keys():
+        positions = second[dim].positions
+        both[dim] = Taps(np.where(positions < 0, NO_TAP, first[dim].positions[positions, 0]))
+    return both
+
+
+def apply(x: jax.Array, tables: Tables, dtype: np.dtype) -> jax.Array:
+    weighs = any(taps.weights is not None for taps in tables.values())
+    x = jnp.asarray(x).astype(accumulator(dtype) if weighs else dtype)
+    for dim, (positions, weights) in tables.items():
+        positions, terms = jnp.asarray(positions), []
+        if weights is not None:
+            weights = jnp.asarray(weights).astype(x.dtype)
+        if positions.shape[1] > 16:  # Long rows are gathered at once.
+            trailing = tuple(range(2, x.ndim - dim + 1))
+            exists, factors = (jnp.expand_dims(a, trailing) for a in (positions >= 0, weights))
+            values = take(x, positions, dim)
+            values = values * jnp.broadcast_to(factors, values.shape)
+            x = keep(jnp.broadcast_to(exists, values.shape), values).sum(dim + 1)
+            continue
+        for tap in range(positions.shape[1]):
+            values = take(x, positions[:, tap], dim)
+            if weights is not None:
+                values = values * along(weights[:, tap], dim, x.ndim)
+            terms.append(keep(along(positions[:, tap] >= 0, dim, x.ndim), values))
+        x = functools.reduce(jnp.add, terms)
+    return x.astype(dtype)
