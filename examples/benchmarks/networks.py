@@ -105,6 +105,17 @@ def hifigan(net: Any, x: Any) -> Any:
     return net.tanh(net.conv(net.leaky_relu(x), 1, 7))
 
 
+def esrgan(net: Any, x: Any) -> Any:
+    """The trunk of Real-ESRGAN, with 13 of its 69 dense blocks, and half their widths."""
+    x = first = net.conv(x, 32, 3)
+    for _ in range(13):
+        features = [x]
+        for _ in range(4):
+            features.append(net.leaky_relu(net.conv(net.join(*features), 16, 3)))
+        x = x + 0.2 * net.conv(net.join(*features), 32, 3)
+    return net.conv(first + net.conv(x, 32, 3), 3, 3)
+
+
 def dcgan(net: Any, x: Any) -> Any:
     """Its generator for 64 x 64 images."""
     x = net.up(x, 512, 4, 1, padding=0)

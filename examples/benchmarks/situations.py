@@ -11,7 +11,7 @@ import torch
 from jax import lax
 
 import jaxpad
-from benchmarks import timing
+from benchmarks import models, networks, timing
 from benchmarks.layers import random
 from jaxpad.torchlike import functional
 
@@ -78,6 +78,36 @@ def _tiled() -> Calls:
     return [_compiled(f, x, kernels) for f in (tiled, _stack)]
 
 
+def _model(name: str, shape: tuple[int, ...]) -> tuple[Any, jax.Array, Any]:
+    """As a function of its input and its weights, at inference."""
+    row = models.build(name, getattr(networks, name), shape, training=False)
+    return row.jaxpad, row.x, row.parameters[0]
+
+
+def _ragged_model(name: str, shape: tuple[int, ...], share: float) -> Calls:
+    """The items fill that `share` of the storage on average."""
+    f, x, weights = _model(name, shape)
+    spread = np.linspace(2 * share - 1, 1, len(x) + 2)[1:-1, None] ** (1 / (x.ndim - 2))
+    sizes = jnp.asarray(np.round(spread * x.shape[1:-1]), int)
+
+    def ragged(x: jax.Array, sizes: jax.Array, weights: Any) -> jax.Array:
+        return jaxpad.ragged.apply(lambda x: f(x, weights), x, sizes)[0]
+
+    return [_compiled(ragged, x, sizes, weights), _compiled(f, x, weights)]
+
+
+def _staged(name: str, shape: tuple[int, ...], tile: int) -> Calls:
+    f, x, weights = _model(name, shape)
+    whole = partial(jax.jit(lambda weights, x: f(x, weights)), weights)
+    calls: Calls = [
+        partial(jaxpad.tiling.apply, whole, x, tile),
+        partial(timing.wait_for, whole, x),
+    ]
+    for call in calls:  # The first call compiles.
+        call()
+    return calls
+
+
 def _photograph(height: int, width: int, mode: str) -> Calls:
     x = np.random.default_rng(0).integers(256, size=(1, height, width, 3), dtype=np.uint8)
     options: Any = {"size": 224, "mode": mode, "antialias": True}
@@ -104,6 +134,23 @@ _CALLS: dict[str, Callable[[], Calls]] = {
     "per-example gradients, against the batch's": _per_example,
     "a half-empty ragged stack, against dense": _half_empty,
     "four layers in tiles that overlap by 9%, against whole": _tiled,
+    **{
+        f"`ragged.apply` of {title}, {fullness}, against dense": partial(
+            _ragged_model, name, shape, share
+        )
+        for title, name, shape in [
+            ("ResNet-50", "resnet", (4, 224, 224, 3)),
+            ("HiFi-GAN", "hifigan", (4, 128, 80)),
+            ("the VAE decoder", "decoder", (4, 24, 24, 4)),
+        ]
+        for fullness, share in [("full", 1), ("half empty", 0.5)]
+    },
+    "the VAE decoder to 1024 x 1024 in stages, against whole": partial(
+        _staged, "decoder", (1, 128, 128, 4), 32
+    ),
+    "68 layers of ESRGAN on 512 x 512 in stages, against whole": partial(
+        _staged, "esrgan", (1, 512, 512, 3), 128
+    ),
     "`ragged.resize`, against each item alone": _items,
     **{
         f"uint8 {width} x {height} to 224, {mode}, against PyTorch": partial(

@@ -113,7 +113,14 @@ class LaxConvolution:
         )
         return fits and other.dtype == self.result.dtype and not self.is_gradient
 
-    def __call__(self, lhs: jax.Array, rhs: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+    def __call__(
+        self,
+        lhs: jax.Array,
+        rhs: jax.Array,
+        bias: jax.Array | None = None,
+        lengths: tuple[Sequence[Any], Sequence[Any]] | None = None,
+    ) -> jax.Array:
+        """`lengths` are those of an item, in the input and in the result."""
         lhs, rhs = jnp.asarray(lhs), jnp.asarray(rhs)
         if self.is_gradient:
             return self._gradient(lhs, rhs)
@@ -126,7 +133,12 @@ class LaxConvolution:
         plan = Convolution(windows, groups, not self.upsamples, precision, is_split(x, layout))
         bias = None if bias is None else jnp.ravel(bias)
         call = Call(x, kernel, bias, plan, (), self.upsamples, self.result.dtype)
-        y = (call.with_outputs_first() if self.rhs_spec[0] < self.rhs_spec[1] else call).run()
+        if self.rhs_spec[0] < self.rhs_spec[1]:
+            call = call.with_outputs_first()
+        if lengths is None:
+            y = call.run()
+        else:
+            y = call.run_within(*(lengths if self.upsamples else lengths[::-1]))
         return y.transpose(np.argsort(_order(self.out_spec, first)))
 
     def _precision(self) -> Any:

@@ -44,6 +44,11 @@ def take(x: jax.Array, positions: jax.Array, axis: int) -> jax.Array:
     return take_per_item(x, [index], axis)
 
 
+def part(x: jax.Array, start: Any, length: int, axis: int) -> jax.Array:
+    """From a traced `start` on, which is not negative."""
+    return lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
+
+
 def take_per_item(x: jax.Array, positions: Sequence[jax.Array], axis: int) -> jax.Array:
     """Indexes the axes from `axis` on. `positions` are in range, and start with the axes before."""
     batch, axes = tuple(range(axis)), tuple(range(axis, axis + len(positions)))

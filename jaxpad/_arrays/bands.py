@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpad._arrays.axes import along, arange, keep, pad_axes
+from jaxpad._plan.lengths import larger
 from jaxpad._plan.resampling import Resampling
 
 
@@ -65,12 +66,30 @@ def weigh_items(
     return lax.switch(needed, [functools.partial(within, most) for most in (*classes, plan.width)])
 
 
-def divide(a: jax.Array, b: jax.Array, unit: int) -> tuple[jax.Array, jax.Array]:
+def sample_positions(
+    outputs: jax.Array, length: jax.Array, count: Any, coordinates: str
+) -> tuple[jax.Array, jax.Array, Any]:
+    """Each sample lies at `whole + part / unit`, exactly where `place_samples` puts it."""
+    if coordinates == "align_corners":
+        unit = larger(count - 1, 1)
+        return *divide(outputs, jnp.maximum(length - 1, 0), unit), unit
+    if coordinates == "asymmetric":
+        return *divide(outputs, length, count), count
+    whole, part = divide(2 * outputs + 1, length, 2 * count)
+    borrowed, part = jnp.divmod(part - count, 2 * count)
+    if coordinates == "pytorch_half_pixel":
+        return keep(count > 1, whole + borrowed), keep(count > 1, part), 2 * count
+    return whole + borrowed, part, 2 * count
+
+
+def divide(a: jax.Array, b: jax.Array, unit: Any) -> tuple[jax.Array, jax.Array]:
     """The quotient and the remainder of a · b by `unit`, where a · b may not fit int32.
 
     The floats come close, and what they miss is exact even though both products wrap around.
     """
     rest = b % unit
-    guess = (a.astype(jnp.float32) * (rest.astype(jnp.float32) / unit)).astype(jnp.int32)
+    guess = (a.astype(jnp.float32) * (rest.astype(jnp.float32) / jnp.float32(unit))).astype(
+        jnp.int32
+    )
     more, remainder = jnp.divmod(a * rest - guess * unit, unit)
     return a * (b // unit) + guess + more, remainder

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,6 +59,12 @@ class Call:
 
     def run(self) -> jax.Array:
         return self._run(None, self.plan.windows)
+
+    def run_within(self, coarse: Sequence[Any], fine: Sequence[Any]) -> jax.Array:
+        """For items that all have these traced lengths. The borders must be constant."""
+        shape = (*self.layout.batch, self.layout.rank)
+        sizes = (jnp.broadcast_to(jnp.array(own, jnp.int32), shape) for own in (coarse, fine))
+        return self._run(tuple(sizes), self.plan.windows)
 
     def run_on_items(self, sizes: Sizes) -> tuple[jax.Array, jax.Array]:
         self.layout.require_known("a ragged batch")

@@ -18,6 +18,7 @@ from jaxpad._plan.border import Border, Modes, check_poles, plan_borders
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.fir import Fir
 from jaxpad._plan.layout import Layout, layout_for
+from jaxpad._plan.lengths import certainly
 from jaxpad._plan.limits import MAX_BLUR, check_elements, check_lengths
 from jaxpad._primitives.stencil import stencil
 
@@ -100,9 +101,9 @@ def blur_pool(
 
 
 def _check(layout: Layout, filters: Sequence[Fir], cause: str) -> None:
-    layout.require_known("filtering")
+    layout.require_known("filtering", serves_items=True)
     check_lengths(cause, *(n for f in filters for n in (f.padded_length, f.length * f.up)))
-    if 0 in layout.spatial or any(f.count < 1 for f in filters):
+    if 0 in layout.spatial or any(certainly(lambda f=f: f.count < 1) for f in filters):  # type: ignore[misc]
         raise layout.error(
             f"{cause} leaves {tuple(f.padded_length for f in filters)} positions, too few for "
             f"filters of {tuple(len(f.weights) for f in filters)} taps; pad more"

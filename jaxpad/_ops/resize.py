@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from jaxpad._plan.arguments import choice, flag, on_host, one_of, real
 from jaxpad._plan.bins import OutputSize
 from jaxpad._plan.errors import ArgumentValueError, arg, named
 from jaxpad._plan.layout import Layout, layout_for
+from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.resampling import (
     COORDINATES,
     METHODS,
@@ -29,6 +31,7 @@ from jaxpad._plan.resampling import (
     check_counts,
     counts_for_scale,
     counts_for_size,
+    for_items,
     place_samples,
 )
 from jaxpad._primitives.stencil import stencil
@@ -75,7 +78,7 @@ def resize(
     """
     x, (name, given) = as_array("x", x), one_of(size=size, scale=scale)
     layout = layout_for(x.shape, name, given, channels_first)
-    layout.require_known("resizing")
+    layout.require_known("resizing", serves_items=True)
     counts, steps = (counts_for_scale if size is None else counts_for_size)(layout, on_host(given))
     options = method, coordinates, rounding, antialias, cubic_coefficient, exclude_outside
     return resample(x, layout=layout, axes=plan_axes(layout, counts, steps, *options))
@@ -107,6 +110,9 @@ def plan_axes(
     }
     coordinates = choice("coordinates", coordinates, COORDINATES)
     widens = flag("antialias", antialias) and options["method"] != "nearest"
+    if is_symbolic(*layout.spatial, *counts):
+        options |= {"coordinates": coordinates, "widens": widens}
+        return tuple(map(partial(for_items, **options), layout.axes, layout.spatial, counts, steps))
     return tuple(
         Resampling(
             axis,

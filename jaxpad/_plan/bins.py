@@ -34,6 +34,8 @@ class Bins:
     @property
     def size(self) -> int:
         """The number of positions in the largest bin."""
+        if is_symbolic(self.length):  # Only a bound is known.
+            return ceil_div(self.length, self.count) + 1
         latest_start = self.count - math.gcd(self.length, self.count)
         return ceil_div(latest_start + self.length, self.count)
 
@@ -81,7 +83,7 @@ def adaptive_regions(layout: Layout, output_size: OutputSize) -> tuple[Window | 
     if is_symbolic(*layout.spatial) and any(
         c not in (1, n) for c, n in zip(counts, layout.spatial)
     ):
-        layout.require_known(f"output_size {output_size!r}")
+        layout.require_known(f"output_size {output_size!r}", serves_items=True)
     return tuple(
         Window(axis, length, size=length // count, stride=1 if count == 1 else length // count)
         if length % count == 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxpad._plan.arguments import flag, rank_of
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg
-from jaxpad._plan.lengths import is_symbolic
+from jaxpad._plan.lengths import is_an_items, is_symbolic
 from jaxpad._plan.limits import check_lengths
 
 
@@ -48,8 +48,8 @@ class Layout:
             f"{problem}; {arg('x')} of shape {self.shape} was read as channels {order}"
         )
 
-    def require_known(self, subject: str) -> None:
-        if is_symbolic(*self.spatial):
+    def require_known(self, subject: str, *, serves_items: bool = False) -> None:
+        if is_symbolic(*(n for n in self.spatial if not (serves_items and is_an_items(n)))):
             raise ArgumentTypeError(
                 f"{arg('x')} of shape {self.shape} has a symbolic spatial axis, but {subject} "
                 "needs to know its length; export once per spatial shape"

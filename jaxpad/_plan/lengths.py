@@ -1,14 +1,22 @@
 """Arithmetic on lengths: ints, the symbols of `jax.export`, or an array with one for each item."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.extend.core import InconclusiveDimensionOperation
 
+ITEM = "item"  # The names of the symbols for the sizes in `ragged.apply` start with this.
+
 
 def is_symbolic(*lengths: Any) -> bool:
     return any(map(jax.export.is_symbolic_dim, lengths))
+
+
+def is_an_items(length: Any) -> bool:
+    """Such a length is never lowered: `ragged.apply` puts a traced one in its place."""
+    return is_symbolic(length) and re.search(rf"\b{ITEM}\d+_\b", str(length)) is not None
 
 
 def certainly(test: Callable[[], Any]) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxpad._plan.arguments import integer, real
 from jaxpad._plan.errors import ArgumentValueError, arg
 from jaxpad._plan.layout import Layout
+from jaxpad._plan.lengths import is_an_items, is_symbolic
 from jaxpad._plan.limits import MAX_LENGTH, check_elements, check_lengths
 
 Method: TypeAlias = Literal["nearest", "linear", "cubic", "lanczos", "area"]
@@ -142,6 +143,15 @@ class Resampling:
         return (d - 1) * xp.where(d < 1, (a + 2) * d * d - d - 1, a * xp.minimum(d - 2, 0) ** 2)
 
 
+@dataclass(frozen=True)
+class ItemResampling(Resampling):
+    """For lengths that are symbolic. Each item's own then decide `start` and `width`."""
+
+    coordinates: str = "half_pixel"
+    widens: bool = False
+    scale: float | None = None  # Without one, they decide `step` too.
+
+
 @functools.lru_cache(maxsize=256)
 def _without_rounding(plan: Resampling) -> Resampling | None:
     step = plan.step.limit_denominator(_LONGEST_PERIOD)
@@ -162,12 +172,28 @@ def merge_taps(positions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, 
 
 
 def counts_for_size(layout: Layout, size: Any) -> tuple[list[int], list[Fraction]]:
-    """The number of samples on each axis, and the distance between them."""
+    """The number of samples on each axis, and the distance between them; 0 if that is symbolic."""
     counts = [
-        length if entry is None else integer("size", entry, minimum=1)
+        length
+        if entry is None
+        else entry
+        if is_an_items(entry)
+        else integer("size", entry, minimum=1)
         for entry, length in zip(size, layout.spatial)
     ]
-    return counts, [Fraction(n, count or 1) for n, count in zip(layout.spatial, counts)]
+    return counts, list(map(step_between, layout.spatial, counts))
+
+
+def step_between(length: Any, count: Any) -> Fraction:
+    return Fraction(0) if is_symbolic(length, count) else Fraction(length, count or 1)
+
+
+def scaled(length: Any, factor: float) -> Any:
+    """Rounded down. For a symbolic length, `ragged.apply` checks that the two ways agree."""
+    if not is_symbolic(length):
+        return math.floor(length * factor)
+    ratio = Fraction(factor).limit_denominator(_LONGEST_PERIOD)
+    return length * ratio.numerator // ratio.denominator
 
 
 def counts_for_scale(layout: Layout, scale: Any) -> tuple[list[int], list[Fraction]]:
@@ -176,10 +202,17 @@ def counts_for_scale(layout: Layout, scale: Any) -> tuple[list[int], list[Fracti
         raise ArgumentValueError(
             f"{arg('scale')} must be above 0 and within the limit of {MAX_LENGTH}, got {scale!r}"
         )
-    counts = [math.floor(n * factor) for n, factor in zip(layout.spatial, factors)]
+    counts = list(map(scaled, layout.spatial, factors))
     if 0 in counts and 0 not in layout.spatial:
         raise layout.error(f"{arg('scale')} {scale!r} leaves no samples; use a larger one")
     return counts, list(map(step_for, factors))
+
+
+def for_items(axis: int, length: Any, count: Any, step: Fraction, **options: Any) -> ItemResampling:
+    """`step` is 0 unless a scale gave it."""
+    scale = float(1 / step) if step and is_symbolic(length) else None
+    step = step or Fraction(1)
+    return ItemResampling(axis, length, count, Fraction(0), step, scale=scale, **options)
 
 
 def check_counts(layout: Layout, counts: Sequence[int]) -> None:

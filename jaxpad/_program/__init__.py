@@ -1,1 +1,1 @@
-"""Reads any JAX function from its jaxpr, for `streaming` and `tiling`."""
+"""Reads any JAX function from its jaxpr, for `accelerate`, `streaming`, `tiling` and `ragged`."""

@@ -111,9 +111,13 @@ class Node:
     def place(self) -> str:
         """The layer, the primitive and the user's line."""
         frames = (frame for source in self.sources[::-1] for frame in frames_of(source))
-        line = next((f for f in frames if not f.file_name.startswith(_LIBRARIES)), None)
+        line = next((f for f in frames if is_a_users_file(f.file_name)), None)
         layer = f"{self.scope} ({self.name})" if self.scope else self.name
         return f"{layer} at {line.file_name}:{line.line_num}" if line else layer
+
+
+def is_a_users_file(name: str) -> bool:
+    return not name.startswith(_LIBRARIES)
 
 
 def frames_of(source: SourceInfo) -> list[Any]:

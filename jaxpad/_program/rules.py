@@ -74,13 +74,16 @@ def moments(node: Node, operand: int, track: Track) -> Link:
     return _moved(track)
 
 
-def along_an_axis(node: Node, operand: int, track: Track) -> Link:
+def axes_of(node: Node) -> Sequence[int]:
+    """Those that an FFT, a sort, a flip or a running sum works along."""
     p, ndim = node.params, len(node.shape)
     if node.name == "fft":
-        axes = range(ndim - len(p["fft_lengths"]), ndim)
-    else:
-        axes = p.get("dimensions", [p.get("axis", p.get("dimension", -1)) % ndim])
-    if track.dim in axes:
+        return range(ndim - len(p["fft_lengths"]), ndim)
+    return p.get("dimensions", [p.get("axis", p.get("dimension", -1)) % ndim])
+
+
+def along_an_axis(node: Node, operand: int, track: Track) -> Link:
+    if track.dim in axes_of(node):
         raise Fault("works on the whole axis at once")
     return _moved(track)
 

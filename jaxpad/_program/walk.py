@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from jax.extend.source_info_util import SourceInfo
 
+from jaxpad._plan.lengths import is_symbolic
 from jaxpad._program import calls
 from jaxpad._program.calls import Loop
 from jaxpad._program.elementwise import ElementLoop, Program
@@ -105,7 +106,8 @@ class Walk:
         if name in ("get", "swap", "addupdate") and (name != "get" or inputs[0] in self._contents):
             place = Node(name, (), inputs[0].dtype, sources=here)
             raise Fault("changes a mutable array from outside f, or indexes one", place)
-        if name == "dynamic_slice" and all(start.is_known for start in inputs[1:]):
+        has_known_starts = name == "dynamic_slice" and all(start.is_known for start in inputs[1:])
+        if has_known_starts and not is_symbolic(*inputs[0].shape):
             return self._nodes("slice", equation, inputs[:1], _as_a_slice(inputs, params), here)
         return self._nodes(name, equation, inputs, params, here)
 

@@ -17,8 +17,9 @@ from jaxpad._ops.resize import plan_axes, resample
 from jaxpad._plan.arguments import integers, per_axis, real
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout
+from jaxpad._plan.lengths import is_an_items
 from jaxpad._plan.limits import MAX_LENGTH
-from jaxpad._plan.resampling import step_for
+from jaxpad._plan.resampling import scaled, step_between, step_for
 from jaxpad.onnxlike._conventions import (
     Text,
     changed_span,
@@ -75,7 +76,7 @@ def Resize(
     span = changed_span([plan != (n, 1) for plan, n in zip(plans, x.shape)])
     grid = x.reshape(*x.shape[: span.stop], math.prod(x.shape[span.stop :]))
     layout = Layout(grid.shape, len(span), channels_first=False)
-    layout.require_known("resizing")
+    layout.require_known("resizing", serves_items=True)
     counts, steps = zip(*plans[span.start : span.stop])
     names = map(text, (mode, coordinate_transformation_mode, nearest_mode))
     options: Any = *names, antialias, cubic_coeff_a, exclude_outside
@@ -89,6 +90,8 @@ def _for_scale(length: int, scale: Any) -> tuple[int, Fraction]:
     factor = real("scales", scale)
     if factor == 1:  # The batch may be symbolic.
         return length, Fraction(1)
+    if is_an_items(length) and factor > 0 and (factor.is_integer() or math.log2(factor) % 1 == 0):
+        return scaled(length, factor), step_for(factor)
     if not 0 < factor <= MAX_LENGTH or (count := int(np.float32(factor) * np.float32(length))) == 0:
         raise ArgumentValueError(f"scales holds {factor:g}, which cannot resize {length} samples")
     simple = Fraction(factor).limit_denominator(4096)
@@ -100,7 +103,8 @@ def _for_sizes(
     lengths: list[int], sizes: tuple[int, ...], policy: Text
 ) -> list[tuple[int, Fraction]]:
     policy = option("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    if policy == "stretch":
+        return list(zip(sizes, map(step_between, lengths, sizes)))
     steps = list(map(Fraction, lengths, sizes))
-    if policy != "stretch":
-        steps = [max(steps) if policy == "not_larger" else min(steps)] * len(steps)
+    steps = [max(steps) if policy == "not_larger" else min(steps)] * len(steps)
     return [(max(math.floor(n / s + Fraction(1, 2)), 1), s) for n, s in zip(lengths, steps)]

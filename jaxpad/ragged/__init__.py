@@ -1,6 +1,8 @@
 """Operations on a batch whose items differ in size.
 
-Each takes `(x, sizes, ...)` and then the arguments of the core function, and returns `(y, sizes)`.
+`apply` runs any function on one. Each of the others takes `(x, sizes, ...)` and then the arguments
+of the core function, and returns `(y, sizes)`.
+
 `sizes` holds integers of shape (*batch, rank), and may be traced. An item starts at the origin, and
 what follows it in `x` is never used. It gets the result that it would get alone, with zeros after.
 
@@ -10,6 +12,7 @@ what follows it in `x` is never used. It gets the result that it would get alone
 ([[2, 0], [5, 7]], [[1], [2]])
 """
 
+from jaxpad.ragged._apply import apply
 from jaxpad.ragged._conv import conv, conv_transpose
 from jaxpad.ragged._pad import mask, pad
 from jaxpad.ragged._pool import adaptive_avg_pool, avg_pool, max_pool
@@ -17,6 +20,7 @@ from jaxpad.ragged._resize import resize
 
 __all__ = [
     "adaptive_avg_pool",
+    "apply",
     "avg_pool",
     "conv",
     "conv_transpose",

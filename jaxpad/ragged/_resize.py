@@ -12,8 +12,8 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.arguments import Sizes, as_array
-from jaxpad._arrays.axes import arange, keep, take_per_item
-from jaxpad._arrays.bands import Bands, divide, weigh_items
+from jaxpad._arrays.axes import along, arange, keep, take_per_item
+from jaxpad._arrays.bands import Bands, sample_positions, weigh_items
 from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._arrays.items import trimmed
 from jaxpad._ops.compiled import compiled
@@ -120,7 +120,11 @@ def _resize(
     dtype, bands, nearest = jnp.finfo(accumulator(inexact(x.dtype))).dtype, [], []
     for i, plan in enumerate(plans):
         length, start = lengths[..., i, None], starts[..., i, None]
-        whole, part, unit = _positions(length, plan.count, "kept" if kept[i] else coordinates)
+        outputs = jnp.zeros_like(length) + along(arange(plan.count), -1, length.ndim)
+        if kept[i]:
+            whole, part, unit = outputs, jnp.zeros_like(outputs), 1
+        else:
+            whole, part, unit = sample_positions(outputs, length, plan.count, coordinates)
         if plan.method == "nearest":
             closest = jnp.clip(whole + plan.rounds_up(part, unit).astype(jnp.int32), 0, length - 1)
             nearest.append(jnp.clip(start + closest, 0, plan.length - 1))
@@ -140,24 +144,6 @@ def _resize(
         copies = _gather(x.astype(accumulator(x.dtype)), nearest, layout).astype(x.dtype)
         return trimmed(copies, resized, layout.axes)
     return item_bands(x if x.dtype == jnp.uint8 else x.astype(inexact(x.dtype)), bands, plans)
-
-
-def _positions(length: jax.Array, count: int, coordinates: str) -> tuple[jax.Array, jax.Array, int]:
-    """Each sample lies at `whole + part / unit`, exactly where `place_samples` puts it."""
-    outputs = jnp.zeros_like(length, shape=(*length.shape[:-1], count)) + arange(count).reshape(
-        *[1] * (length.ndim - 1), -1
-    )
-    if coordinates == "kept" or (
-        count == 1 and coordinates in ("align_corners", "pytorch_half_pixel")
-    ):
-        return outputs, 0 * outputs, 1
-    if coordinates == "align_corners":
-        return *divide(outputs, jnp.maximum(length - 1, 0), count - 1), count - 1
-    if coordinates == "asymmetric":
-        return *divide(outputs, length, count), count
-    whole, part = divide(2 * outputs + 1, length, 2 * count)
-    borrowed, part = jnp.divmod(part - count, 2 * count)
-    return whole + borrowed, part, 2 * count
 
 
 def _gather(x: jax.Array, positions: Sequence[Any], layout: Layout) -> jax.Array:

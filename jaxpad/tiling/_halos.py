@@ -134,8 +134,8 @@ def _in_a_scan(f: Callable[[Any], Any], x: jax.Array, cuts: list[_Cut], types: A
             corner = [jnp.zeros_like(number)] * y.ndim
             for cut, index in zip(cuts, indices):
                 dim, size, offset, corner[dim] = cut.piece(leaf, index, jnp)
-                y = lax.dynamic_slice_in_dim(y, offset, size, dim)
-            filled.append(lax.dynamic_update_slice(target, y, corner))
+                y = lax.dynamic_slice_in_dim(y, offset, size, dim, allow_negative_indices=False)
+            filled.append(lax.dynamic_update_slice(target, y, corner, allow_negative_indices=False))
         return filled, None
 
     blank = [jnp.zeros(t.shape, t.dtype) for t in jax.tree.leaves(types)]

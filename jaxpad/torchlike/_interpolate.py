@@ -16,14 +16,16 @@ import jaxpad
 from jaxpad._arrays.arguments import as_array
 from jaxpad._arrays.dtypes import saturate
 from jaxpad._ops.resize import resample
-from jaxpad._plan.arguments import Ints, choice, flag, integers, one_of, per_axis
+from jaxpad._plan.arguments import Ints, choice, flag, integer, one_of, per_axis
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout, read_layout
+from jaxpad._plan.lengths import is_an_items, is_symbolic
 from jaxpad._plan.resampling import (
     Resampling,
     check_counts,
     counts_for_scale,
     counts_for_size,
+    for_items,
     place_samples,
 )
 from jaxpad._plan.types import TorchMethod
@@ -74,7 +76,8 @@ def interpolate(
     layout = read_layout(x.shape, x.ndim - 2, channels_first, "input")
     counts, steps = _read_size(layout, size, scale_factor, recompute_scale_factor)
     aligned, antialias = _read_flags(mode, align_corners, antialias)
-    if mode == "nearest" and layout.rank == 2 and sum(counts) <= 128:
+    is_for_items = is_symbolic(*layout.spatial, *counts)
+    if mode == "nearest" and layout.rank == 2 and not is_for_items and sum(counts) <= 128:
         # For a small picture, PyTorch drops a scale that keeps or doubles a length.
         lengths = zip(layout.spatial, counts, steps)
         steps = [Fraction(n, count) if count in (n, 2 * n) else step for n, count, step in lengths]
@@ -82,7 +85,8 @@ def interpolate(
         y = jaxpad.adaptive_avg_pool(x, counts, channels_first=channels_first)
     else:
         each = zip(layout.axes, layout.spatial, counts, steps)
-        plans = (_plan_axis(*a, mode, aligned, antialias) for a in each)
+        plan_axis = _plan_for_items if is_for_items else _plan_axis
+        plans = (plan_axis(*a, mode, aligned, antialias) for a in each)
         axes = tuple(replace(plan, to_bytes=x.dtype == jnp.uint8) for plan in plans)
         y = resample(x, layout=layout, axes=axes)
     return saturate(y, x.dtype) if x.dtype == jnp.uint8 else y
@@ -91,7 +95,7 @@ def interpolate(
 def _read_size(
     layout: Layout, size: Any, scale_factor: Any, recompute: bool | None
 ) -> tuple[list[int], list[Fraction]]:
-    layout.require_known("resizing")
+    layout.require_known("resizing", serves_items=True)
     one_of(size=size, scale_factor=scale_factor)
     recompute = recompute is not None and flag("recompute_scale_factor", recompute)
     if size is None:
@@ -101,7 +105,8 @@ def _read_size(
             f"recompute_scale_factor has no use with size {size!r}; leave it out"
         )
     else:
-        counts = list(integers("size", size, layout.rank))
+        entries = per_axis("size", size, layout.rank)
+        counts = [n if is_an_items(n) else integer("size", n, minimum=1) for n in entries]
     check_counts(layout, counts)
     return (counts, steps) if size is None and not recompute else counts_for_size(layout, counts)
 
@@ -138,6 +143,28 @@ def _plan_axis(
     if not antialias:
         return plan
     return replace(plan, width=max(step, plan.width), cubic_coefficient=-0.5, exclude_outside=True)
+
+
+def _plan_for_items(
+    axis: int, length: Any, count: Any, step: Fraction, mode: str, aligned: bool, antialias: bool
+) -> Resampling:
+    if aligned and antialias:
+        raise ArgumentValueError("a ragged batch takes align_corners or antialias, but not both")
+    step = step if keeps_the_scale(length, count, step, mode) else Fraction(0)
+    options: dict[str, Any] = {"method": _MODES[mode][0]}
+    if options["method"] == "nearest":
+        options |= {"rounding": "floor", "in_float32": True}
+    if antialias:
+        options |= {"widens": True, "cubic_coefficient": -0.5, "exclude_outside": True}
+    usual = "asymmetric" if mode == "nearest" else "half_pixel"
+    return for_items(
+        axis, length, count, step, coordinates="align_corners" if aligned else usual, **options
+    )
+
+
+def keeps_the_scale(length: Any, count: Any, step: Fraction, mode: str) -> bool:
+    """PyTorch may drop one that keeps or doubles a length. `ragged.apply` refuses such items."""
+    return not step or (count != length and (mode != "nearest" or count != 2 * length))
 
 
 class _Upsample(Layer):

@@ -31,6 +31,8 @@ def test_blend(spatial, patch, overlap, scale, weights, variant):
         return x
 
     x = normal((2, 3, *spatial))
-    expected = monai.inferers.sliding_window_inference(torch.tensor(x), patch, 1, model, overlap, weights)
+    expected = monai.inferers.sliding_window_inference(
+        torch.tensor(x), patch, 1, model, overlap, weights
+    )
     options = {"overlap": overlap, "weights": weights, "channels_first": True}
     assert_close(variant(lambda x: tiling.blend(model, x, patch, **options))(x), expected.numpy())

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import all_of, along, arange, keep
+from jaxpad._arrays.axes import all_of, along, arange, keep, part
 from jaxpad._primitives.picking import last_writers, place
 from jaxpad._program import rebind
 from jaxpad._program.evaluate import compute
@@ -70,7 +70,7 @@ class Tile:
                 x = x.reshape(piece.factors.of_a_tile(piece.lengths))
             offsets, dim = span.starts - piece.spans[axis].starts, piece.factors.dims[axis]
             if np.ptp(offsets):
-                x = lax.dynamic_slice_in_dim(x, self._own(axis, offsets), span.length, dim)
+                x = part(x, self._own(axis, offsets), span.length, dim)
             else:
                 x = lax.slice_in_dim(x, int(offsets[0]), int(offsets[0]) + span.length, axis=dim)
         if x is self.values[piece]:

@@ -92,5 +92,5 @@ def _write(
     if demands.flows.of[use.piece.node].summed:
         for axis in demands.axes_without(use):
             y = keep(indices[axis] == 0, y)
-        y = y + lax.dynamic_slice(target, corner, y.shape)
-    return lax.dynamic_update_slice(target, y, corner)
+        y = y + lax.dynamic_slice(target, corner, y.shape, allow_negative_indices=False)
+    return lax.dynamic_update_slice(target, y, corner, allow_negative_indices=False)
