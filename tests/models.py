@@ -48,7 +48,7 @@ class Classifier(nn.Module):
         x = nn.max_pool(x, window(x, 3), window(x, 2), "SAME")
         y = nn.Conv(6, window(x, 3), feature_group_count=6)(x)
         x = x + y * nn.sigmoid(nn.Dense(6)(nn.relu(y.mean(space(x), keepdims=True))))
-        return nn.Dense(3)(jnp.concatenate([x.mean(space(x)), x.max(space(x))], -1))
+        return nn.Dense(3)(jnp.concatenate([x.mean(space(x)), y.max(space(x))], -1))
 
 
 class UNet(nn.Module):

@@ -12,7 +12,7 @@ from jax import lax
 
 import jaxpad
 from jaxpad import tiling
-from jaxpad.tiling import _apply
+from jaxpad.tiling import _job
 from jaxpad.tiling._stages import on_host
 from tests import models
 from tests.programs import LOCAL_OPERATIONS, OTHER_OPERATIONS, conv, draw_layer, draw_program
@@ -275,8 +275,7 @@ def test_a_deep_model_takes_stages_in_place_of_wide_halos(monkeypatch):
         return x
 
     x, work = normal((1, 256, 256, 2)), []
-    plan = _apply._plan
-    monkeypatch.setattr(_apply, "_plan", lambda *a, **k: work.append(plan(*a, **k)) or work[-1])
+    monkeypatch.setattr(_job, "Runner", lambda plan: work.append(plan) or on_host.Runner(plan))
     assert_close(tiling.apply(f, x, 64), f(x), 1e-3)
     pieces = [p for stage in work[0].stages for p in stage.pieces if p.node.name == "tanh"]
     assert np.mean([np.prod(list(piece.lengths.values())) for piece in pieces]) < 1.25 * 64**2

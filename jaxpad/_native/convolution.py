@@ -138,7 +138,7 @@ def _describe(
     dtype: str,
 ) -> blocking.Job:
     def axis(w: Window) -> blocking.Axis:
-        is_centred = (w.before, w.after) == ((w.extent - 1) // 2, w.extent // 2)
+        is_centred = w.is_centred or plan.was_centred
         down = blocking.Axis(w.count, w.size, w.dilation, w.stride, 1, w.extent, is_centred)
         blocks = ceil_div(max(w.inner.length, w.span * (w.inner != w)), w.stride)
         up = replace(

@@ -20,7 +20,7 @@ class Axis:
     step: int
     stride: int
     reach: int
-    is_centred: bool  # Whether the padding puts each output in the middle of its window.
+    is_centred: bool
 
 
 @dataclass(frozen=True, kw_only=True)

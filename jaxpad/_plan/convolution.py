@@ -28,6 +28,9 @@ class Convolution:
     stacks: int = 0  # How many leading axes the kernel shares with the grids, as `vmap` adds them.
     is_ragged: bool = False  # Whether items have sizes, past which both grids count as zero.
     is_dense: bool = False  # Whether it stands for a dense layer, which has one tap.
+    was_centred: bool = (
+        False  # Whether it is part of a centred layer, whose padding is written out.
+    )
 
     @property
     def channels_first(self) -> bool:
@@ -42,6 +45,11 @@ class Convolution:
     def inner(self) -> "Convolution":
         """The same, over a fine grid whose borders have been written out."""
         return replace(self, windows=tuple(w.inner for w in self.windows))
+
+    def as_a_part(self) -> "Convolution":
+        """For a tile, or an item, of this layer, which is no more causal than the layer is."""
+        is_centred = all(window.is_centred for window in self.windows)
+        return replace(self, was_centred=self.was_centred or is_centred)
 
     def layout(self, shape: tuple[int, ...]) -> Layout:
         return Layout(shape, len(self.windows), self.channels_first)

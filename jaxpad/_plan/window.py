@@ -58,6 +58,11 @@ class Window:
         return self.size == self.length == self.padded_length + self.overhang and self.dilation == 1
 
     @property
+    def is_centred(self) -> bool:
+        """Whether the padding puts each output in the middle of its window."""
+        return (self.before, self.after) == ((self.extent - 1) // 2, self.extent // 2)
+
+    @property
     def period(self) -> tuple[int, int]:
         return 1, self.stride
 

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -44,8 +44,12 @@ class Halos:
         self.shape = shape
         self.work = math.prod(cut.count * cut.length / cut.whole.length for cut in self.cuts)
 
+    @cached_property
+    def _compiled(self) -> Callable[[Any], Any]:
+        return self.traces.compiled(self.shape)
+
     def run(self, x: Any, targets: Sequence[Any], progress: Callable[[Any], Iterable[Any]]) -> None:
-        run, cuts = self.traces.compiled(self.shape), self.cuts
+        run, cuts = self._compiled, self.cuts
         source = np.asarray(x) if isinstance(x, jax.Array) else x
         counts = [cut.count for cut in cuts]
         every_tile = itertools.product(*map(range, counts))

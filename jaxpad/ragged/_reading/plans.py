@@ -202,7 +202,7 @@ def _plain_plan(node: Node) -> Any:
     plan = node.params["plan"]
     if plan.is_ragged or plan.stacks or any(map(lengths_in, _shared(node))):
         raise Fault("has sizes of its own, or a kernel that varies with the item or with a batch")
-    return plan
+    return plan.as_a_part()
 
 
 def _last_writers(item: Item, node: Node, indices: jax.Array) -> jax.Array:

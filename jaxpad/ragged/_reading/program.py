@@ -152,12 +152,7 @@ def _reduction(item: Item, node: Node, x: jax.Array, *others: Any) -> jax.Array:
     if others and set(dims) & set(ragged_dims(source.shape)):
         raise Fault("reduces with a function of its own", way_out="use one of jnp's reductions")
     fill = 0 if node.name in ("reduce_sum", "reduce") else neutral_value(node)
-    x = item.filled(source, x, fill, dims)
-    if node.name in ("reduce_max", "reduce_min") and set(dims) & set(ragged_dims(source.shape)):
-        # The gradient looks for the elements that equal the result. XLA must not compute them twice,
-        # as it may round them differently.
-        x = lax.optimization_barrier(x)
-    return item.bind(node, [x, *others])
+    return item.bind(node, [item.filled(source, x, fill, dims), *others])
 
 
 def _along_an_axis(item: Item, node: Node, x: jax.Array, *others: Any) -> Any:

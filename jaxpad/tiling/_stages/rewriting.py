@@ -144,10 +144,11 @@ class Rewriting(Walk):
             for dim, axis in dims.items()
         )
 
-    def _without_borders(self, node: Node) -> Node | None:
+    def _without_borders(self, node: Node) -> Node:
         plan, (x, *others) = node.params["plan"], node.inputs
+        plan = plan.as_a_part()
         if plan.inner == plan:
-            return None
+            return self._followed(_changed(node, node.inputs, node.shape, {"plan": plan}))
         borders, params = [window.border for window in plan.windows], {"plan": plan.inner}
         taps = tables.of_stencils(borders, node.name != "jaxpad_conv", len(x.shape))
         if node.name == "jaxpad_conv":

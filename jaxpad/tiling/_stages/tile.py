@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import all_of, along, arange, keep, part
+from jaxpad._arrays.axes import along, arange, keep, part
 from jaxpad._primitives.picking import last_writers, place
 from jaxpad._program import rebind
 from jaxpad._program.evaluate import compute
@@ -80,17 +81,26 @@ class Tile:
 
     def _masked(self, use: Use, x: Any, axes: Any, fill: Any) -> Any:
         """With `fill` where the positions on those axes lie outside the grid."""
-        factors, conditions = use.piece.factors, []
+        factors, shape = use.piece.factors, jnp.shape(x)
         for axis in axes:
-            span, total = use.spans[axis], factors.length(axis)
-            if not span.is_inside(total):
-                positions = self._own(axis, span.starts) + arange(span.length)
-                is_inside = (positions >= 0) & (positions < total)
-                conditions.append(along(is_inside, factors.dims[axis], len(factors.shape)))
-        if not conditions:
-            return x
-        fill = self._in_factors(use, fill) if jnp.ndim(fill) else fill
-        return keep(all_of(conditions), self._in_factors(use, x), fill).reshape(x.shape)
+            span, total, dim = use.spans[axis], factors.length(axis), factors.dims[axis]
+            if span.is_inside(total):
+                continue
+            x = self._in_factors(use, x)
+            positions = self._own(axis, span.starts) + arange(span.length)
+            is_inside = along((positions >= 0) & (positions < total), dim, x.ndim)
+            head, tail = -int(span.starts.min()), total - int(span.starts.max())
+            if jnp.ndim(fill) or tail - head < span.length / 2 or self.demands.flows.is_traced:
+                x = keep(is_inside, x, self._in_factors(use, fill) if jnp.ndim(fill) else fill)
+                continue
+            # Only these strips are ever outside, and XLA changes them in place.
+            for start, stop in (0, head), (tail, span.length):
+                if start < stop:
+                    strip = partial(lax.slice_in_dim, start_index=start, limit_index=stop, axis=dim)
+                    x = lax.dynamic_update_slice_in_dim(
+                        x, keep(strip(is_inside), strip(x), fill), start, dim
+                    )
+        return x if jnp.shape(x) == shape else x.reshape(shape)
 
     def _compute(self, piece: Piece, uses: list[Use]) -> Any:
         node, operands = piece.node, list(map(self._part, uses))
