@@ -9,7 +9,7 @@ import jax
 import torch
 
 import jaxpad
-from benchmarks import layers, models, ragged, report, situations, streams, timing
+from benchmarks import layers, memory, models, ragged, report, sampling, situations, streams, timing
 
 SUITES = (
     "models",
@@ -18,14 +18,17 @@ SUITES = (
     "convolutions",
     "layers",
     "resampling",
+    "sampling",
     "more",
     "shapes",
     "growth",
     "ragged",
     "situations",
     "streams",
+    "memory",
     "scaling",
 )
+TABLES = {"situations": situations, "ragged": ragged, "streams": streams, "memory": memory}
 # Without these glibc returns each large buffer to the system, and page faults swamp the work.
 MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -59,6 +62,8 @@ def enlarged(spec: layers.Spec, batch: int, height: int = 1) -> layers.Spec:
 def build(spec: layers.Spec, batch: int, height: int = 1) -> layers.Row:
     spec = enlarged(spec, batch, height)
     jax.clear_caches()  # Compile times must not profit from an earlier row.
+    if "lattice" in spec:
+        return sampling.build(**spec)
     return models.build(**spec) if "model" in spec else layers.build(spec)
 
 
@@ -111,7 +116,8 @@ def main() -> None:
     suites["more"] += models.MORE
     suites["models"], suites["situations"] = models.SPECS, situations.SPECS
     suites["streams"], suites["bfloat16"] = streams.SPECS, models.SPECS
-    suites["requests"] = models.REQUESTS
+    suites["requests"], suites["sampling"] = models.REQUESTS, sampling.SPECS
+    suites["memory"] = memory.SPECS
     suites["convolutions"] = layers.read_specs("workloads-conv.json")
     suites["growth"] = with_tenfold(suites["growth"])
     suites["scaling"] = layers.read_specs("workloads.json")
@@ -138,7 +144,7 @@ def main() -> None:
         if suite in ("models", "requests", "bfloat16"):
             run_models(suite, specs, arguments.batch_factor, arguments.without)
             continue
-        if table := {"situations": situations, "ragged": ragged, "streams": streams}.get(suite):
+        if table := TABLES.get(suite):
             print(table.HEADER, *map(table.line, specs), sep="\n", flush=True)
             continue
         results = run(specs, arguments.batch_factor, "plain" not in arguments.without)

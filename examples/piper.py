@@ -50,16 +50,17 @@ def decoder(model: onnx.ModelProto, tensors: dict[str, Any]) -> tuple[str, str, 
     return nodes[0].input[0], nodes[-1].output[0], decode
 
 
-def speak(model: onnx.ModelProto, tensors: list[str]) -> dict[str, np.ndarray]:
-    """Runs the voice, and returns the inner `tensors` by name."""
+def speak(model: onnx.ModelProto, tensors: list[str], phonemes: str) -> dict[str, np.ndarray]:
+    """Runs the voice, and returns those `tensors` by name."""
     config = json.loads(Path(hf_hub_download(REPOSITORY, f"{VOICE}.json")).read_text("utf-8"))
-    ids = [i for phoneme in "_".join(f"^{PHONEMES}$") for i in config["phoneme_id_map"][phoneme]]
+    ids = [i for phoneme in "_".join(f"^{phonemes}$") for i in config["phoneme_id_map"][phoneme]]
     inputs = {
         "input": np.array([ids], np.int64),
         "input_lengths": np.array([len(ids)], np.int64),
         "scales": np.array([0, 1, 0], np.float32),  # No noise, and the usual pace.
     }
-    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, tensors))
+    inner = set(tensors) - {output.name for output in model.graph.output}
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, inner))
     session = onnxruntime.InferenceSession(model.SerializeToString())
     return dict(zip(tensors, session.run(tensors, inputs)))
 
@@ -86,7 +87,7 @@ def main() -> None:
     }
     names = {name for node in nodes for name in (*node.input, *node.output)}
     names |= {n.output[0] for n in model.graph.node if n.name.startswith(("/dec/Con", "/dec/Tanh"))}
-    tensors = weights | speak(model, sorted(names - {"", *weights}))
+    tensors = weights | speak(model, sorted(names - {"", *weights}), PHONEMES)
     with jax.default_matmul_precision("highest"):
         for kind in sorted({node.op_type for node in nodes}):
             chosen = [node for node in nodes if node.op_type == kind]

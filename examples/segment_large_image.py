@@ -1,10 +1,10 @@
-"""Segments a scene on disk a tile at a time, and draws the seams that a guessed overlap leaves."""
+"""Segments a scene on disk in exact tiles, and draws what normalising each tile alone does."""
 
 import argparse
-import itertools
 import tempfile
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,58 +15,61 @@ import jaxpad
 import photos
 from compare import require_match
 
-SHOWN, GUESS = 512, 8
+TILE = 128
 
 
 @jax.jit
-def segment(image: jax.Array) -> jax.Array:
-    """1 where the scene is darker than its surroundings. A trained model would go here."""
-    grey = surroundings = (image / 255).mean(-1, keepdims=True)
-    for _ in range(5):
-        surroundings = jaxpad.blur_pool(surroundings, (5, 5))
-    surroundings = jaxpad.resize(surroundings, scale=(32, 32))[: len(grey), : grey.shape[1]]
-    return (jaxpad.avg_pool(grey, (5, 5), 1, "SAME", False) < surroundings).astype(jnp.uint8)
+def segment(image: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The picture with its colours balanced, and 1 where that is dark. A trained model goes here.
+
+    As in nnU-Net or a diffusion decoder, a norm makes every output depend on the whole scene.
+    """
+    x = jaxpad.avg_pool(image / 255, (3, 3), 1, "SAME", count_include_pad=False)
+    x = jnp.asarray(nn.InstanceNorm(use_bias=False, use_scale=False).apply({}, x))
+    grey = jaxpad.blur_pool(x.mean(-1, keepdims=True), (5, 5), 1)
+    return nn.sigmoid(1.5 * x).astype(jnp.float16), (grey < -0.5).astype(jnp.uint8)
 
 
-def with_guessed_overlap(image: np.ndarray, tile: int = 128) -> np.ndarray:
-    labels = np.empty((SHOWN, SHOWN, 1), np.uint8)
-    for top, left in itertools.product(range(0, SHOWN, tile), repeat=2):
-        above, beside = min(top, GUESS), min(left, GUESS)
-        part = segment(image[top - above : top + tile + GUESS, left - beside : left + tile + GUESS])
-        labels[top : top + tile, left : left + tile] = part[
-            above : above + tile, beside : beside + tile
-        ]
-    return labels
+def segment_on_disk(picture: np.ndarray, side: int, folder: Path) -> None:
+    """The scene is the picture, again and again."""
+    scene = np.memmap(folder / "scene", np.uint8, "w+", shape=(1, side, side, 3))
+    labels = np.memmap(folder / "labels", np.uint8, "w+", shape=(1, side, side, 1))
+    for row in range(side):
+        scene[0, row] = np.resize(picture[row % len(picture)], (side, 3))
+    jaxpad.tiling.apply(
+        lambda x: segment(x)[1], scene, (512, 512), out=labels, scratch=folder, progress=tqdm
+    )
+    print(f"{labels.mean():.1%} of the scene is dark.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", type=int, default=16_384, help="the scene's, in pixels")
+    parser.add_argument("--side", type=int, default=8192, help="the scene's, in pixels")
     parser.add_argument("--output", type=Path, default=Path("seams.png"))
     arguments = parser.parse_args()
-    if (side := arguments.side) < 2 * SHOWN:
-        raise SystemExit(f"--side must be at least {2 * SHOWN}, got {side}")
+    if arguments.side < 1:
+        raise SystemExit(f"--side must be at least 1, got {arguments.side}")
 
+    picture = (255 * photos.read(photos.bundled("astronaut.png"))).astype(np.uint8)
     with tempfile.TemporaryDirectory() as folder:
-        scene = np.memmap(Path(folder) / "scene", np.uint8, "w+", shape=(side, side, 3))
-        labels = np.memmap(Path(folder) / "labels", np.uint8, "w+", shape=(side, side, 1))
-        picture = (255 * photos.read(photos.bundled("astronaut.png"))).astype(np.uint8)
-        for row in range(side):
-            scene[row] = np.resize(picture[row % len(picture)], (side, 3))
+        segment_on_disk(picture, arguments.side, Path(folder))
 
-        print(jaxpad.tiling.reach(segment, scene, rank=2)[0])
-        jaxpad.tiling.apply(segment, scene, (SHOWN, SHOWN), out=labels, progress=tqdm)
-        corner, exact = np.array(scene[: 2 * SHOWN, : 2 * SHOWN]), np.array(labels[:SHOWN, :SHOWN])
-    require_match("a corner in one call", 1.0 * exact, 1.0 * segment(corner)[:SHOWN, :SHOWN], 0)
-
-    guessed = with_guessed_overlap(corner)
-    wrong = guessed != exact
+    # The picture itself fits in memory, so there the whole call can check the tiles.
+    exact = jaxpad.tiling.apply(segment, picture[None], (TILE, TILE))
+    require_match("the tiles", exact[0], segment(picture[None])[0], 1e-3)
+    alone = jaxpad.tiling.blend(segment, picture[None], (TILE, TILE), overlap=0)
+    wrong = np.asarray(alone[1] != exact[1])
+    panels = {
+        "exact tiles": exact[0][0],
+        "each tile normalised alone": alone[0][0],
+        f"{wrong.mean():.0%} of the labels differ": wrong[0],
+    }
     figure = Figure(figsize=(10, 3.6), layout="constrained")
-    panels = {"exact": exact, f"an overlap of {GUESS}": guessed, f"{wrong.mean():.0%} wrong": wrong}
     for axes, (title, pixels) in zip(figure.subplots(1, 3), panels.items()):
-        axes.imshow(pixels[..., 0], cmap="gray_r")
+        axes.imshow(np.asarray(pixels, np.float32), cmap="gray_r")
         axes.set(title=title, xticks=[], yticks=[])
-    figure.savefig(arguments.output, dpi=80)
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(arguments.output, dpi=70)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The layers that change a grid's size: padding, pooling, convolution and resampling.
+"""The layers that change a grid's size: padding, pooling, convolution, resizing and sampling.
 
 These are the pure functions, which do not import Flax. The modules are in `jaxpad.linen` and
 `jaxpad.nnx`; `jaxpad.torchlike`, `jaxpad.paddlelike` and `jaxpad.onnxlike` follow other libraries'
@@ -26,6 +26,8 @@ from jaxpad._ops.max_pool import max_pool, max_pool_with_indices, min_pool
 from jaxpad._ops.pad import pad, pad_to
 from jaxpad._ops.patches import fold, unfold
 from jaxpad._ops.resize import resize
+from jaxpad._ops.roi_align import roi_align
+from jaxpad._ops.sample import sample, warp, warp_affine
 from jaxpad._ops.shuffle import depth_to_space, space_to_depth
 from jaxpad._ops.unpool import max_unpool
 
@@ -60,11 +62,15 @@ __all__ = [
     "pad_to",
     "ragged",
     "resize",
+    "roi_align",
+    "sample",
     "space_to_depth",
     "streaming",
     "tiling",
     "unfold",
     "upfirdn",
+    "warp",
+    "warp_affine",
 ]
 
 _register_early()

@@ -60,6 +60,21 @@ def _channels_first_pool(x, _):
     return jaxpad.max_pool(x, (3, 3), 2, 1, channels_first=True)
 
 
+def _nudged(coordinates, x):
+    """They depend on `x`, but stay clear of the whole positions, where a slope jumps."""
+    wide = x if x.dtype == np.float64 else x.astype(np.float32)
+    return jnp.broadcast_to(jnp.asarray(coordinates, wide.dtype), x.shape) + jnp.sin(wide) / 128
+
+
+def _flow(x):
+    return _nudged([-1.25, 0.5], x[..., :2])
+
+
+def _roi_align(x, _):
+    boxes = _nudged([[0.25, -0.75], [5.25, 2.75]], x.mean((-3, -2)).reshape(*x.shape[:-3], 1, 2, 2))
+    return jaxpad.roi_align(x, boxes, (1, 2))[..., 0, :, :]
+
+
 OPERATIONS = {
     "constant pad": lambda x, k: jaxpad.pad(x, [(1, 2), (-1, 1)], value=k[0, 0, 0, 0]),
     "edge pad": lambda x, _: jaxpad.pad(x, (2, 1), mode="edge"),
@@ -100,6 +115,12 @@ OPERATIONS = {
     "ragged resize": lambda x, _: ragged.resize(
         x, _sizes(x), (2, 5), origins=4 - _sizes(x), antialias=True
     )[0],
+    "wrapped resize": lambda x, _: jaxpad.resize(x, (9, 4), mode=("edge", "wrap")),
+    "warp": lambda x, k: jaxpad.warp(x, _flow(x), mode=("constant", "wrap"), value=k[0, 0, 0, 0]),
+    "affine warp": lambda x, k: jaxpad.warp_affine(
+        x, _nudged([[0.75, 0.5, -1.125], [-0.25, 1, 0.375]], k[0, 0, :2, :3]), method="cubic"
+    ),
+    "roi align": _roi_align,
     "depth to space": lambda x, _: jaxpad.depth_to_space(x, (2, 2), order="crd"),
     "space to depth": lambda x, _: jaxpad.space_to_depth(jaxpad.pad_to(x, multiple=(2, 2)), (2, 2)),
     "unfold and fold": _unfold_and_fold,

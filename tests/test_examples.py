@@ -62,6 +62,7 @@ def test_a_mismatch_ends_the_program(ours):
         pytest.param("periodic_grid", 2, marks=pytest.mark.slow),
         pytest.param("resnet18", 2, marks=[pytest.mark.download, pytest.mark.torch]),
         pytest.param("piper", 4, marks=pytest.mark.download),
+        pytest.param("wav2vec2", 3, marks=pytest.mark.download),
         pytest.param("dinov2", 1, marks=[pytest.mark.download, pytest.mark.torch]),
     ],
 )
@@ -70,15 +71,17 @@ def test_self_checking_example(name, matches):
 
 
 @pytest.mark.slow
-def test_a_large_image_is_segmented_exactly(tmp_path):
-    assert ": match" in run("segment_large_image", "--side", "1500", "--output", tmp_path / "a.png")
+@pytest.mark.parametrize("call", [["segment_large_image", "--side", "1500"], ["register_images"]])
+def test_an_example_that_draws(call, tmp_path):
+    assert ": match" in run(*call, "--output", tmp_path / "a.png")
     assert (tmp_path / "a.png").exists()
 
 
 @pytest.mark.slow
 def test_the_manuals_pictures_are_drawn(tmp_path):
     run("draw_figures", tmp_path)
-    kept = {path.name for path in ROOT.glob("docs/images/*")} - {"speed.png", "seams.png"}
+    by_other_examples = {"registration.png", "seams.png", "speed.png"}
+    kept = {path.name for path in ROOT.glob("docs/images/*")} - by_other_examples
     assert {path.name for path in tmp_path.iterdir()} == kept
 
 

@@ -73,7 +73,7 @@ def test_a_checkpoint_policy_decides_whether_a_convolution_runs_again(function, 
         policy=getattr(jax.checkpoint_policies, policy),
     )
     text = str(jax.make_jaxpr(jax.value_and_grad(saved))(KERNEL))
-    assert len(re.findall("= jaxpad_(?:up|down)sample", text)) == runs
+    assert len(re.findall(r"= jaxpad_conv(?:_transpose)?\[", text)) == runs
 
 
 @pytest.mark.parametrize("forms", ["cpu", "gpu"])

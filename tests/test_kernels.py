@@ -313,6 +313,7 @@ def recorded():
         x = x - jaxpad.accelerate(lambda x: x.mean((1, 2), keepdims=True))(x)
         x = jaxpad.conv(x, kernel[:, :, :1], feature_group_count=32)
         x = jaxpad.conv(x[..., :2], jnp.resize(kernel, (7, 7, 2, 2))).repeat(16, -1)
+        x = jaxpad.warp(x, x[..., :2])
         x, sizes = jaxpad.ragged.conv(x, jnp.full((2, 2), 9), kernel, 2, 1)
         x, sizes = jaxpad.ragged.resize(x, sizes, (12, 12))
         x = jaxpad.ragged.avg_pool(*jaxpad.ragged.max_pool(x, sizes, (2, 2)), (2, 2))[0]

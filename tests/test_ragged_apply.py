@@ -118,6 +118,10 @@ LAYERS = {
     "to a size": partial(jaxpad.resize, size=[7], antialias=True),
     "aligned": partial(jaxpad.resize, scale=[2], coordinates="align_corners"),
     "back to the size": lambda x: x + jaxpad.resize(jaxpad.adaptive_avg_pool(x, [3]), x.shape[1:2]),
+    "wrapped resize": partial(jaxpad.resize, size=[7], antialias=True, method="cubic", mode="wrap"),
+    "wrapped nearest": partial(jaxpad.resize, scale=[2], method="nearest", mode="wrap"),
+    "warp": lambda x: jaxpad.warp(x, 3 * x[..., :1], method="cubic", mode="edge"),
+    "unit grid": lambda x: functional.grid_sample(x, x[..., :1] / 2, channels_first=False),
     "float32 positions": first(partial(functional.interpolate, size=31)),
 }
 
@@ -281,3 +285,15 @@ def test_on_a_mesh_that_splits_the_batch():
     expected = run(x, sizes)
     with jax.set_mesh(cpu_mesh({"a": 2}, jax.sharding.AxisType.Auto)):
         assert_close(run(*jax.device_put((x, sizes), jax.P("a"))), expected)
+
+
+@pytest.mark.parametrize("padding", ["VALID", "SAME"])
+def test_a_deep_stack_of_strides(padding):
+    """JAX's own reasoning about such lengths does not end."""
+
+    def f(x):
+        for size, stride in [(10, 5), *[(3, 2)] * 4, *[(2, 2)] * 3]:
+            x = nn.max_pool(x, (size,), (stride,), padding)
+        return x - x.mean()
+
+    assert_each_alone(f, normal((2, 3000, 1)), np.array([[2999], [1501]]))

@@ -31,6 +31,7 @@ class Row:
     torch_parameters: list[jax.Array] = field(default_factory=list)
     channels_first: bool = False  # Whether jaxpad and plain JAX get the input channels first.
     plain_differs: bool = False  # Whether plain JAX does like work for other numbers.
+    has_kernels: bool = True  # Whether PyTorch's parameters take the layout of its input.
     trains: bool = False  # Whether the backward pass comes with a loss and an Adam update.
 
 

@@ -154,8 +154,10 @@ def tensor(array: jax.Array, grid_ndim: int, layout: torch.memory_format) -> tor
 
 
 def in_torch(row: Row, layout: torch.memory_format, cotangent: jax.Array) -> Version:
-    arrays = jnp.moveaxis(row.x, -1, 1), *row.torch_parameters
-    tensors = [tensor(array, row.x.ndim, layout).requires_grad_() for array in arrays]
+    of_parameters = layout if row.has_kernels else torch.contiguous_format
+    tensors = [tensor(jnp.moveaxis(row.x, -1, 1), row.x.ndim, layout)]
+    tensors += [tensor(array, row.x.ndim, of_parameters) for array in row.torch_parameters]
+    tensors = [each.requires_grad_() for each in tensors]
     cotangent = cotangent if row.channels_first else jnp.moveaxis(cotangent, -1, 1)
     target = tensor(cotangent, row.x.ndim, layout)
     optimizer = torch.optim.Adam(tensors[1:], 1e-4, fused=True) if row.trains else None

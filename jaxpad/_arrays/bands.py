@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpad._arrays.axes import along, arange, keep, pad_axes
+from jaxpad._plan.filters import sum_taps
 from jaxpad._plan.lengths import larger
 from jaxpad._plan.resampling import Resampling
 
@@ -35,18 +36,12 @@ def weigh(
     offsets = along(arange(plan.size), 0, whole.ndim + 1) + 1 - radius
     positions = whole[None] + offsets
     weights = plan.filter(abs(offsets.astype(fraction.dtype) - fraction[None]) / width, width)
-    folded = inside = keep((positions >= 0) & (positions < length), weights)
+    weights = plan.kept_weights(positions, weights, length)
+    # A band has each position once, so the taps past an end are added to that of the edge.
+    folded = keep((positions >= 0) & (positions < length), weights)
     for is_past, edge in (positions < 0, 0), (positions >= length, length - 1):
         folded += keep(positions == edge, sum_taps(keep(is_past, weights))[None])
-    if plan.exclude_outside:
-        folded = jnp.where(sum_taps(abs(inside))[None] > 0, inside, folded)
-    total = sum_taps(folded)[None]
-    return positions, keep(length > 0, folded / keep(total != 0, total, 1))
-
-
-def sum_taps(terms: jax.Array) -> jax.Array:
-    """On a CPU, a short reduction would not fuse."""
-    return functools.reduce(jnp.add, terms) if len(terms) <= 16 else terms.sum(0)
+    return positions, keep(length > 0, folded)
 
 
 def weigh_items(

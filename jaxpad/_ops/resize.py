@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -15,9 +15,13 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.arguments import as_array
 from jaxpad._arrays.dtypes import inexact
 from jaxpad._ops.compiled import compiled
-from jaxpad._plan.arguments import choice, flag, on_host, one_of, real
+from jaxpad._ops.item_pad import refuse_poles
+from jaxpad._ops.pad import apply_borders
+from jaxpad._plan.arguments import choice, flag, on_host, one_of
 from jaxpad._plan.bins import OutputSize
-from jaxpad._plan.errors import ArgumentValueError, arg, named
+from jaxpad._plan.border import Border, Modes, read_modes
+from jaxpad._plan.errors import named
+from jaxpad._plan.filters import read_cubic_coefficient
 from jaxpad._plan.layout import Layout, layout_for
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.resampling import (
@@ -25,6 +29,7 @@ from jaxpad._plan.resampling import (
     METHODS,
     ROUNDINGS,
     Coordinates,
+    ItemResampling,
     Method,
     Resampling,
     Rounding,
@@ -49,6 +54,7 @@ def resize(
     antialias: bool = False,
     cubic_coefficient: float = -0.75,
     exclude_outside: bool = False,
+    mode: Modes = "edge",
     channels_first: bool = False,
 ) -> jax.Array:
     """Samples `x` on a finer or a coarser grid. The options are those of ONNX's Resize.
@@ -73,7 +79,9 @@ def resize(
         antialias: Whether the linear, cubic or Lanczos filter widens as an axis shrinks.
         cubic_coefficient: The slope of the cubic filter at a distance of 1.
         exclude_outside: Whether taps past the ends are dropped, and the others scaled up. By
-            default they read the edge.
+            default they read what `mode` says.
+        mode: What lies past the ends, as in `pad`; one, or one per axis. "wrap" makes an axis
+            periodic. On an axis with any mode but "edge", `exclude_outside` has no effect.
         channels_first: Whether `x` is (*batch, channels, *spatial).
     """
     x, (name, given) = as_array("x", x), one_of(size=size, scale=scale)
@@ -81,7 +89,25 @@ def resize(
     layout.require_known("resizing", serves_items=True)
     counts, steps = (counts_for_scale if size is None else counts_for_size)(layout, on_host(given))
     options = method, coordinates, rounding, antialias, cubic_coefficient, exclude_outside
-    return resample(x, layout=layout, axes=plan_axes(layout, counts, steps, *options))
+    axes, modes = plan_axes(layout, counts, steps, *options), read_modes(mode, layout.rank)
+    if set(modes) == {"edge"}:
+        return resample(x, layout=layout, axes=axes)
+    if isinstance(axes[0], ItemResampling):
+        refuse_poles([Border(0, 1, 0, 0, own) for own in modes])
+        items = cast(Sequence[ItemResampling], axes)
+        axes = tuple(replace(plan, mode=own) for plan, own in zip(items, modes))
+        return resample(x, layout=layout, axes=axes)
+    borders, axes = zip(*map(_over_a_border, axes, modes))
+    padded = apply_borders(x, layout, borders, 0)
+    return resample(padded, layout=replace(layout, shape=padded.shape), axes=axes)
+
+
+def _over_a_border(plan: Resampling, mode: str) -> tuple[Border, Resampling]:
+    """The border that the taps reach, and the same samples once that is written out."""
+    first, last = plan.reach(0, plan.count - 1)
+    before, after = (0, 0) if mode == "edge" else (max(-first, 0), max(last + 1 - plan.length, 0))
+    border = Border(plan.axis, plan.length, before, after, mode)
+    return border, replace(plan, length=border.count, start=plan.start + before)
 
 
 def plan_axes(
@@ -96,16 +122,10 @@ def plan_axes(
     exclude_outside: bool,
 ) -> tuple[Resampling, ...]:
     check_counts(layout, counts)
-    coefficient = real("cubic_coefficient", cubic_coefficient)
-    if not (math.isfinite(coefficient) and abs(coefficient) <= 3):
-        raise ArgumentValueError(
-            f"{arg('cubic_coefficient')} must be from -3 to 3, got {coefficient:g}; the usual "
-            "values are -0.75 and -0.5"
-        )
     options: dict[str, Any] = {
         "method": choice("method", method, METHODS),
         "rounding": choice("rounding", rounding, ROUNDINGS),
-        "cubic_coefficient": coefficient,
+        "cubic_coefficient": read_cubic_coefficient(cubic_coefficient),
         "exclude_outside": flag("exclude_outside", exclude_outside),
     }
     coordinates = choice("coordinates", coordinates, COORDINATES)

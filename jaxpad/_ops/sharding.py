@@ -10,7 +10,7 @@ import jax
 
 from jaxpad._plan.layout import Layout
 
-SHARED = ("kernel", "bias", "fill")  # All other arrays have the batch axes of `x`.
+SHARED = ("kernel", "bias", "fill", "shared_matrix")  # All other arrays have the batch axes of `x`.
 
 
 def splits_only_items(x: jax.Array, layout: Layout, shared: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxpad._plan.arguments import integer, real
 from jaxpad._plan.errors import ArgumentValueError, arg
+from jaxpad._plan.filters import sum_taps, weights_at
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_an_items, is_symbolic
 from jaxpad._plan.limits import MAX_LENGTH, check_elements, check_lengths
@@ -95,11 +96,17 @@ class Resampling:
 
     def _clamped_taps(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         positions, weights = self._unclamped_taps(outputs)
-        clamped = positions.clip(0, self.length - 1)
+        weights = self.kept_weights(positions.T, weights.T, self.length).T
+        return positions.clip(0, self.length - 1), weights
+
+    def kept_weights(self, positions: Any, weights: Any, length: Any) -> Any:
+        """They sum to 1 along the first axis. A tap past an end reads the edge, or is left out."""
+        xp = weights.__array_namespace__()
         if self.exclude_outside:
-            inside = np.where(clamped == positions, weights, 0)
-            weights = np.where(inside.any(1, keepdims=True), inside, weights)
-        return clamped, weights / weights.sum(1, keepdims=True)
+            inside = xp.where((positions >= 0) & (positions < length), weights, 0)
+            weights = xp.where(sum_taps(abs(inside))[None] > 0, inside, weights)
+        total = sum_taps(weights)[None]
+        return weights / xp.where(total != 0, total, 1)
 
     def shortened(self, periods: int) -> "Resampling":
         outputs, inputs = (periods * n for n in self.period)
@@ -127,20 +134,8 @@ class Resampling:
         }
         return part >= threshold[self.rounding]
 
-    def filter(self, d: Any, width: Any) -> Any:
-        """The weights at distances `d`, in units of `width`. They are NumPy's arrays or JAX's."""
-        xp = d.__array_namespace__()
-        if self.method == "linear":
-            return xp.maximum(1 - d, 0)
-        if self.method == "area":
-            overlap = (width + 1) / 2 - d * width
-            is_real = overlap > 4 * xp.finfo(d.dtype).eps * (width + 1)
-            return xp.where(is_real, xp.minimum(overlap, xp.minimum(width, 1)), 0)
-        if self.method == "lanczos":
-            return xp.where((d < 3) & ((d % 1 != 0) | (d == 0)), xp.sinc(d) * xp.sinc(d / 3), 0)
-        # Keys's cubic, factored so that its zeros are exact.
-        a = self.cubic_coefficient
-        return (d - 1) * xp.where(d < 1, (a + 2) * d * d - d - 1, a * xp.minimum(d - 2, 0) ** 2)
+    def filter(self, distances: Any, width: Any) -> Any:
+        return weights_at(distances, self.method, self.cubic_coefficient, width)
 
 
 @dataclass(frozen=True)
@@ -148,6 +143,7 @@ class ItemResampling(Resampling):
     """For lengths that are symbolic. Each item's own then decide `start` and `width`."""
 
     coordinates: str = "half_pixel"
+    mode: str = "edge"
     widens: bool = False
     scale: float | None = None  # Without one, they decide `step` too.
 

@@ -213,6 +213,19 @@ def pool(node: Node, operand: int, track: Track) -> Link:
     )
 
 
+def sampling(node: Node, operand: int, track: Track) -> Link:
+    """The batch, the channels and the axes of the positions pass; those of the grid do not."""
+    plan = node.params["plan"]
+    if track.dim < plan.batch_ndim:
+        return _moved(track)
+    if node.name == "jaxpad_sample" and operand == 1:
+        if track.dim == plan.channel_dim(len(node.inputs[1].shape)):
+            return _moved(track, plan.channel_dim(len(node.shape)))
+    elif node.name == "jaxpad_sample" and plan.frame != "moves" and track.dim < len(node.shape) - 1:
+        return _moved(track, track.dim + plan.channels_first)
+    raise Fault("may read any position on the axis")
+
+
 def by_plan(node: Node, operand: int, track: Track) -> Link:
     """jaxpad's own primitives have a plan for each spatial axis, which knows its reach."""
     return plans.link(node, operand, track)
@@ -272,6 +285,7 @@ _KINDS: dict[Rule, tuple[str, str]] = {
         "reduce_window reduce_window_max reduce_window_min reduce_window_sum",
         "base_dilation consts jaxpr padding window_dilation window_dimensions window_strides",
     ),
+    sampling: ("jaxpad_sample jaxpad_sample_slopes jaxpad_sample_spread", "plan"),
     by_plan: (
         " ".join(plans.PRIMITIVES),
         "axis p plan plans regions stacks stencils taps_first transposed windows with_taps",

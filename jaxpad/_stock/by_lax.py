@@ -54,7 +54,8 @@ def conv_kernel_gradient(
 def _convolve(
     x: jax.Array, kernel: jax.Array, plan: Convolution, target: Target, **geometry: Any
 ) -> jax.Array:
-    x, rank = pin(x, plan, target), len(plan.windows)
+    spatial = [window.axis for window in plan.windows]
+    x, rank = pin(x, spatial, target), len(spatial)
     if is_symbolic(*itertools.chain(*geometry["padding"])):  # lax's own padding must be known.
         widths = [(0, 0, 0)] * x.ndim
         gaps = geometry.pop("lhs_dilation", [1] * rank)
@@ -72,4 +73,4 @@ def _convolve(
         feature_group_count=plan.groups,
         precision=plan.precision,
     )
-    return pin(y.reshape(*batch, *y.shape[1:]), plan, target)
+    return pin(y.reshape(*batch, *y.shape[1:]), spatial, target)

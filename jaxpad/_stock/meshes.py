@@ -5,6 +5,8 @@ a shard, or abort. So the spatial axes are pinned whole around lax's convolution
 seems to split them gets products with patches instead. A wrong guess costs only time.
 """
 
+from collections.abc import Sequence
+
 import jax
 from jax import lax
 from jax.sharding import AbstractMesh
@@ -24,11 +26,10 @@ def can_pin(grid: jax.Array, plan: Convolution, target: Target, is_grouped_gradi
     return not any(_is_a_split_grid(argument, plan) for argument in target.split_arguments)
 
 
-def pin(grid: jax.Array, plan: Convolution, target: Target) -> jax.Array:
-    """Leaves the batch and the channels to the compiler."""
+def pin(grid: jax.Array, spatial: Sequence[int], target: Target) -> jax.Array:
+    """Keeps those axes whole, which count from the end, and leaves the others to the compiler."""
     if not target.is_partitioned or (mesh := _mesh(grid, target)) is None:
         return grid
-    spatial = [window.axis for window in plan.windows]
     spec = (None if axis in spatial else jax.P.UNCONSTRAINED for axis in range(-grid.ndim, 0))
     return lax.with_sharding_constraint(grid, jax.NamedSharding(mesh, jax.P(*spec)))
 

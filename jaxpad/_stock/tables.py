@@ -18,6 +18,7 @@ from jaxpad._plan.stencil import Stencil, is_identity, only_copies
 from jaxpad._plan.table import Table, is_too_long, tabulate
 from jaxpad._plan.window import Window
 from jaxpad._stock import frames
+from jaxpad._stock.meshes import pin
 from jaxpad._stock.readers import interleave
 from jaxpad._stock.taps import combine_all, read_tap
 from jaxpad._stock.target import Target
@@ -38,6 +39,7 @@ def _apply(
     for plan in long:
         x = frames.apply(x, plan, transposed)
     tables = [(s, tabulate(s, transposed)) for s in stencils if not (is_identity(s) or s in long)]
+    has_gathered = False
     # Shrinking first keeps the arrays in between small.
     for stencil, table in sorted(tables, key=lambda pair: pair[1].count / pair[1].length):
         copies = only_copies(stencil) and not transposed
@@ -48,7 +50,9 @@ def _apply(
             x = _gather_frames(x, table, stencil.axis, copies)
         else:
             x = _gather(x, table, stencil.axis, copies)
-    return x
+        has_gathered |= not band
+    # A grid that is split on one axis and gathered on another can mislead the next convolution.
+    return pin(x, [stencil.axis for stencil in stencils], target) if has_gathered else x
 
 
 def _gather_frames(x: jax.Array, table: Table, axis: int, copies: bool) -> jax.Array:

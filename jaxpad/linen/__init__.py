@@ -27,6 +27,7 @@ from jaxpad.linen._resample import (
     Unfold,
     UpFirDn,
 )
+from jaxpad.linen._sample import RoiAlign, Sample, Warp, WarpAffine
 
 __all__ = [
     "AdaptiveAvgPool",
@@ -47,8 +48,12 @@ __all__ = [
     "Pad",
     "PadTo",
     "Resize",
+    "RoiAlign",
+    "Sample",
     "SpaceToDepth",
     "StreamingConvTranspose",
     "Unfold",
     "UpFirDn",
+    "Warp",
+    "WarpAffine",
 ]

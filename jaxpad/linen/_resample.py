@@ -47,6 +47,7 @@ class Resize(_Function):
     antialias: bool = False
     cubic_coefficient: float = -0.75
     exclude_outside: bool = False
+    mode: Modes = "edge"
 
     _function = staticmethod(jaxpad.resize)
 

@@ -22,8 +22,10 @@ from jaxpad.onnxlike._pool import (
     MaxUnpool,
 )
 from jaxpad.onnxlike._resize import Resize
+from jaxpad.onnxlike._sample import AffineGrid, GridSample, RoiAlign
 
 __all__ = [
+    "AffineGrid",
     "AveragePool",
     "Col2Im",
     "Conv",
@@ -32,10 +34,12 @@ __all__ = [
     "GlobalAveragePool",
     "GlobalLpPool",
     "GlobalMaxPool",
+    "GridSample",
     "LpPool",
     "MaxPool",
     "MaxUnpool",
     "Pad",
     "Resize",
+    "RoiAlign",
     "SpaceToDepth",
 ]

@@ -23,6 +23,7 @@ from jaxpad._plan.layout import Layout
 from jaxpad._program import plans
 from jaxpad._program.graph import Fault, Node, ancestors
 from jaxpad.ragged._reading import formulas, program
+from jaxpad.ragged._reading.comparisons import compared_by_value
 from jaxpad.ragged._reading.item import Item, fitted, ragged_dims
 from jaxpad.ragged._reading.trace import Trace, trace_item
 
@@ -57,7 +58,7 @@ def apply(
     item_type = jax.ShapeDtypeStruct((1,) * len(batch) + x.shape[len(batch) :], x.dtype)
     trace = trace_item(f, item_type, dims)
     try:
-        with trace.formulas.deciding_equality(trace.symbols[0]):
+        with compared_by_value(trace.formulas, trace.symbols[0]):
             return _run(trace, x, sizes, items, dims)
     except Fault as fault:
         way_out = fault.way_out or "move the layer out of f"

@@ -147,9 +147,8 @@ def _clipped(shape: Sequence[int], dims: Any, corner: Any, sizes: Any) -> tuple[
     firsts = [max(start, 0) for start in corner]
     counts = [min(a + n, shape[d]) - first for d, a, n, first in zip(dims, corner, sizes, firsts)]
     offsets = np.subtract(firsts, corner)
-    return slices(len(shape), zip(dims, firsts, counts)), slices(
-        len(shape), zip(dims, offsets, counts)
-    )
+    in_all = slices(len(shape), zip(dims, firsts, counts))
+    return in_all, slices(len(shape), zip(dims, offsets, counts))
 
 
 def _in_python(
@@ -165,8 +164,8 @@ def _in_python(
 
     every_patch = itertools.product(*map(range, counts))
     for _, indices in zip(progress(range(math.prod(counts))), every_patch):
-        corner = [axis.starts[index] - axis.before for axis, index in zip(axes, indices)]
-        in_all, in_the_patch = _clipped(x.shape, dims, corner, sizes)
+        starts = [axis.starts[index] - axis.before for axis, index in zip(axes, indices)]
+        in_all, in_the_patch = _clipped(x.shape, dims, starts, sizes)
         patch = np.zeros(with_lengths(x.shape, zip(dims, sizes)), _grids.type_of(x).dtype)
         patch[in_the_patch] = source[in_all]
         for target, y, own in zip(targets, jax.tree.leaves(run(patch)), blends):

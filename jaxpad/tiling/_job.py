@@ -67,9 +67,12 @@ class Job:
         return run_traced(self.plan(is_traced=True), arrays)
 
     def halos(self) -> Halos | None:
-        with contextlib.suppress(ArgumentValueError):  # The stages will say so, if they must too.
-            return self.traces and Halos(self.traces, self.types[0].shape, dict(self.tiles[0]))
-        return None
+        if self.traces is None:
+            return None
+        try:
+            return Halos(self.traces, self.types[0].shape, dict(self.tiles[0]))
+        except ArgumentValueError:  # The stages will say so, if they must too.
+            return None
 
     def plan(self, is_traced: bool) -> Plan:
         each = zip(self.types, self.tiles)

@@ -17,6 +17,7 @@ from jaxpad.torchlike._conventions import at_rank as _at_rank
 from jaxpad.torchlike._interpolate import interpolate
 from jaxpad.torchlike._pad import pad
 from jaxpad.torchlike._patches import fold, unfold
+from jaxpad.torchlike._sample import affine_grid, grid_sample
 from jaxpad.torchlike._shuffle import pixel_shuffle, pixel_unshuffle
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "adaptive_max_pool2d_with_indices",
     "adaptive_max_pool3d",
     "adaptive_max_pool3d_with_indices",
+    "affine_grid",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
@@ -43,6 +45,7 @@ __all__ = [
     "fractional_max_pool2d_with_indices",
     "fractional_max_pool3d",
     "fractional_max_pool3d_with_indices",
+    "grid_sample",
     "interpolate",
     "lp_pool1d",
     "lp_pool2d",

@@ -11,7 +11,8 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
 
 FAMILIES = re.compile(
-    r"(pad|pool|conv_?transpose)(\dd|$)|^conv\dd|^(upsampl(e$|ing)|pixel|(un)?fold$|interpolate)",
+    r"(pad|pool|conv_?transpose)(\dd|$)|^conv\dd|^(upsampl(e$|ing)|pixel|(un)?fold$|interpolate)"
+    r"|^(grid_sample|affine_grid)$",
     re.IGNORECASE,
 )
 OLD = ["upsample", "upsampling", "pixelshuffle"]  # A deprecated function, and two modules.
@@ -45,7 +46,7 @@ def test_the_families_are_complete():
         }
 
     assert set(CLASSES) == members(torch.nn) and len(CLASSES) == 48
-    assert set(functional.__all__) == members(torch.nn.functional) and len(functional.__all__) == 40
+    assert set(functional.__all__) == members(torch.nn.functional) and len(functional.__all__) == 42
 
 
 @pytest.mark.parametrize("name", CLASSES)

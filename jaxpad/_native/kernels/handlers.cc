@@ -1,4 +1,5 @@
 // The kernels as targets of XLA's foreign function interface. Each reads its call, and then runs.
+#include <cstring>
 #include <utility>
 
 #include "call.h"
@@ -141,6 +142,33 @@ Work Convolve(Call& call) {
   return later(kKernel, c);
 }
 
+SampledAxis read_sampled_axis(Fields& f) {
+  return {read_mode(f.text("mode")), f["is_picked"] != 0};
+}
+
+Sampling read_sampling(Call& call, std::string_view made) {
+  const Int method = call["method"], frame = call["frame"];
+  require(method >= 0 && method <= Int(Method::kCubic), "there is no such method");
+  require(frame >= 0 && frame <= Int(Frame::kEdges), "there is no such frame");
+  const std::int32_t cubic_bits = call["cubic_bits"];
+  float cubic_coefficient;
+  std::memcpy(&cubic_coefficient, &cubic_bits, sizeof cubic_bits);
+  return {call.array("grid", made == "grid"),
+          call.argument("positions"),
+          call.array("samples", made == "samples"),
+          Method(method),
+          call.axes("axes", read_sampled_axis),
+          Frame(frame),
+          cubic_coefficient,
+          call.flag("channels_first")};
+}
+
+Work Sample(Call& call) { return later(sample, read_sampling(call, "samples")); }
+Work SampleSpread(Call& call) { return later(sample_spread, read_sampling(call, "grid")); }
+Work SampleSlopes(Call& call) {
+  return later(sample_slopes, read_sampling(call, "slopes"), call.result("slopes"));
+}
+
 Spacing read_spacing(Call& call) { return {call.record("steps", read_steps), call["stride"]}; }
 AllSteps read_all_steps(Call& call) { return call.axes("steps", read_steps); }
 
@@ -213,6 +241,9 @@ JAXPAD_TARGET(depthwise, Convolve<depthwise, false>)
 JAXPAD_TARGET(depthwise_gradient, Convolve<depthwise_gradient, true>)
 JAXPAD_TARGET(planes, Convolve<planes, false>)
 JAXPAD_TARGET(planes_gradient, Convolve<planes_gradient, true>)
+JAXPAD_TARGET(sample, Sample)
+JAXPAD_TARGET(sample_spread, SampleSpread)
+JAXPAD_TARGET(sample_slopes, SampleSlopes)
 JAXPAD_TARGET(item_stencil, RaggedStencil<item_stencil, read_all_steps>)
 JAXPAD_TARGET(item_max, RaggedMax<item_max, read_all_steps>)
 JAXPAD_TARGET(sequence_stencil, RaggedStencil<sequence_stencil, read_spacing>)

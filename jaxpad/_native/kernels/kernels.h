@@ -109,6 +109,31 @@ void channel_sums(const Threads&, const Array& x, const Array& sums);
 void moments(const Threads&, const Array& weights, const Array& x, const Array& centres,
              const Array& sums, const Array& products);
 
+enum class Method { kNearest, kLinear, kCubic };
+
+enum class Frame { kPixels, kMoves, kCorners, kEdges };  // See _plan/sampling.py.
+
+struct SampledAxis {
+  Mode mode;
+  bool is_picked;  // Its positions are whole, and read one tap whatever the method is.
+};
+
+// Each item has a list of positions, with an entry for each of the grid's last few axes.
+struct Sampling {
+  Array grid, positions, samples;
+  Method method;
+  std::array<SampledAxis, kRank> axes;
+  Frame frame;
+  float cubic_coefficient;
+  bool channels_first;  // In the grid and in the samples.
+};
+
+// They make the samples; and, from a cotangent in their place, the grid's gradient or the
+// positions'.
+void sample(const Threads&, const Sampling&);
+void sample_spread(const Threads&, const Sampling&);
+void sample_slopes(const Threads&, const Sampling&, const Array& slopes);
+
 // An output reads `taps` positions from `first` on.
 struct Range {
   std::int32_t first, taps;

@@ -180,6 +180,41 @@ JAXPAD_INLINE Vec at_most(Vec v, Vec most) {
 #endif
 }
 
+JAXPAD_INLINE Vec nearest_even(Vec v) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_roundscale_ps(kAll, v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__AVX2__)
+  return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else  // Floats from 2^23 on are whole already.
+  const Vec rounder = Vec((IntVec(v) & ~0x7fffffff) | IntVec(splat(0x1p23f)));
+  return Vec(IntVec(v) & 0x7fffffff) < 0x1p23f ? v + rounder - rounder : v;
+#endif
+}
+
+JAXPAD_INLINE Vec round_down(Vec v) {
+  const Vec nearest = nearest_even(v);
+  return nearest + __builtin_convertvector(nearest > v, Vec);
+}
+
+JAXPAD_INLINE IntVec to_ints(Vec v) { return __builtin_convertvector(v, IntVec); }
+
+// Each group of four lanes is loaded from its own address, which `address(group)` gives.
+template <class Address>
+JAXPAD_INLINE Vec load_fours(Address address) {
+#ifdef __AVX2__
+  const auto two = [&](int first) {
+    return _mm256_loadu2_m128(address(first + 1), address(first));
+  };
+#endif
+#if defined(__AVX512F__)
+  return _mm512_maskz_insertf32x8(kAll, _mm512_maskz_broadcast_f32x8(kAll, two(0)), two(2), 1);
+#elif defined(__AVX2__)
+  return two(0);
+#else
+  return bits_at<Vec>(address(0));
+#endif
+}
+
 JAXPAD_INLINE float sum_lanes(Vec v) {
   JAXPAD_UNROLL
   for (int half = kLanes / 2; half > 0; half /= 2) v += permute(v, v, kLaneNumbers ^ half);

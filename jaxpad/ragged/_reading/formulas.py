@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import inspect
 import operator
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from types import FrameType
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxpad._plan.lengths import is_symbolic, larger, smaller
 
 _FUNCTIONS = {"floordiv": operator.floordiv, "mod": operator.mod, "max": larger, "min": smaller}
 _MOST_TRIALS = 2**18  # Sizes that a formula is tried on. Past that, those at both ends are.
-_JAX, _JAXPAD = Path(jax.__file__).parent, Path(__file__).parents[2]
-_comparing = threading.RLock()
 
 
 def evaluate(length: Any, symbols: Mapping[str, Any]) -> Any:
@@ -47,7 +39,8 @@ def substituted(value: Any, change: Callable[[Any], Any]) -> Any:
         return type(value)(substituted(entry, change) for entry in value)
     if type(value).__module__.startswith("jaxpad._plan") and dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return type(value)(**substituted(fields, change))  # type: ignore[call-overload]
+        kind: Any = type(value)
+        return kind(**substituted(fields, change))
     return value
 
 
@@ -96,51 +89,3 @@ class Formulas:
 
     def are_equal(self, a: Any, b: Any) -> bool:
         return self.extremes(a - b) == (0, 0)
-
-    @contextlib.contextmanager
-    def deciding_equality(self, symbol: Any) -> Iterator[None]:
-        """JAX takes two formulas that are spelled differently to be unequal, which is unsound.
-
-        Within this context, those that agree at every size are equal. Where the user's code is told
-        that two differ, and they agree at some size, that is noted. JAX has no hook for either, so
-        the comparisons of its class are wrapped, for the symbols of this trace alone.
-        """
-        kind = type(symbol)
-
-        def equals(a: Any, b: Any) -> bool:
-            if (answer := theirs(a, b)) or a.scope is not symbol.scope:
-                return answer
-            if not (isinstance(b, int | np.integer) or getattr(b, "scope", None) is a.scope):
-                return answer
-            caller = _caller(inspect.currentframe())
-            if Path(caller.f_code.co_filename).name.startswith("shape_poly"):
-                return answer
-            least, most = self.extremes(a - b)
-            if least <= 0 <= most and least < most and _is_users(caller):
-                place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
-                self.assumptions.append(Assumption(a - b, place))
-            return least == most == 0
-
-        def is_true(a: Any) -> bool:
-            return not equals(a, 0) if a.scope is symbol.scope else truth(a)
-
-        with _comparing:
-            theirs, truth = kind.__eq__, getattr(kind, "__bool__", lambda _: True)
-            kind.__eq__, kind.__bool__ = equals, is_true
-            try:
-                yield
-            finally:
-                kind.__eq__, kind.__bool__ = theirs, truth
-
-
-def _caller(frame: Any) -> FrameType:
-    while frame.f_code.co_name in ("equals", "is_true", "__eq__", "__ne__"):
-        frame = frame.f_back
-    return frame
-
-
-def _is_users(frame: FrameType) -> bool:
-    """JAX and jaxpad's core compare lengths only to choose between ways that give one result."""
-    file = Path(frame.f_code.co_filename)
-    is_a_quirk = file.is_relative_to(_JAXPAD) and frame.f_code.co_name == "keeps_the_scale"
-    return is_a_quirk or not (file.is_relative_to(_JAX) or file.is_relative_to(_JAXPAD))

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpad._arrays.axes import all_of, along, arange, keep, part
+from jaxpad._arrays.axes import all_of, along, arange, keep, part, take
+from jaxpad._plan.border import Border
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._program.evaluate import compute
 from jaxpad._program.graph import Node, Shape
@@ -68,6 +69,15 @@ class Item:
         if not chosen or (is_zero and node in self.clean):
             return x
         return keep(jnp.broadcast_to(self.is_within(node.shape, chosen), x.shape), x, fill)
+
+    def bordered(self, x: jax.Array, border: Border) -> jax.Array:
+        """With the border written out around the item itself."""
+        own = self.own(border)
+        sources = own.sources(arange(self.stored(border.count)))
+        x = take(x, sources, border.axis)
+        if border.mode != "constant":
+            return x
+        return keep(along((sources >= 0) & (sources < own.length), border.axis, x.ndim), x)
 
     def aligned(self, x: jax.Array, dim: int, length: Any, before: Any, fill: Any) -> Aligned:
         """Strided SAME padding varies with the item. What is more than the least is written out."""

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpad._arrays.axes import along, arange, keep, part, take
+from jaxpad._arrays.axes import along, arange, keep, part
 from jaxpad._arrays.dtypes import accumulator
+from jaxpad._arrays.neighbours import in_pixels
 from jaxpad._ops.convolution import Call
 from jaxpad._plan.bins import Bins
 from jaxpad._plan.border import Border
@@ -39,6 +40,24 @@ def by_plan(item: Item, node: Node, x: jax.Array, *others: Any) -> Any:
     if not lengths_in(plans.plans_of(node)) and not any(map(lengths_in, _shared(node))):
         return item.bind(node, [x, *others])  # Only its batch is ragged.
     return _RULES[name](item, node, x, *others)
+
+
+def sample(item: Item, node: Node, positions: jax.Array, grid: jax.Array, *others: Any) -> Any:
+    """The positions are turned into pixels first, since their frame is the item's own."""
+    plan = node.params["plan"]
+    if node.name != "jaxpad_sample" or others or plan.is_summed:
+        raise Fault("is a gradient or sums over boxes, and has no rule for items")
+    if not lengths_in([plan]):
+        return item.bind(node, [positions, grid])
+    if any(is_symbolic(a.length) and a.mode not in ("constant", "edge") for a in plan.axes):
+        raise Fault("samples a border that repeats with the item", way_out="use mode 'edge'")
+    lengths = item.stored(plan.lengths) if plan.frame == "moves" else item.own(plan.lengths)
+    columns = in_pixels(item.filled(node.inputs[0], positions), lengths, plan.frame)
+    for axis, dim in zip(plan.axes, plan.layout(grid.shape).axes):
+        if is_symbolic(axis.length):  # The filler becomes the item's border.
+            grid = item.bordered(grid, Border(dim, axis.length, 0, 0, axis.mode))
+    stored = replace(item.stored(plan), frame="pixels")
+    return item.bind(node, [jnp.stack(columns, -1), grid], plan=stored)
 
 
 def _shared(node: Node) -> list[Any]:
@@ -81,13 +100,8 @@ def _apply(item: Item, stencils: Sequence[Any], source: Node, x: jax.Array) -> A
 
 def _with_borders(item: Item, borders: Sequence[Border], x: jax.Array) -> jax.Array:
     for border in borders:
-        if not is_symbolic(border.before, border.after) and border.before == border.after == 0:
-            continue
-        own = item.own(border)
-        sources = own.sources(arange(item.stored(border.count)))
-        x = take(x, sources, border.axis)
-        if border.mode == "constant":
-            x = keep(along((sources >= 0) & (sources < own.length), border.axis, x.ndim), x)
+        if is_symbolic(border.before, border.after) or border.before or border.after:
+            x = item.bordered(x, border)
     return x
 
 
@@ -162,7 +176,7 @@ def _fold(item: Item, node: Node, x: jax.Array) -> jax.Array:
     return _cropped(item, y, node.params["windows"], starts)
 
 
-def _conv(item: Item, node: Node, x: jax.Array, kernel: jax.Array, *bias: jax.Array) -> jax.Array:
+def _conv(item: Item, node: Node, x: jax.Array, kernel: jax.Array, bias: Any = None) -> jax.Array:
     plan = _plain_plan(node)
     x = _with_borders(item, [window.border for window in plan.windows], x)
     windows, fine = plan.inner.windows, []
@@ -174,13 +188,13 @@ def _conv(item: Item, node: Node, x: jax.Array, kernel: jax.Array, *bias: jax.Ar
         x, length, own = _placed(item, window, x, 0)
         fine.append(length)
         stored.append(own)
-    call = Call(
-        x, kernel, *bias or [None], replace(plan, windows=tuple(stored)), (), False, x.dtype
-    )
+    call = Call(x, kernel, bias, replace(plan, windows=tuple(stored)), (), False, x.dtype)
     return call.run_within([item.own(window.count) for window in windows], fine)
 
 
-def _conv_transpose(item: Item, node: Node, x: jax.Array, kernel: jax.Array, *bias: Any) -> Any:
+def _conv_transpose(
+    item: Item, node: Node, x: jax.Array, kernel: jax.Array, bias: Any = None
+) -> Any:
     plan = _plain_plan(node)
     windows = plan.inner.windows
     stored, starts = zip(*(_lengthened(item, window) for window in windows))
@@ -188,14 +202,14 @@ def _conv_transpose(item: Item, node: Node, x: jax.Array, kernel: jax.Array, *bi
         item.own(w.length) + (0 if start is None else start) for w, start in zip(windows, starts)
     ]
     has_borders = any(window.mode != "constant" for window in plan.windows)
-    fused = bias[0] if bias and not has_borders else None
+    fused = None if has_borders else bias
     call = Call(x, kernel, fused, replace(plan, windows=stored), (), True, x.dtype)
     y = _cropped(item, call.run_within([item.own(w.count) for w in windows], fine), windows, starts)
     if not has_borders:
         return y
     extend = functools.partial(_with_borders, item, [window.border for window in plan.windows])
     (y,) = jax.vjp(extend, jnp.zeros(item.stored(node.shape), y.dtype))[1](y)
-    return y + along(bias[0], plan.layout(()).channel_axis, y.ndim) if bias else y
+    return y if bias is None else y + along(bias, plan.layout(()).channel_axis, y.ndim)
 
 
 def _plain_plan(node: Node) -> Any:

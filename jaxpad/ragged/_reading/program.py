@@ -148,7 +148,7 @@ def _as_it_is(item: Item, node: Node, *operands: Any) -> Any:
 
 
 def _reduction(item: Item, node: Node, x: jax.Array, *others: Any) -> jax.Array:
-    source, dims = node.inputs[0], node.params.get("axes", node.params.get("dimensions"))
+    source, dims = node.inputs[0], node.params["axes" if "axes" in node.params else "dimensions"]
     if others and set(dims) & set(ragged_dims(source.shape)):
         raise Fault("reduces with a function of its own", way_out="use one of jnp's reductions")
     fill = 0 if node.name in ("reduce_sum", "reduce") else neutral_value(node)
@@ -275,6 +275,7 @@ _BY_KIND: dict[Any, Rule] = {
     rules.convolution: windows.convolution,
     rules.pool: windows.pool,
     rules.by_plan: plans.by_plan,
+    rules.sampling: plans.sample,
 }
 _BY_NAME: dict[str, Rule] = {
     "squeeze": _as_it_is,

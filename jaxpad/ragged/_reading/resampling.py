@@ -15,6 +15,7 @@ import numpy as np
 from jaxpad._arrays.axes import arange, take
 from jaxpad._arrays.bands import Bands, sample_positions, weigh
 from jaxpad._arrays.dtypes import accumulator, inexact
+from jaxpad._plan.border import Border
 from jaxpad._plan.resampling import ItemResampling, Resampling, place_samples
 from jaxpad._primitives.bands import item_bands
 from jaxpad._program.graph import Fault
@@ -26,16 +27,40 @@ def resample(item: Item, plans: Sequence[ItemResampling], x: jax.Array) -> jax.A
     if plans[0].method == "nearest":
         wide = x.astype(accumulator(x.dtype))  # An input's gradient is a sum over its copies.
         for plan in plans:
-            wide = take(
-                wide, jnp.minimum(_nearest(item, plan), item.own(plan.length) - 1), plan.axis
-            )
+            margin = _margin(item, plan)
+            wide = _with_margin(item, plan, wide)
+            last = item.own(plan.length) - 1 + 2 * margin
+            wide = take(wide, jnp.minimum(_nearest(item, plan) + margin, last), plan.axis)
         return wide.astype(x.dtype)
     if plans[0].to_bytes:
         raise Fault("rounds its weights for bytes by the whole axis", way_out="resize floats")
     x = x.astype(inexact(x.dtype))
     dtype = jnp.finfo(accumulator(x.dtype)).dtype
+    for plan in plans:
+        x = _with_margin(item, plan, x)
     stored, bands = zip(*(_bands(item, plan, dtype) for plan in plans))
     return item_bands(x, bands, stored)
+
+
+def _widest(item: Item, plan: ItemResampling) -> ItemResampling:
+    """The stored plan, with a filter as wide as any item's."""
+    if not plan.widens and plan.method != "area":
+        return replace(item.stored(plan), width=Fraction(1))
+    trials = item.formulas.trials(plan.length, plan.count)
+    steps = evaluate(plan.length, trials) / np.maximum(evaluate(plan.count, trials), 1)
+    return replace(item.stored(plan), width=Fraction(math.ceil(np.max(steps))))
+
+
+def _margin(item: Item, plan: ItemResampling) -> int:
+    """How much of the border is written out on each side. An edge needs none."""
+    return 0 if plan.mode == "edge" else _widest(item, plan).size
+
+
+def _with_margin(item: Item, plan: ItemResampling, x: jax.Array) -> jax.Array:
+    margin = _margin(item, plan)
+    return (
+        item.bordered(x, Border(plan.axis, plan.length, margin, margin, plan.mode)) if margin else x
+    )
 
 
 def _has_its_own_step(item: Item, plan: ItemResampling) -> bool:
@@ -59,8 +84,8 @@ def _positions(item: Item, plan: ItemResampling) -> tuple[Any, Any, Any]:
     """Each sample lies at `whole + part / unit`."""
     count = item.stored(plan.count)
     if plan.coordinates == "align_corners" or not _has_its_own_step(item, plan):
-        lengths = (jnp.asarray(item.own(n), jnp.int32) for n in (plan.length, plan.count))
-        return sample_positions(arange(count), *lengths, plan.coordinates)
+        inputs, outputs = (jnp.asarray(item.own(n), jnp.int32) for n in (plan.length, plan.count))
+        return sample_positions(arange(count), inputs, outputs, plan.coordinates)
     start, step = place_samples(plan.coordinates, 0, 2, plan.step)
     unit = math.lcm(start.denominator, step.denominator)
     whole, part = np.divmod(np.arange(count) * int(step * unit) + int(start * unit), unit)
@@ -89,19 +114,14 @@ def _nearest(item: Item, plan: ItemResampling) -> jax.Array:
 
 
 def _bands(item: Item, plan: ItemResampling, dtype: Any) -> tuple[Resampling, Bands]:
-    step, widest = _step(item, plan, dtype), Fraction(1)
-    if plan.widens or plan.method == "area":
-        trials = item.formulas.trials(plan.length, plan.count)
-        steps = evaluate(plan.length, trials) / np.maximum(evaluate(plan.count, trials), 1)
-        widest = Fraction(math.ceil(np.max(steps)))
+    step, margin = _step(item, plan, dtype), _margin(item, plan)
     width = step if plan.method == "area" else jnp.maximum(step * plan.widens, 1)
-    stored = replace(item.stored(plan), width=widest)
+    stored = replace(_widest(item, plan), length=item.stored(plan.length) + 2 * margin)
     whole, part, unit = _positions(item, plan)
-    is_on_host = isinstance(part, np.ndarray)
-    fraction = (
-        jnp.asarray(part / unit, dtype)
-        if is_on_host
-        else part.astype(dtype) / jnp.asarray(unit, dtype)
-    )
-    positions, weights = weigh(stored, jnp.asarray(whole), fraction, item.own(plan.length), width)
+    if isinstance(part, np.ndarray):
+        fraction = jnp.asarray(part / unit, dtype)
+    else:
+        fraction = part.astype(dtype) / jnp.asarray(unit, dtype)
+    length = item.own(plan.length) + 2 * margin
+    positions, weights = weigh(stored, jnp.asarray(whole) + margin, fraction, length, width)
     return stored, Bands(positions[0], weights.T)

@@ -22,6 +22,7 @@ from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import ITEM, ceil_div
 from jaxpad._program.graph import is_a_users_file
+from jaxpad.ragged._reading.comparisons import compared_by_value
 from jaxpad.ragged._reading.formulas import Formulas
 
 _USUAL_MULTIPLES, _LARGEST_MULTIPLE = (1, 2, 4, 8, 16, 32, 64), 1024
@@ -59,7 +60,7 @@ class _Tracer:
         lengths = (multiple * symbol for multiple, symbol in zip(multiples, symbols))
         shape, formulas = with_lengths(self.item.shape, zip(self.dims, lengths)), Formulas(ranges)
         try:
-            with formulas.deciding_equality(symbols[0]):
+            with compared_by_value(formulas, symbols[0]):
                 trace = jax.make_jaxpr(lambda x: self.f(x), return_shape=True)
                 program, types = trace(jax.ShapeDtypeStruct(shape, self.item.dtype))
         except Exception as error:  # A function may refuse a size in any way.

@@ -56,7 +56,9 @@ def pool(item: Item, node: Node, x: jax.Array, *others: Any) -> jax.Array:
     return y
 
 
-def convolution(item: Item, node: Node, x: jax.Array, kernel: jax.Array, *bias: Any) -> jax.Array:
+def convolution(
+    item: Item, node: Node, x: jax.Array, kernel: jax.Array, bias: Any = None
+) -> jax.Array:
     """It goes to jaxpad's own, whose kernels skip what lies past the item."""
     params, (source, weights) = node.params, node.inputs[:2]
     ins, taps, outs = params["dimension_numbers"]
@@ -82,7 +84,7 @@ def convolution(item: Item, node: Node, x: jax.Array, kernel: jax.Array, *bias: 
             counts = [item.own(node.shape[dim]) for dim in outs[2:]]
             if not is_symbolic(node.shape[outs[0]]):
                 item.clean.add(node)
-            return layer(x, kernel, *bias, lengths=(lengths, counts))
+            return layer(x, kernel, bias, lengths=(lengths, counts))
     is_moved = is_symbolic(*(before for before, _ in params["padding"]))
     y = with_lax(x if is_moved else item.filled(source, x), kernel)
-    return y + lay_along(jnp.ravel(bias[0]), y.ndim, outs[1]) if bias else y
+    return y if bias is None else y + lay_along(jnp.ravel(bias), y.ndim, outs[1])
