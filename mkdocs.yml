@@ -16,18 +16,23 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
-  - reference.md
-  - resizing.md
-  - flax.md
-  - porting.md
+  - layers.md
   - accelerate.md
-  - tiling.md
   - streaming.md
+  - tiling.md
   - ragged.md
+  - porting.md
+  - other-libraries.md
+  - flax.md
+  - resizing.md
+  - sampling.md
+  - checkerboard.md
   - periodic.md
   - sharding.md
-  - checkerboard.md
+  - reference.md
   - limits.md
   - performance.md
+  - benchmarks.md
   - api.md
+  - contributing.md
   - structure.md

@@ -30,18 +30,26 @@ def run_doctest(test):
     assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0
 
 
-def page_case(page):
-    needs_torch = "import torch\n" in page.read_text("utf-8")
-    return pytest.param(page, id=page.name, marks=[pytest.mark.torch] * needs_torch)
+def page_cases(page):
+    """The code that downloads a model runs only in a second case."""
+    text = page.read_text("utf-8")
+    marks = [pytest.mark.torch] if "import torch\n" in text else []
+    yield pytest.param(page, False, id=page.name, marks=marks)
+    if "hf_hub_download" in text:
+        yield pytest.param(
+            page, True, id=f"{page.name}, whole", marks=[*marks, pytest.mark.download]
+        )
 
 
-@pytest.mark.parametrize("page", [page_case(page) for page in PAGES])
-def test_page(page):
+@pytest.mark.parametrize(("page", "downloads"), [c for page in PAGES for c in page_cases(page)])
+def test_page(page, downloads):
     text, names = page.read_text("utf-8"), {}
-    for target in re.findall(r"\]\(([\w/]+\.\w+)[)#]", text):
+    for target in re.findall(r"\]\(([\w/-]+\.\w+)[)#]", text):
         assert (page.parent / target).exists()
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, re.M | re.S):
         assert language in ("python", "pycon", "sh")
+        if "hf_hub_download" in code and not downloads:
+            continue
         if "import nnx" in code:
             pytest.importorskip("flax.nnx", exc_type=ImportError)
         if language == "python":

@@ -108,6 +108,7 @@ LAYERS = {
     "cond": lambda x: lax.cond(x.sum() > 0, conv, lambda x: x - x.mean(), x),
     "skip": skip,
     "wrap": partial(jaxpad.conv, kernel=KERNEL, padding="CIRCULAR"),
+    "jnp's wrap": lambda x: jnp.pad(x, [(0, 0), (2, 3), (0, 0)], "wrap"),
     "wrapped adjoint": partial(jaxpad.conv_transpose, kernel=KERNEL, strides=2, padding="CIRCULAR"),
     "pad_to": partial(jaxpad.pad_to, multiple=[5], center=True, mode="reflect"),
     "global pools": lambda x: nn.max_pool(x, x.shape[1:2]) + jaxpad.adaptive_max_pool(x, [1]),

@@ -27,7 +27,7 @@ def line(spec: dict[str, Any]) -> str:
 
 
 def _measure(name: str, shape: tuple[int, ...], tile: int) -> tuple[int, int]:
-    """What the process grows by in tiles, compilation included; and what XLA plans for the whole."""
+    """What the process grows by in tiles, with compilation; and what XLA plans for the whole."""
     row = models.build(name, networks.decoder, shape, training=False)
     f = partial(jax.jit(lambda weights, x: row.jaxpad(x, weights)), *row.parameters)
     before = peak = _resident_bytes()

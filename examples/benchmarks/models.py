@@ -64,6 +64,7 @@ def compare(spec: Spec, left_out: Collection[str]) -> Comparison:
         "PyTorch": _in_faster_layout(row, operands[1]),
     }
     if "compile" not in left_out:
+        torch.compiler.reset()  # After eight programs of one function, it would run eagerly.
         compiled = replace(row, torch=torch.compile(row.torch, dynamic=False))
         # Inductor chooses the layouts inside for itself.
         layout = timing.torch_layouts(row.x.ndim)[-1]

@@ -150,23 +150,17 @@ def _swap_two_scales(
     grid, (of_rows, of_channels) = equation.outvars[0].aval, product.invars
     chain, x, firsts, seconds = [product, equation], equation.invars[0], [of_rows], [of_channels]
     earlier, later = wiring.before(x), wiring.after(equation)
-    if (
-        earlier
-        and (centred := _by_channel(earlier, "sub"))
-        and _alike(grid, [centred[1].aval]) == rows
-    ):
+    centred, shifted = _by_channel(earlier, "sub"), _by_channel(later, "add")
+    if earlier and centred and _alike(grid, [centred[1].aval]) == rows:
         chain.insert(0, earlier)
         x, firsts = centred[0], [centred[1], of_rows]
-    if (
-        later
-        and (shifted := _by_channel(later, "add"))
-        and _alike(grid, [shifted[1].aval]) == channels
-    ):
+    if later and shifted and _alike(grid, [shifted[1].aval]) == channels:
         chain.append(later)
         seconds.append(shifted[1])
 
     def run(x: jax.Array, *operands: jax.Array) -> jax.Array:
-        x = _map(["sub", "mul"][-len(firsts) :], rows, x, *operands[: len(firsts)])
+        steps = ["sub", "mul"] if len(firsts) == 2 else ["mul"]
+        x = _map(steps, rows, x, *operands[: len(firsts)])
         return _map(["mul", "add"], channels, x, *operands[len(firsts) :])
 
     wiring.replace(chain, run, [x, *firsts, *seconds])

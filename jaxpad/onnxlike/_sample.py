@@ -80,9 +80,8 @@ def RoiAlign(
             )
     report_outside(items, len(x))
     modes = "half_pixel", "output_half_pixel"
-    aligned = (
-        option("coordinate_transformation_mode", coordinate_transformation_mode, modes) == modes[0]
-    )
+    coordinates = option("coordinate_transformation_mode", coordinate_transformation_mode, modes)
+    aligned = coordinates == "half_pixel"
     samples = integer("sampling_ratio", sampling_ratio, minimum=0) or None
     bins = read_bins(
         items.shape, layout, (output_height, output_width), spatial_scale, samples, aligned

@@ -205,9 +205,8 @@ def _in_a_scan(f: Any, x: jax.Array, axes: list[_Axis], blends: list[_Blend]) ->
         return tuple(jnp.zeros(shape, own.type.dtype) for shape in shapes)
 
     sums = lax.scan(step, list(map(blank, blends)), jnp.arange(math.prod(counts), dtype="int32"))[0]
-    return [
-        (total / weight)[
-            slices(x.ndim, [(d, -s[0], own.type.shape[d]) for d, s in zip(dims, own.starts)])
-        ].astype(own.dtype)
-        for (total, weight), own in zip(sums, blends)
-    ]
+    results = []
+    for (total, weight), own in zip(sums, blends):
+        box = [(dim, -starts[0], own.type.shape[dim]) for dim, starts in zip(dims, own.starts)]
+        results.append((total / weight)[slices(x.ndim, box)].astype(own.dtype))
+    return results

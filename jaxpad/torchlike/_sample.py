@@ -30,10 +30,8 @@ def grid_sample(
     >>> print(jaxpad.torchlike.functional.grid_sample(x, grid, align_corners=True))
     [[[[3.]]]]
     """
-    method, aligned = (
-        _METHODS[choice("mode", mode, _METHODS)],
-        switch("align_corners", align_corners),
-    )
+    method = _METHODS[choice("mode", mode, _METHODS)]
+    aligned = switch("align_corners", align_corners)
     return sample_unit_grid(input, grid, method, padding_mode, aligned, channels_first)
 
 

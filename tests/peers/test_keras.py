@@ -8,7 +8,7 @@ from tests.support import assert_close, normal
 pytestmark = pytest.mark.peers
 
 
-@pytest.mark.parametrize(("theirs", "ours"), manual.rows("porting.md", "Keras"))
+@pytest.mark.parametrize(("theirs", "ours"), manual.rows("other-libraries.md", "Keras"))
 def test_recipe(theirs, ours):
     keras, x = load("keras", "3.16"), normal((2, 7, 8, 3))
     options = {"k": [1, 2, 3, 4, 5], "s": [1, 2, 3], "op": [0, 1, 2], "d": [1, 2], "n": [2]}
@@ -21,4 +21,6 @@ def test_recipe(theirs, ours):
             layer(x)
             layer.set_weights([normal(w.shape) for w in layer.get_weights()])
             expected, weights = layer(x), dict(zip(["kernel", "bias"], layer.get_weights()))
-        assert_close(eval(ours, manual.names("porting.md", x=x, **case, **weights)), expected, 1e-4)
+        assert_close(
+            eval(ours, manual.names("other-libraries.md", x=x, **case, **weights)), expected, 1e-4
+        )

@@ -53,7 +53,7 @@ def test_each_length_of_list(paddle, pairs):
         assert_close(paddlelike.pad(x, *options), expected.numpy())
 
 
-@pytest.mark.parametrize(("theirs", "ours"), manual.rows("porting.md", "Paddle"))
+@pytest.mark.parametrize(("theirs", "ours"), manual.rows("other-libraries.md", "Paddle"))
 def test_recipe(paddle, theirs, ours):
     options = {"k": [2, 3, 4], "s": [1, 2, 3], "p": [0, 1], "d": [1, 2], "ceil": [False, True]}
     x, cases = normal((2, 4, 5, 8)), 0
@@ -63,7 +63,7 @@ def test_recipe(paddle, theirs, ours):
         arrays = {"x": x, "w": normal((4, 3, case["k"], case["k"]))}
         tensors = {name: paddle.to_tensor(array) for name, array in arrays.items()}
         expected = eval(theirs, vars(paddle.nn.functional) | case | tensors).numpy()
-        actual = np.array(eval(ours, manual.names("porting.md", **case, **arrays)))
+        actual = np.array(eval(ours, manual.names("other-libraries.md", **case, **arrays)))
         # Paddle's mean of an empty window is 0 or NaN.
         assert_close(*(np.nan_to_num(y) for y in (actual, expected)), 1e-4)
         cases += 1

@@ -52,15 +52,25 @@ def compared_by_value(formulas: Formulas, symbol: Any) -> Iterator[None]:
     def bounds(length: Any, *options: Any) -> Any:
         return formulas.extremes(length) if is_ours(length) else their_bounds(length, *options)
 
+    def divide_into(length: Any, number: Any) -> Any:
+        """`jnp.pad` counts its wraps so, and needs ints if every size gives the same."""
+        parts = their_division(length, number)
+        if not is_ours(length) or not isinstance(number, int | np.integer):
+            return parts
+        each = zip(parts, map(formulas.extremes, parts))
+        return tuple(least if least == most else part for part, (least, most) in each)
+
     with _lock:
         their_equals, their_truth = kind.__eq__, getattr(kind, "__bool__", lambda _: True)
+        their_division = kind.__rdivmod__
         their_bounds: Any = getattr(module, "_bounds_decision", None)
-        kind.__eq__, kind.__bool__, module._bounds_decision = equals, is_true, bounds
+        kind.__eq__, kind.__bool__ = equals, is_true
+        kind.__rdivmod__, module._bounds_decision = divide_into, bounds
         try:
             yield
         finally:
             kind.__eq__, kind.__bool__ = their_equals, their_truth
-            module._bounds_decision = their_bounds
+            kind.__rdivmod__, module._bounds_decision = their_division, their_bounds
 
 
 def _caller(frame: Any) -> FrameType:

@@ -150,9 +150,8 @@ def _bounded(
     columns = list(jnp.unstack(jnp.asarray(indices).astype(np.int32), axis=-1))
     for place, dim in enumerate(dims):
         if dim in lasts and node.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
-            columns[place] = keep(
-                columns[place] <= item.own(lasts[dim]), columns[place], MAX_LENGTH
-            )
+            is_inside = columns[place] <= item.own(lasts[dim])
+            columns[place] = keep(is_inside, columns[place], MAX_LENGTH)
         elif dim in lasts:
             columns[place] = jnp.clip(columns[place], 0, item.own(lasts[dim]))
     return jnp.stack(columns, -1) if columns else indices
@@ -179,7 +178,6 @@ def scatter(item: Item, node: Node, x: jax.Array, indices: Any, updates: jax.Arr
     if node.params["mode"] == lax.GatherScatterMode.CLIP:
         lasts = {dim: node.shape[dim] - sizes[dim] for dim in dims}
     indices = item.filled(node.inputs[1], _bounded(item, node, indices, dims, lasts), MAX_LENGTH)
+    mode = lax.GatherScatterMode.FILL_OR_DROP
     changes = {"unique_indices": False, "indices_are_sorted": False}
-    return item.bind(
-        node, [x, indices, updates], mode=lax.GatherScatterMode.FILL_OR_DROP, **changes
-    )
+    return item.bind(node, [x, indices, updates], mode=mode, **changes)

@@ -123,20 +123,17 @@ def _compute(item: Item, node: Node, operands: list[Any]) -> Any:
 def _pointwise(item: Item, node: Node, *operands: Any) -> Any:
     arrays = list(operands)
     for place, operand in enumerate(node.inputs):
-        if (value := harmless_value(node, place)) is not None:
-            is_an_exponential = node.name == "exp" and jnp.issubdtype(node.dtype, jnp.floating)
-            arrays[place] = item.filled(
-                operand, arrays[place], -np.inf if is_an_exponential else value
-            )
-            if is_an_exponential:
-                item.clean.add(node)
-    whole = [a for a in node.inputs if ragged_dims(a.shape) == ragged_dims(node.shape)]
-    factors = [
-        a
-        for a in whole
-        if node.name in _KEEP_ZERO or (node.name == "div" and a is not node.inputs[1])
-    ]
-    if any(operand in item.clean for operand in factors):
+        if node.name == "exp" and jnp.issubdtype(node.dtype, jnp.floating):
+            arrays[place] = item.filled(operand, arrays[place], -np.inf)
+            item.clean.add(node)
+        elif (value := harmless_value(node, place)) is not None:
+            arrays[place] = item.filled(operand, arrays[place], value)
+    if node.name == "div":
+        factors = node.inputs[:1]
+    else:
+        factors = node.inputs if node.name in _KEEP_ZERO else []
+    dims = ragged_dims(node.shape)
+    if any(factor in item.clean and ragged_dims(factor.shape) == dims for factor in factors):
         item.clean.add(node)
     return item.bind(node, arrays)
 
@@ -167,7 +164,8 @@ def _along_an_axis(item: Item, node: Node, x: jax.Array, *others: Any) -> Any:
 
 def _product(item: Item, node: Node, *factors: jax.Array) -> jax.Array:
     summed = node.params["dimension_numbers"][0]
-    return item.bind(node, list(map(item.filled, node.inputs, factors, (0, 0), summed)))
+    each = zip(node.inputs, factors, summed)
+    return item.bind(node, [item.filled(operand, x, 0, dims) for operand, x, dims in each])
 
 
 def _moments(item: Item, node: Node, weights: jax.Array, *others: jax.Array) -> jax.Array:
@@ -176,9 +174,8 @@ def _moments(item: Item, node: Node, weights: jax.Array, *others: jax.Array) -> 
 
 def _tile(item: Item, node: Node, x: jax.Array) -> jax.Array:
     source, repeats = node.inputs[0].shape, node.params["reps"]
-    if any(
-        is_symbolic(n, k) and not item.formulas.are_equal(k, 1) for n, k in zip(source, repeats)
-    ):
+    repeated = [(n, k) for n, k in zip(source, repeats) if not item.formulas.are_equal(k, 1)]
+    if lengths_in(repeated):
         for dim, length in enumerate(item.own(source)):
             x = jnp.take(x, arange(item.stored(node.shape[dim])) % length, dim)
         return x
@@ -210,22 +207,20 @@ def _scan(item: Item, node: Node, operands: list[Any]) -> list[Any]:
     """Past the item's end, the carry stays as it is. So a backward loop starts at that end."""
     loop: calls.Loop = node.params["loop"]
     arguments = [
-        Node("input", a.shape[role == "stacked" :], a.dtype)
-        for a, role in zip(node.inputs, loop.roles)
+        Node("input", operand.shape[1:] if role == "stacked" else operand.shape, operand.dtype)
+        for operand, role in zip(node.inputs, loop.roles)
     ]
     carried, rows = (loop.of_role(role, arguments) for role in ("carried", "stacked"))
     following, outputs = Reading().iteration(loop, arguments, carried, rows, node.sources)
 
-    def step(
-        carry: list[Any], numbered: tuple[jax.Array, list[Any]]
-    ) -> tuple[list[Any], list[Any]]:
-        given = dict(zip(arguments, loop.arranged(operands, carry, numbered[1])))
+    def step(carry: list[Any], numbered: Any) -> tuple[list[Any], list[Any]]:
+        number, current_rows = numbered
+        given = dict(zip(arguments, loop.arranged(operands, carry, current_rows)))
         results = evaluate(replace(item, clean=set()), [*following, *outputs], given)
         new, ys = results[: len(carry)], results[len(carry) :]
         if is_symbolic(loop.length):
-            new = list(
-                map(functools.partial(jnp.where, numbered[0] < item.own(loop.length)), new, carry)
-            )
+            is_within = number < item.own(loop.length)
+            new = [jnp.where(is_within, after, before) for after, before in zip(new, carry)]
         return new, ys
 
     steps = arange(item.stored(loop.length)), loop.of_role("stacked", operands)

@@ -81,9 +81,8 @@ class _Tracer:
         for axis in range(len(multiples)) if len(multiples) > 1 else ():
             for smaller in reversed(candidates):
                 if smaller < multiples[axis] and multiples[axis] % smaller == 0:
-                    if not self.attempt(
-                        fewer := with_lengths(multiples, [(axis, smaller)]), longest
-                    ):
+                    fewer = with_lengths(multiples, [(axis, smaller)])
+                    if not self.attempt(fewer, longest):
                         break
                     multiples = fewer
         return multiples

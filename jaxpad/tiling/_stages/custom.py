@@ -29,9 +29,8 @@ def is_elementwise(program: Any) -> bool:
 def _keeps_elements_apart(node: Node) -> bool:
     if node.name == "broadcast_in_dim":
         return not node.inputs[0].shape
-    return (
-        node.name == "input" or RULES.get(node.name) is pointwise or not (node.shape or node.inputs)
-    )
+    is_a_scalar_constant = not node.shape and not node.inputs
+    return node.name == "input" or RULES.get(node.name) is pointwise or is_a_scalar_constant
 
 
 def on_a_tile(node: Node, operands: Sequence[Any], shape: Shape) -> Any:

@@ -33,13 +33,15 @@ def _compiled(function: Callable[..., Any], *arrays: Any) -> Any:
     if "callback" in text:  # The text does not say which function that calls.
         return lowered.compile()
     places = tuple(getattr(array, "sharding", None) for array in jax.tree.leaves(arrays))
-    device = jax.config.values["jax_default_device"]
-    key = hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree, places, device
     kinds = tuple(map(jax.typeof, jax.tree.leaves(arrays)))
-    _compiled_by_text[*key, kinds] = _compiled_by_text.pop((*key, kinds), None) or lowered.compile()
+    digest, device = hashlib.sha256(text.encode()).digest(), jax.config.values["jax_default_device"]
+    key = digest, lowered.in_tree, lowered.out_tree, places, kinds, device
+    if key not in _compiled_by_text:
+        _compiled_by_text[key] = lowered.compile()
+    _compiled_by_text.move_to_end(key)
     if len(_compiled_by_text) > _MOST_PROGRAMS:
         _compiled_by_text.popitem(last=False)
-    return _compiled_by_text[*key, kinds]
+    return _compiled_by_text[key]
 
 
 class Runner:
@@ -92,9 +94,8 @@ class Runner:
                 x, indices = self._values(node.inputs, held, folder)
                 held[node] = stores.allocate(node.shape, node.dtype, folder)
                 stores.unpool(x, indices, node.params["regions"], held[node])
-        values = {
-            n: held.get(n, n.value) for n in self.plan.back_to(nodes, is_given) if is_given(n)
-        }
+        known = filter(is_given, self.plan.back_to(nodes, is_given))
+        values = {node: held.get(node, node.value) for node in known}
         if missing := list(dict.fromkeys(node for node in nodes if node not in values)):
             given = [node for node in self.plan.back_to(missing, is_given) if is_given(node)]
             arrays = [_on_device(values[node], node) for node in given]
@@ -143,7 +144,8 @@ class Runner:
             box.append((factors.dims[axis], start, min(span.length, factors.length(axis) - start)))
         if any(length <= 0 for *_, length in box):
             return
-        y, place = y[slices(y.ndim, [(dim, 0, n) for dim, _, n in box])], slices(y.ndim, box)
+        y = y[slices(y.ndim, [(dim, 0, length) for dim, _, length in box])]
+        place = slices(y.ndim, box)
         if self.plan.flows.of[node].summed:
             y = getattr(np, REDUCTIONS[node.name])(target[place], np.asarray(y, target.dtype))
         target[place] = y

@@ -71,7 +71,8 @@ class Plan:
         held: set[Node] = set()
         most = 0
         for number, demands in enumerate(self.stages):
-            held = (held & self.needed_from(number) | set(demands.stage.outputs)) - {*self.results}
+            held &= self.needed_from(number)
+            held |= set(demands.stage.outputs) - set(self.results)
             most = max(most, sum(map(size_in_bytes, held)))
         return most
 

@@ -82,7 +82,7 @@ class Flows:
             for axis, cut in moved[place].items():
                 if axis not in flow.cuts and cut not in flow.cuts.values():
                     flow.cuts[axis] = cut
-        Factors.of(node.shape, flow.cuts)
+        Factors.of(node.shape, flow.cuts)  # It refuses cuts that do not nest.
         flow.summed = self._summed(node, flow.cuts)
         for place, operand in enumerate(node.inputs):
             carried = {axis for axis, cut in moved[place].items() if flow.cuts.get(axis) == cut}
@@ -132,27 +132,27 @@ class Flows:
         pairs = {(axis, cut) for cuts in moved for axis, cut in cuts.items()}
         if len(pairs) == len({axis for axis, _ in pairs}):
             return places
-        return sorted(
-            places, key=lambda p: -min(self._lifetime(node, c) for c in moved[p].values())
-        )
+        lifetimes = {p: min(self._lifetime(node, c) for c in moved[p].values()) for p in places}
+        return sorted(places, key=lambda place: -lifetimes[place])
 
     def _lifetime(self, node: Node, cut: Track) -> float:
         """The order of the first node that sums over the dimension, or cannot follow it."""
-        waiting, seen = [(node.order, node, cut)], {node}
+        waiting, cuts = [node], {node: cut}
         first = math.inf
         while waiting:
-            order, node, cut = waiting.pop(waiting.index(min(waiting, key=lambda entry: entry[0])))
-            if order > first:
+            node = min(waiting, key=lambda node: node.order)
+            waiting.remove(node)
+            if node.order > first:
                 break
             for reader, place in self.readers[node]:
                 link = None
                 with contextlib.suppress(Fault):
-                    link = rules.link_of(reader, place, cut)
+                    link = rules.link_of(reader, place, cuts[node])
                 if link is None:
                     first = min(first, reader.order)
-                elif reader not in seen:
-                    seen.add(reader)
-                    waiting.append((reader.order, reader, Track(link.dim, outer=link.outer)))
+                elif reader not in cuts:
+                    cuts[reader] = Track(link.dim, outer=link.outer)
+                    waiting.append(reader)
         return first
 
     def _summed(self, node: Node, kept: Cuts) -> list[Cuts]:

@@ -59,9 +59,8 @@ class Rewriting(Walk):
         stacks = [self.flows.cuts(stack) for stack in loop.of_role("stacked", inputs)]
         is_along_an_axis = any(cut.dim == 0 for cuts in stacks for cut in cuts.values())
         has_grids = any(self.flows.of[node].cuts for node in inputs)
-        return (
-            loop.length if has_grids and not is_along_an_axis and loop.length <= MOST_LAYERS else 0
-        )
+        is_over_layers = has_grids and not is_along_an_axis and loop.length <= MOST_LAYERS
+        return loop.length if is_over_layers else 0
 
     def plain_call(
         self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
@@ -107,9 +106,9 @@ class Rewriting(Walk):
             return self._without_borders(node)
         if name in ("rev", "slice") and self._goes_far(node, dims):
             return self._table(node, x, tables.of_a_copy(node) or {})
-        if name == "concatenate" and any(
-            self._is_cut(a, node.params["dimension"]) for a in node.inputs
-        ):
+        if name == "concatenate":
+            if not any(self._is_cut(part, node.params["dimension"]) for part in node.inputs):
+                return None
             joined = tables.of_a_join(node)
             return joined and self._followed(joined)
         if name == "gather" and set(node.params["dimension_numbers"].start_index_map) & set(dims):
@@ -198,9 +197,8 @@ class Rewriting(Walk):
             return self._followed(_changed(node, node.inputs, node.shape, params, "whole"))
         shape = tuple(n for dim, n in enumerate(x.shape) if dim not in dims)
         reduced = self._made(node, _GLOBAL_POOLS[node.name], x, shape, axes=dims)
-        return self._made(
-            node, "reshape", reduced, node.shape, new_sizes=node.shape, dimensions=None
-        )
+        params = {"new_sizes": node.shape, "dimensions": None}
+        return self._made(node, "reshape", reduced, node.shape, **params)
 
     def _as_unpooling(self, node: Node) -> Node | None:
         x, writers = node.inputs

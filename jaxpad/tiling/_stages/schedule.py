@@ -37,6 +37,10 @@ class Schedule:
             (self._load(node) for node in nodes if flows.of[node].cuts and node not in scores),
             default=1,
         )
+        # Every tile reads all the keys and the values, so its scores may be as large as those.
+        keys = (a for node in scores for a in node.inputs if a not in scores and flows.cuts(a))
+        largest = max(map(size_in_bytes, keys), default=0)
+        self.room_for_scores = max(_ROOM_FOR_SCORES * self.budget, 2 * largest)
         numbers = self._latest(nodes, self._earliest(nodes))
         members = collections.defaultdict(list)
         for node in self.grids:
@@ -69,7 +73,8 @@ class Schedule:
     def _zoom(self, nodes: Iterable[Node]) -> float:
         """How much longer than asked for the tiles of such nodes can be, within the budget."""
         share = self.budget / max(map(self._load, nodes))
-        share = share if share >= 1 else min(share * _ROOM_FOR_SCORES, 1)
+        if share < 1:
+            share = min(share * self.room_for_scores / self.budget, 1)
         return share ** (1 / len(self.flows.counts))
 
     def _counts(self, nodes: list[Node]) -> list[int]:

@@ -22,6 +22,7 @@ from jaxpad._program.evaluate import value_of
 from jaxpad._program.graph import Fault, Node
 
 NO_TAP = -1
+_MOST_GATHERS = 16  # A longer row of taps is gathered at once.
 _WIDEST_BAND = 256  # Of a matrix that is taken for a resize, and not for a dense layer.
 
 
@@ -50,9 +51,8 @@ def copying(positions: np.ndarray) -> Taps:
 
 
 def of_stencils(stencils: Sequence[Stencil], transposed: bool, ndim: int) -> Tables:
-    if any(
-        getattr(stencil, "to_bytes", False) and not only_copies(stencil) for stencil in stencils
-    ):
+    weighing = [stencil for stencil in stencils if not only_copies(stencil)]
+    if any(getattr(stencil, "to_bytes", False) for stencil in weighing):
         raise Fault("rounds bytes after each axis", way_out="resize floats")
     return {stencil.axis % ndim: _of_stencil(stencil, transposed) for stencil in stencils}
 
@@ -145,7 +145,7 @@ def apply(x: jax.Array, tables: Tables, dtype: np.dtype) -> jax.Array:
         positions, terms = jnp.asarray(positions), []
         if weights is not None:
             weights = jnp.asarray(weights).astype(x.dtype)
-        if positions.shape[1] > 16:  # Long rows are gathered at once.
+        if positions.shape[1] > _MOST_GATHERS:
             trailing = tuple(range(2, x.ndim - dim + 1))
             exists, factors = (jnp.expand_dims(a, trailing) for a in (positions >= 0, weights))
             values = take(x, positions, dim)

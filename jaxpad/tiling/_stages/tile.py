@@ -35,6 +35,17 @@ def is_a_literal(node: Node) -> bool:
     return node.name == "empty" or (node.name == "constant" and node.is_known and not node.shape)
 
 
+def _product_with_the_tile_first(node: Node, whole: jax.Array, tile: jax.Array) -> jax.Array:
+    """Otherwise XLA would turn attention's values for every tile, and all its weights too."""
+    summed, batches = node.params["dimension_numbers"]
+    changes = {"dimension_numbers": (summed[::-1], batches[::-1])}
+    if isinstance(node.params["precision"], tuple):
+        changes["precision"] = node.params["precision"][::-1]
+    y = compute(node, [tile, whole], node.params | changes)
+    first, count = len(batches[0]), whole.ndim - len(summed[0]) - len(batches[0])
+    return jnp.moveaxis(y, range(y.ndim - count, y.ndim), range(first, first + count))
+
+
 class Tile:
     """`indices` has the tile's number on each axis."""
 
@@ -122,6 +133,8 @@ class Tile:
                 operands[i] = self._masked(use, operands[i], use.spans, value)
         if node.name == "custom_call":
             return custom.on_a_tile(node, operands, shape)
+        if node.name == "dot_general" and uses[1].spans and not uses[0].spans:
+            return _product_with_the_tile_first(node, *operands)
 
         params = rebind.resized_params(node, operands, shape)
         windows = uses[0].windows if uses else {}
