@@ -112,6 +112,7 @@ def dense(job: Job, b: Blocking, _: Any) -> Cost:
         work = _product(job.rates, terms, blocks, vectors, 1, blocks / b.width, job.speed)
     else:
         work = _product(job.rates, blocks, terms, vectors, target / blocks, job.taps, job.speed)
+        writing = writing + (b.columns < job.lanes) * target * job.rates.tail
         writing = writing * b.channels / job.channels
     floats = source * b.channels + (terms + target) * vectors * job.lanes
     return Cost(work + reading + writing, _moving_weights(job, b), floats)
@@ -151,6 +152,7 @@ def depthwise(job: Job, b: Blocking, _: Any) -> Cost:
     blocks, vectors = b.items * b.depth * b.height * b.width, job.vectors(b.groups)
     (source, reading), (target, writing) = _grids(job, b, b.groups, b.groups)
     work = blocks * job.taps * vectors * rates.scale + target * 4
+    work = work + (b.groups < job.lanes) * (source + target) * rates.tail
     return Cost(
         work + reading + writing,
         job.taps * (vectors + rates.line),

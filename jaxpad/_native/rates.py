@@ -10,6 +10,7 @@ class Rates(NamedTuple):
     narrow: float = 1.5  # A tile that is one vector wide takes this much longer.
     wait: float = 1.8  # For a line of a panel to arrive.
     sum: float = 1  # To store a result.
+    tail: float = 0.5  # To copy a pixel that does not fill its vector.
     segment: float = 4  # To start one.
     tile: float = 11  # Likewise.
     scale: float = 1.3  # A depthwise product.
@@ -38,6 +39,7 @@ _AVX2 = Rates(
     narrow=1.4,
     wait=2.3,
     sum=0.89,
+    tail=10,
     segment=5,
     tile=10,
     scale=2,
