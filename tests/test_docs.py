@@ -33,7 +33,8 @@ def run_doctest(test):
 def page_cases(page):
     """The code that downloads a model runs only in a second case."""
     text = page.read_text("utf-8")
-    marks = [pytest.mark.torch] if "import torch\n" in text else []
+    # ONNX is installed with PyTorch.
+    marks = [pytest.mark.torch] if re.search("^import (torch|onnx)$", text, re.M) else []
     yield pytest.param(page, False, id=page.name, marks=marks)
     if "hf_hub_download" in text:
         yield pytest.param(

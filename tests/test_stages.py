@@ -210,6 +210,13 @@ def test_inputs_at_several_resolutions(variant):
     assert_close(variant(partial(tiling.apply, f, tile=(12, 12)))(inputs), f(inputs), 1e-4)
 
 
+def test_stages_that_differ_only_in_their_tables_share_no_program():
+    x = normal((1, 600, 2))
+    for mode in "reflect", "symmetric":
+        f = partial(jaxpad.pad, padding=[200], mode=mode)
+        assert_close(tiling.apply(lambda x, f=f: f(x - x.mean()), x, [100]), f(x - x.mean()))
+
+
 def test_a_sum_over_many_tiles_does_not_drift():
     x = np.full((1, 3000, 1), 0.1, "f")
     assert tiling.apply(jnp.sum, x, [1]) == np.float32(np.float64(x).sum())

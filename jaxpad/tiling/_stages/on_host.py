@@ -28,9 +28,11 @@ _compiled_by_text: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 
 def _compiled(function: Callable[..., Any], *arrays: Any) -> Any:
     """The blocks of a model give the same stage many times, and it is compiled once."""
-    lowered = jax.jit(function).lower(*arrays)
-    text = lowered.as_text()
-    if "callback" in text:  # The text does not say which function that calls.
+    lowered: Any = jax.jit(function, keep_unused=True).lower(*arrays)
+    text, functions = lowered.as_text(), lowered.compiler_ir().body.operations
+    (main,) = (f for f in functions if "sym_name" in f.attributes and f.sym_name.value == "main")
+    # The text does not hold a callback, or the constants that newer JAX passes as more arguments.
+    if "callback" in text or len(main.arguments) != len(jax.tree.leaves(arrays)):
         return lowered.compile()
     places = tuple(getattr(array, "sharding", None) for array in jax.tree.leaves(arrays))
     kinds = tuple(map(jax.typeof, jax.tree.leaves(arrays)))
