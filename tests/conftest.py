@@ -29,9 +29,13 @@ if jax.default_backend() != "cpu":  # There, the default rounds each factor to 1
 
 @pytest.fixture(autouse=True)
 def optimize_only_where_it_matters(request):
-    """LLVM's optimizer is much of the tests' time. It stays on for large arrays and edge values."""
+    """LLVM's optimizer is much of the tests' time. It stays on for large arrays and edge values.
+
+    Without it, two copies of one sum can round apart, and the gradient of `jnp.max` is then 0 / 0.
+    So it stays on for whole models too.
+    """
     is_wanted = re.search(
-        "large|long|drift|range|temporar|memory|accelerators",
+        "large|long|drift|range|temporar|memory|accelerators|real_kinds",
         request.node.nodeid.split("[")[0],
     )
     jax.config.update("jax_disable_most_optimizations", not is_wanted)
