@@ -369,18 +369,17 @@ def test_a_kernel_refuses_or_survives_damaged_arguments(seed, recorded):
         if not isinstance(value, np.ndarray):
             return pick(rng, "wrap", "edge") if isinstance(value, str) else wild
         if value.dtype.kind != "i":
-            return value[..., 1:]
+            return np.atleast_1d(value)[..., 1:]
         value = value.copy()
         value.flat[rng.integers(value.size)] = np.array(wild).astype(value.dtype)
         return value
 
     for name, (arrays, types, fields) in recorded.items():
         for turn in range(16):
-            given = [
-                *(
-                    dict(enumerate(arrays)) if turn % 4 else damaged(dict(enumerate(arrays)))
-                ).values()
-            ]
-            if refuses(name, given, types, damaged(fields) if turn % 4 else fields):
+            if turn % 4:
+                given, named = arrays, damaged(fields)
+            else:
+                given, named = list(damaged(dict(enumerate(arrays))).values()), fields
+            if refuses(name, given, types, named):
                 refusals.add(name)
     assert refusals == set(library.KERNELS)

@@ -38,6 +38,12 @@ def released_signatures(module):
                 yield key.split(":")[1], parameters
 
 
+def positional(parameters):
+    """Flax puts `parent` and `name` after a module's last field, and they are given by name."""
+    names = [name for name, kind, _ in parameters if kind == "POSITIONAL_OR_KEYWORD"]
+    return names[:-2] if names[-2:] == ["parent", "name"] else names
+
+
 @pytest.mark.parametrize("module", release.MODULES)
 def test_every_released_call_is_still_accepted(module):
     if module == "jaxpad.nnx":
@@ -54,10 +60,7 @@ def test_every_released_call_is_still_accepted(module):
             ]
             parameters.append("rngs KEYWORD_ONLY required")
         old, new = ([p.split(" ", 2) for p in ps] for ps in (parameters, current[name]))
-        positional = [p[0] for p in old if p[1] == "POSITIONAL_OR_KEYWORD"]
-        assert [p[0] for p in new if p[1] == "POSITIONAL_OR_KEYWORD"][: len(positional)] == (
-            positional
-        ), name
+        assert positional(new)[: len(positional(old))] == positional(old), name
         defaults = {p[0]: p[2] for p in new}
         for argument, _, default in old:
             now = defaults.pop(argument)
