@@ -117,6 +117,7 @@ def _measure(step: Step) -> list[Outside | None]:
         value = float(far.max())
         reach = _reach(step, line, _MIDDLE, wide, value, side)
         is_band = abs(reach * second) < WIDEST and bool(_is_outside(far, value).all())
+        is_band = is_band and not _starts_with_a_global_token(step, value, side)
         sides.append(Outside(value, reach) if is_band else None)
 
     # A mask of blocks reaches further from some queries, and any mask may differ near the start.
@@ -137,6 +138,18 @@ def _measure(step: Step) -> list[Outside | None]:
                         else _further(found, size / second)
                     )
     return sides
+
+
+def _starts_with_a_global_token(step: Step, value: float, side: int) -> bool:
+    """Whether the first query sees far keys, or a far query sees the first keys.
+
+    The slabs would find that too, but only after billions of entries.
+    """
+    first, second = (axis.rate for axis in step.axes)
+    query = 0 if side > 0 else int(2 * WIDEST * first / second)
+    keys = range(4 * WIDEST)
+    line = _entries(step, range(query, query + 1), keys)
+    return _reach(step, line, query, keys, value, side) * second >= WIDEST
 
 
 def _further(found: Outside, reach: Fraction) -> Outside | None:
