@@ -339,7 +339,7 @@ def recorded():
 
 def refuses(name, arrays, types, fields):
     try:
-        jax.block_until_ready(seam.send(name, arrays, types, seam._plain(fields)))
+        jax.block_until_ready(seam.send(name, arrays, types, fields))
     except (ValueError, jax.errors.JaxRuntimeError) as error:
         assert "jaxpad: " in str(error)
         return str(error)
@@ -355,6 +355,21 @@ def test_a_kernel_refuses_a_missing_or_surplus_field(name, recorded):
     key = next(key for key, value in fields.items() if isinstance(value, dict) and "inner" in value)
     lacking = {key: {k: v for k, v in fields[key].items() if k != "inner"}}
     assert "the field inner is missing" in refuses(name, arrays, types, fields | lacking)
+
+
+@pytest.mark.parametrize(
+    ("groups", "problem"),
+    [
+        ("", "the field groups is not a number"),
+        ("1x", "the field groups is not a number"),
+        (2**63, "the field groups is not a number"),
+        ("(1", "a bracket is missing"),
+        ("1)", "missing"),
+    ],
+)
+def test_a_kernel_refuses_a_malformed_field(groups, problem, recorded):
+    arrays, types, fields = recorded["dense"]
+    assert problem in refuses("dense", arrays, types, fields | {"groups": groups})
 
 
 @seeds(1)

@@ -21,11 +21,6 @@ class Buffer(NamedTuple):
     axes: Sequence[int]
 
 
-class _Fields(dict[str, Any]):
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
-
-
 def call(
     name: str, arguments: Mapping[str, Buffer], results: Mapping[str, Buffer], **fields: Any
 ) -> list[jax.Array]:
@@ -40,7 +35,7 @@ def call(
 def send(
     name: str, arrays: Sequence[Any], types: Sequence[Any], fields: Mapping[str, Any]
 ) -> list[jax.Array]:
-    return list(jax.ffi.ffi_call(library.target(name), types)(*arrays, **fields))
+    return list(jax.ffi.ffi_call(library.target(name), types)(*arrays, fields=_text(fields)))
 
 
 def grid(array: Any, axes: Sequence[int]) -> Buffer:
@@ -71,5 +66,12 @@ def windows(given: Sequence[Window]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping | tuple):
         items = value.items() if isinstance(value, Mapping) else value._asdict().items()  # type: ignore[attr-defined]
-        return _Fields({key: _plain(entry) for key, entry in items})
+        return {key: _plain(entry) for key, entry in items}
     return value if isinstance(value, str) else int(value)
+
+
+def _text(value: Any) -> str:
+    """As kernels/fields.h reads it."""
+    if isinstance(value, Mapping):
+        return "".join(f"{key}({_text(entry)})" for key, entry in value.items())
+    return str(value)

@@ -1,66 +1,19 @@
-// A call from XLA. Its attributes are named fields, and each buffer is found through one of them.
+// A call from XLA. Each buffer is found through one of its fields.
 #pragma once
 
 #include <list>
-#include <string>
 
-#include "base.h"
+#include "fields.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxpad {
 
 namespace ffi = xla::ffi;
 
-// A dictionary, of which every field must be read, and only once.
-class Fields {
- public:
-  explicit Fields(ffi::Dictionary dictionary) : dictionary_(dictionary) {}
-
-  bool has(const char* name) const { return dictionary_.contains(name); }
-  Int operator[](const char* name) { return get<std::int64_t>(name); }
-  bool flag(const char* name) { return (*this)[name] != 0; }
-  std::string_view text(const char* name) { return get<std::string_view>(name); }
-
-  // What `decode(fields)` makes of an inner dictionary.
-  template <class Decode>
-  auto record(const char* name, Decode decode) {
-    Fields inner(get<ffi::Dictionary>(name));
-    auto value = decode(inner);
-    inner.finish();
-    return value;
-  }
-
-  // Likewise, for a dictionary that holds one for each axis.
-  template <class Decode>
-  auto axes(const char* name, Decode decode) {
-    return record(name, [&](Fields& f) {
-      return std::array{f.record("depth", decode), f.record("height", decode),
-                        f.record("width", decode)};
-    });
-  }
-
-  void finish() const { require(read_ == dictionary_.size(), "a field is surplus"); }
-
- private:
-  template <class T>
-  T get(const char* name) {
-    const ffi::ErrorOr<T> value = dictionary_.get<T>(name);
-    if (!value.has_value()) {
-      throw std::invalid_argument(std::string("the field ") + name +
-                                  " is missing, or of another type");
-    }
-    ++read_;
-    return *value;
-  }
-
-  ffi::Dictionary dictionary_;
-  size_t read_ = 0;
-};
-
 // Buffers come in any shape, with five axes to read them by: XLA would copy bfloat16 to reshape it.
 class Call : public Fields {
  public:
-  Call(ffi::RemainingArgs arguments, ffi::RemainingRets results, ffi::Dictionary fields)
+  Call(ffi::RemainingArgs arguments, ffi::RemainingRets results, std::string_view fields)
       : Fields(fields), arguments_(arguments), results_(results) {}
 
   Array argument(const char* name) { return array(name, false); }

@@ -184,8 +184,10 @@ Work RaggedMax(Call& call) {
                call["no_tap"], call.result("y"), call.optional("numbers", true));
 }
 
-ffi::Error run(Work (*read)(Call&), ffi::ThreadPool pool, Call call) {
+ffi::Error run(Work (*read)(Call&), ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+               ffi::RemainingRets results, std::string_view fields) {
   try {
+    Call call(arguments, results, fields);
     const Work work = read(call);
     call.finish();
     work({std::max<Int>(pool.num_threads(), 1),
@@ -200,14 +202,14 @@ ffi::Error run(Work (*read)(Call&), ffi::ThreadPool pool, Call call) {
 
 const ffi::Ffi* bind(Work (*read)(Call&)) {
   const auto handle = [read](ffi::ThreadPool pool, ffi::RemainingArgs arguments,
-                             ffi::RemainingRets results, ffi::Dictionary fields) {
-    return run(read, pool, Call(arguments, results, fields));
+                             ffi::RemainingRets results, std::string_view fields) {
+    return run(read, pool, arguments, results, fields);
   };
   return ffi::Ffi::Bind()
       .Ctx<ffi::ThreadPool>()
       .RemainingArgs()
       .RemainingRets()
-      .Attrs()
+      .Attr<std::string_view>("fields")
       .To(handle)
       .release();
 }
