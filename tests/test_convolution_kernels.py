@@ -138,7 +138,7 @@ def test_random_geometry_on_the_matrix_unit(seed, monkeypatch):
         with jaxpad.limit_cpu_kernels(level):
             lowered = jax.jit(lambda *arrays: run(*arrays)).lower(cotangent, *arrays)
             uses = 3 * library.has_matrix_unit()
-        assert lowered.as_text().count("matrix_unit = 1") == uses
+        assert lowered.as_text().count("matrix_unit(1)") == uses
         chex.assert_trees_all_equal(lowered.compile()(cotangent, *arrays), expected)
 
 

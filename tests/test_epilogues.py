@@ -46,7 +46,7 @@ def block(x, kernel):
 
 def run_fused(f, *arrays, count=1):
     lowered = jax.jit(accelerate(f)).lower(*arrays)
-    assert lowered.as_text().count("steps = ") == count
+    assert lowered.as_text().count("steps(") == count
     return lowered.compile()(*arrays)
 
 
