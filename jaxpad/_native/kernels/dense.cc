@@ -15,17 +15,13 @@ void pack_tap(float* to, Int panel_lines, Int line, const Matrix& weights, const
   const Int at_once = weights.column_pitch == 1 ? 16 : channels;
   for (Int first = 0, end; first < channels; first = end) {
     end = std::min(first + at_once, channels);
-    if (end < channels) {
-      prefetch_rows(weights.shifted(end * weights.row_pitch), std::min(at_once, channels - end),
-                    columns);
-    }
     for_panels(columns, [&](Int column, Int width) {
       float* lines = to + column * panel_lines + (line + first) * width;
       const Int count = std::min(width, columns - column);
       if (count < width) clear(lines, (end - first) * width);
-      copy_matrix({lines, width, 1},
-                  weights.shifted(first * weights.row_pitch + column * weights.column_pitch),
-                  end - first, count);
+      fetch_rows(lines, width,
+                 weights.shifted(first * weights.row_pitch + column * weights.column_pitch),
+                 end - first, count);
     });
   }
 }

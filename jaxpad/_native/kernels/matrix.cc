@@ -162,13 +162,17 @@ void copy_matrix(const Matrix& to, const Matrix& from, Int rows, Int columns) {
   }
 }
 
-void prefetch_rows(const Matrix& matrix, Int rows, Int columns) {
-  if (matrix.column_pitch != 1) return;
-  with_float_type(matrix.type, [&](auto type) {
-    const auto* data = static_cast<const decltype(type)*>(matrix.data);
-    for (Int row = 0; row < rows; ++row, data += matrix.row_pitch) {
-      prefetch(data, columns);
-      prefetch(data + columns - 1, 1);
+void fetch_rows(float* to, Int to_pitch, const Matrix& from, Int rows, Int columns) {
+  if (from.column_pitch != 1) return copy_matrix({to, to_pitch, 1}, from, rows, columns);
+  with_float_type(from.type, [&](auto type) {
+    const Int pitch = from.row_pitch, bytes_ahead = rows * pitch * sizeof(type);
+    for (Int row = 0; row < rows; ++row) {
+      const auto* source = static_cast<const decltype(type)*>(from.data) + row * pitch;
+      float* const target = to + row * to_pitch;
+      for_vectors(columns, [&](Int i, Int lanes) JAXPAD_ALWAYS {
+        look_ahead(source + i, bytes_ahead);
+        store(target + i, load(source + i, lanes), lanes);
+      });
     }
   });
 }

@@ -24,8 +24,9 @@ inline Matrix matrix_in(const Array& array, Int offset, Int row_pitch, Int colum
 // One of the two holds floats, and only `from` may hold bytes. It is fast if each has a pitch of 1.
 void copy_matrix(const Matrix& to, const Matrix& from, Int rows, Int columns);
 
-// Asks the cache for a matrix whose rows lie too far apart for the CPU to foresee them.
-void prefetch_rows(const Matrix&, Int rows, Int columns);
+// Copies rows that lie too far apart for the CPU to foresee them, and asks the cache for as many
+// rows again. Each load brings one request with it, which is faster than a burst of them.
+void fetch_rows(float* to, Int to_pitch, const Matrix& from, Int rows, Int columns);
 
 // Lines of pixels. Each line is a matrix, with a row for a pixel and a column for a channel.
 struct Sheet {

@@ -346,11 +346,6 @@ JAXPAD_INLINE void clear(T* to, Int n) {
   for_vectors(n, [&](Int i, Int m) JAXPAD_ALWAYS { store(to + i, Vec{}, m); });
 }
 
-template <class T>
-JAXPAD_INLINE void prefetch(const T* from, Int n) {
-  for (Int i = 0; i < n; i += 64 / sizeof(T)) __builtin_prefetch(from + i, 0, 2);
-}
-
 // Aligned working memory, which only grows. What it holds is lost when it does.
 class Scratch {
  public:

@@ -186,10 +186,7 @@ void pack(float* to, Int point_pitch, const Job& job, const Tiling& tiling, cons
         tiling.for_taps(chunk, [&](Int place, Int tap) {
           float* lines = taps + place * pitch;
           const Matrix weights = job.weights(some, job.phases[0].taps[tap].index);
-          if (c + 2 * kLanes <= share.channels.end()) {
-            prefetch_rows(weights.shifted(kLanes * weights.row_pitch), kLanes, some.columns.count);
-          }
-          copy_matrix({lines, width, 1}, weights, some.channels.count, some.columns.count);
+          fetch_rows(lines, width, weights, some.channels.count, some.columns.count);
           traits.look_at(lines, some.channels.count, column, width);
         });
         tiling.transforms.from_weights(
