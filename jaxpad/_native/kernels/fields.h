@@ -1,6 +1,6 @@
 // The named fields of a call, read from a text such as "groups(1)window(size(3)mode(wrap))".
 //
-// XLA's own dictionaries lie scattered in memory. Reading them took longer than a small layer does.
+// XLA's own dictionaries lie scattered in memory, and can take longer to read than a layer to run.
 #pragma once
 
 #include <algorithm>
