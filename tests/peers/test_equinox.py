@@ -4,7 +4,7 @@ import pytest
 from jaxpad import linen, paddlelike, tiling, torchlike
 from tests import manual
 from tests.peers.libraries import load
-from tests.streams import assert_streams
+from tests.streaming.feeding import assert_streams
 from tests.support import assert_close, normal
 
 pytestmark = pytest.mark.peers

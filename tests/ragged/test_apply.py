@@ -1,0 +1,300 @@
+"""Under `ragged.apply`, each item gets the values and the gradients that it gets alone."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import checkify
+
+import jaxpad
+from jaxpad import ragged
+from jaxpad.torchlike import functional
+from tests import models
+from tests.programs import (
+    KERNEL,
+    LOCAL_OPERATIONS,
+    conv,
+    draw_any_layer,
+    draw_layer,
+    draw_program,
+    first,
+    with_parameters,
+)
+from tests.support import assert_close, compiles, cpu_mesh, normal, seeds
+
+pytestmark = pytest.mark.usefixtures("default_promotion")
+# JAX cannot transpose a strided SAME convolution of a symbolic size.
+IN_BLOCKS = "space_to_depth", "torchlike.PixelUnshuffle", "adjoint of lax's conv"
+X, SIZES = normal((3, 24, 2)), np.array([[24], [13], [18]])
+
+
+def cut(x, size):
+    return x[(slice(None), *map(slice, size))]
+
+
+def with_filler(x, sizes):
+    is_real = np.asarray(ragged.mask(sizes, x.shape[1:-1]))[..., None]
+    return np.where(is_real, x, np.nan).astype(x.dtype)
+
+
+def each_alone(f, x, sizes, storage):
+    """The results, padded with zeros to the shapes of `storage`."""
+
+    def padded(y, like):
+        return jnp.pad(y, [(0, 0), *((0, n - m) for m, n in zip(y.shape[1:], like.shape[1:]))])
+
+    ys = [jax.tree.map(padded, f(cut(x[i : i + 1], size)), storage) for i, size in enumerate(sizes)]
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *ys)
+
+
+def assert_each_alone(f, x=X, sizes=SIZES, tolerance=1e-4):
+    y, lengths = jax.jit(partial(ragged.apply, f))(with_filler(x, sizes), sizes)
+    assert_close(y, jax.jit(lambda x: each_alone(f, x, sizes, y))(x), tolerance)
+    for size, length in zip(sizes, lengths.tolist()):
+        assert list(jax.eval_shape(f, cut(x[:1], size)).shape[1 : 1 + len(length)]) == length
+
+
+def assert_gradients(f, variables, x, sizes, tolerance=2e-4):
+    def ours(variables, x, sizes):
+        return jnp.sin(ragged.apply(partial(f, variables), x, sizes)[0]).sum()
+
+    def alone(variables, x):
+        items = (cut(x[i : i + 1], size) for i, size in enumerate(sizes) if all(size))
+        return sum(jnp.sin(f(variables, item)).sum() for item in items)
+
+    actual = jax.jit(jax.value_and_grad(ours, (0, 1)))(variables, with_filler(x, sizes), sizes)
+    assert_close(actual, jax.jit(jax.value_and_grad(alone, (0, 1)))(variables, x), tolerance)
+
+
+def resized(method, **options):
+    return lambda x: jax.image.resize(x, (1, x.shape[1] * 3 // 2, 2), method, **options)
+
+
+def skip(x):
+    coarse = conv(x, stride=2)
+    return x + jnp.repeat(coarse + nn.avg_pool(x, (3,), (2,), [(1, 1)]), 2, 1)[:, : x.shape[1]]
+
+
+LAYERS = {
+    "mean": lambda x: x - x.mean(1, keepdims=True),
+    "deviation": lambda x: x / x.std(),
+    "maximum": lambda x: (x - 9).max(1) + (x + 9).min(1) + x.argmax(1),
+    "product": lambda x: jnp.tanh(x).prod(1),
+    "softmax": lambda x: jax.nn.softmax(x, 1),
+    "logsumexp": lambda x: jax.nn.logsumexp(x, 1),
+    "length": lambda x: x / x.shape[1] + x[:, -1:] * x[:, jnp.asarray(x.shape[1] // 2), None],
+    "roots": lambda x: jnp.log(x**2) + x / jnp.linalg.norm(x, axis=-1, keepdims=True),
+    "running sums": lambda x: x.cumsum(1) + lax.cummax(x, 1, reverse=True),
+    "flip": lambda x: x + x[:, ::-1] * jnp.flip(x, (1, 2)),
+    "roll": lambda x: jnp.roll(x, 3, 1),
+    "join": lambda x: jnp.concatenate([jnp.ones_like(x[:, :1]), x, x[:, 2:], x[:, :2]], 1),
+    "table": lambda x: x + jnp.asarray(normal((30, 2)))[: x.shape[1]],
+    "channels first, flat": lambda x: jnp.sin(x.swapaxes(1, 2).reshape(1, -1, 1).cumsum(1)),
+    "tile": lambda x: jnp.tile(x, (1, 2, 1)),
+    "writes": lambda x: x.at[:, -1].set(5).at[:, jnp.array([1, 15])].add(1),
+    "takes": lambda x: jnp.take(x, jnp.array([0, 15, 20]), 1, mode="clip").sum(1),
+    "causal attention": lambda x: jax.nn.dot_product_attention(
+        *[x[:, :, None]] * 3, is_causal=True
+    )[:, :, 0],
+    "backward GRU": with_parameters(nn.RNN(nn.GRUCell(2), reverse=True, keep_order=True)),
+    "last carry": lambda x: lax.scan(lambda c, a: (c / 2 + a, None), 0 * x[:, 0], x.swapaxes(0, 1))[
+        0
+    ],
+    "layers in a scan": lambda x: lax.scan(lambda x, _: (conv(x) - x.mean(), None), x, length=2)[0],
+    "cond": lambda x: lax.cond(x.sum() > 0, conv, lambda x: x - x.mean(), x),
+    "skip": skip,
+    "wrap": partial(jaxpad.conv, kernel=KERNEL, padding="CIRCULAR"),
+    "jnp's wrap": lambda x: jnp.pad(x, [(0, 0), (2, 3), (0, 0)], "wrap"),
+    "wrapped adjoint": partial(jaxpad.conv_transpose, kernel=KERNEL, strides=2, padding="CIRCULAR"),
+    "pad_to": partial(jaxpad.pad_to, multiple=[5], center=True, mode="reflect"),
+    "global pools": lambda x: nn.max_pool(x, x.shape[1:2]) + jaxpad.adaptive_max_pool(x, [1]),
+    "bins": lambda x: jaxpad.adaptive_avg_pool(x, [5]) + jaxpad.adaptive_max_pool(x, [5]),
+    "unpool": lambda x: jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, [3], 2), x.shape[1:2]),
+    "nearest": resized("nearest"),
+    "cubic": resized("cubic"),
+    "to a size": partial(jaxpad.resize, size=[7], antialias=True),
+    "aligned": partial(jaxpad.resize, scale=[2], coordinates="align_corners"),
+    "back to the size": lambda x: x + jaxpad.resize(jaxpad.adaptive_avg_pool(x, [3]), x.shape[1:2]),
+    "wrapped resize": partial(jaxpad.resize, size=[7], antialias=True, method="cubic", mode="wrap"),
+    "wrapped nearest": partial(jaxpad.resize, scale=[2], method="nearest", mode="wrap"),
+    "warp": lambda x: jaxpad.warp(x, 3 * x[..., :1], method="cubic", mode="edge"),
+    "unit grid": lambda x: functional.grid_sample(x, x[..., :1] / 2, channels_first=False),
+    "float32 positions": first(partial(functional.interpolate, size=31)),
+}
+
+
+def between_convolutions(layer):
+    def f(kernel, x):
+        y = layer(conv(x, kernel) + kernel[0, 0])
+        return conv(y, normal((3, y.shape[-1], 2))) * kernel[1, 1] if y.ndim == 3 else y
+
+    return f
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_every_kind_of_layer(layer):
+    assert_each_alone(partial(between_convolutions(LAYERS[layer]), KERNEL))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        name if name in ("roots", "softmax", "skip") else pytest.param(name, marks=pytest.mark.slow)
+        for name in LAYERS
+    ],
+)
+def test_gradients_through_every_kind_of_layer(layer):
+    sizes = np.array([[0], [13], [24]])
+    assert_gradients(between_convolutions(LAYERS[layer]), KERNEL / 2, X, sizes, 2e-3)
+
+
+@pytest.mark.parametrize(
+    "local",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if place % 8 else [])
+        for place, name in enumerate(LOCAL_OPERATIONS)
+    ],
+)
+def test_every_local_operation(local):
+    sizes = np.array([[24], [12], [18]]) if local in IN_BLOCKS else SIZES
+    assert_each_alone(lambda x: LOCAL_OPERATIONS[local](x + 1), sizes=sizes)
+
+
+@seeds(12)
+def test_random_programs_are_exact_or_refused(seed):
+    rng, rank = np.random.default_rng([seed, 11]), [1, 1, 2, 3][seed % 4]
+    draw = partial(draw_any_layer, rng) if rank == 1 else partial(draw_layer, rng, rank, hides=True)
+    f, x = draw_program(rng, rank, [60, 20, 8][rank - 1], draw)
+    x = np.concatenate([x[:1], x[:1] / 2])
+    sizes = np.array(x.shape[1:-1]) - rng.integers(0, [[1], [4]], (2, rank))
+    try:
+        y, _ = jax.jit(lambda x: ragged.apply(f, x, sizes))(with_filler(x, sizes))
+    except ValueError as error:
+        assert rank == 1 or "which f does not take" in str(error)
+        assert str(error).startswith("apply: ")
+    else:
+        assert_close(y, each_alone(f, x, sizes, y), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "sizes"),
+    [
+        (models.Recogniser, [[30], [9], [0], [17]]),
+        (models.Decoder, [[6, 9], [7, 4]]),
+        (models.Classifier, [[20, 17], [5, 22], [11, 11]]),
+        (models.UNet, [[8, 4, 6], [2, 6, 8]]),
+        pytest.param(models.Swin, [[8, 12], [12, 4]], marks=pytest.mark.slow),
+    ],
+)
+def test_real_kinds_of_model(model, sizes, path):
+    sizes = np.array(sizes)
+    x = normal((len(sizes), *sizes.max(0), 3))
+
+    def f(variables, x):
+        return model().apply(variables, x, mutable=True)[0]
+
+    assert_gradients(jaxpad.accelerate(f), models.variables_for(model(), x), x, sizes, 5e-3)
+
+
+def test_one_program_serves_every_size(caplog):
+    run = jax.jit(partial(ragged.apply, lambda x: conv(x, stride=2).mean(1)))
+    run(X, SIZES)
+    assert compiles(caplog, lambda: run(X, SIZES - 3)) == 0
+
+
+def test_a_tree_of_results_and_their_sizes():
+    def f(x):
+        return {
+            "grid": jaxpad.max_pool(x, (2, 2), 2, channels_first=True),
+            "loss": x.sum(),
+            "logits": x.mean((2, 3)),
+        }
+
+    x, sizes = np.ones((2, 3, 6, 7), "f"), [[4, 7], [0, 2]]
+    y, lengths = ragged.apply(f, x, sizes, channels_first=True)
+    assert y["loss"].tolist() == [84, 0] and y["logits"].tolist() == [[1, 1, 1], [0, 0, 0]]
+    assert y["grid"].shape == (2, 3, 3, 3) and y["grid"].sum((1, 2, 3)).tolist() == [18, 0]
+    assert lengths["grid"].tolist() == [[2, 3], [0, 0]] and lengths["logits"].shape == (2, 0)
+
+
+def test_tokens_need_no_channels_and_any_batch_axes_do():
+    tokens, table = np.arange(12).reshape(2, 2, 3), jnp.arange(12.0)[:, None]
+    y, sizes = ragged.apply(lambda t: table[t].mean((2, 3)), tokens, [[[1], [2]], [[3], [0]]])
+    assert y.tolist() == [[0, 3.5], [7, 0]] and sizes.shape == (2, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("f", "size", "message"),
+    [
+        (lambda x: x + jnp.repeat(conv(x, stride=4), 4, 1), 13, "multiples of 4"),
+        (lambda x: jnp.pad(x, [(0, 0), (0, 6), (0, 0)], "reflect"), 3, "at least 7"),
+        (partial(jaxpad.conv, kernel=KERNEL, padding="VALID"), 2, r"too small for conv"),
+        (lambda x: 2 * x if x.shape[1] == 13 else x, 13, r"test_apply.py:\d+ branches"),
+        (lambda x: x[:, 1:] if x.shape[1] % 2 else x, 12, "branches on a length"),
+        (lambda x: 2 * x if x.shape[1] > 15 else x, 13, r"at least 16, as .*test_apply.py"),
+    ],
+)
+def test_a_size_that_f_does_not_take_is_an_error_or_nan(f, size, message):
+    other = 24 - (size == 12)
+    with pytest.raises(ValueError, match=rf"^apply: sizes holds \({size},\).*{message}"):
+        ragged.apply(f, X[:2], [[size], [other]])
+    run = checkify.checkify(jax.jit(partial(ragged.apply, f)), checkify.index_checks)
+    error, (y, _) = run(X[:2], np.array([[size], [other]]))
+    assert error.get() and np.isnan(y[0]).all()
+    assert_close(y[1:], each_alone(f, X[1:2], [[other]], y))
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (
+            lambda x: jnp.fft.fft(x, axis=1).real,
+            r"fft.*test_apply.py:\d+ works on the whole",
+        ),
+        (lambda x: x.sort(1), "sort.* works on the whole axis"),
+        (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "draws numbers"),
+        (lambda x: x * np.arange(x.shape[1])[:, None], r"test_apply.py:\d+ raised"),
+    ],
+)
+def test_what_has_no_rule_is_an_error(f, message):
+    with pytest.raises(ValueError, match=f"^apply: f cannot .*{message}"):
+        ragged.apply(f, X, SIZES)
+
+
+def test_sizes_of_the_wrong_shape():
+    with pytest.raises(ValueError, match=r"sizes of shape \(3,\) does not fit x of shape"):
+        ragged.apply(conv, np.ones((3, 8, 8, 8, 2), "f"), [3, 4, 5])
+
+
+def test_custom_derivatives_are_kept():
+    guided = jax.custom_vjp(lambda x: x - x.mean())
+    guided.defvjp(lambda x: (guided(x), x), lambda x, g: (jnp.maximum(g, 0) + x.mean() + 1,))
+
+    def f(kernel, x):
+        return nn.relu(jnp.round(x) + 0 * x) + guided(conv(x, kernel))
+
+    assert_gradients(f, KERNEL, X, SIZES)
+
+
+def test_on_a_mesh_that_splits_the_batch():
+    f, x, sizes = LAYERS["skip"], normal((4, 24, 2)), np.array([[24], [3], [0], [8]])
+    run = jax.jit(partial(ragged.apply, f))
+    expected = run(x, sizes)
+    with jax.set_mesh(cpu_mesh({"a": 2}, jax.sharding.AxisType.Auto)):
+        assert_close(run(*jax.device_put((x, sizes), jax.P("a"))), expected)
+
+
+@pytest.mark.parametrize("padding", ["VALID", "SAME"])
+def test_a_deep_stack_of_strides(padding):
+    """JAX's own reasoning about such lengths does not end."""
+
+    def f(x):
+        for size, stride in [(10, 5), *[(3, 2)] * 4, *[(2, 2)] * 3]:
+            x = nn.max_pool(x, (size,), (stride,), padding)
+        return x - x.mean()
+
+    assert_each_alone(f, normal((2, 3000, 1)), np.array([[2999], [1501]]))
