@@ -60,7 +60,7 @@ def _followers(
     made, others = {head.result}, set()
     places: list[int] = []
     longest, waiting = 0, set(readers[head.result])
-    while waiting and (place := min(waiting)) in free and _has_steps(tasks[place].equation):
+    while waiting and (place := min(waiting)) in free and _can_follow(tasks[place]):
         task = tasks[place]
         others |= {atom for atom in task.operands if isinstance(atom, Var) and atom not in made}
         result: Any = task.result.aval
@@ -81,6 +81,11 @@ def _are_lines_and_a_residual(operands: set[Var], grid: Any) -> bool:
         return False
     grids = [t.shape for t in types if math.prod(t.shape) > max(t.shape, default=1)]
     return grids in ([], [grid.shape])
+
+
+def _can_follow(task: Task) -> bool:
+    """A convolution that has taken in its bias stands in the place of that sum."""
+    return not task.is_a_convolution and _has_steps(task.equation)
 
 
 def _has_steps(equation: JaxprEqn) -> bool:

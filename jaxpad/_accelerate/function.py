@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import operator
 import sys
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import jax
 
@@ -27,17 +30,29 @@ class Accelerated(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return _call(Rewriter(), self._f, args, kwargs)
 
+    @overload
+    def __get__(self, instance: None, owner: type) -> Accelerated[P, R]: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Accelerated[..., R]: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Accelerated[..., R]:
+        """In a class, it is a method if `f` would have been one."""
+        if instance is None or inspect.ismethod(self._f) or not hasattr(type(self._f), "__get__"):
+            return self
+        return Accelerated(MethodType(self._f, instance))
+
     def explain(self, *args: P.args, **kwargs: P.kwargs) -> list[Finding]:
         """What becomes of each layer that jaxpad knows. Nothing is computed."""
-        rewriter = Rewriter()
-        form, arrays = split((self._f if _is_nnx(self._f) else None, args, kwargs))
+        findings: list[Finding] = []
+        f, args_with_model = _unbound(self._f, args)
+        form, arrays = split((args_with_model, kwargs))
 
-        def run(*arrays: Any) -> None:
-            model, args, kwargs = form.filled(arrays)
-            _call(rewriter, self._f if model is None else model, args, kwargs)
+        def run(*arrays: jax.Array) -> None:
+            _call(Rewriter(findings), f, *form.filled(arrays))
 
         jax.eval_shape(run, *arrays)
-        return rewriter.findings
+        return findings
 
 
 @named
@@ -53,8 +68,8 @@ def accelerate(f: Callable[P, R]) -> Accelerated[P, R]:
     ([1.0, 3.0], ['max_pool'])
 
     Args:
-        f: Any JAX function, or an NNX model. NNX objects among its arguments are updated as `f`
-            would update them.
+        f: Any JAX function or method, or an NNX model. NNX objects among its arguments are
+            changed as `f` would change them.
     """
     if not callable(f):
         raise ArgumentTypeError(
@@ -63,39 +78,63 @@ def accelerate(f: Callable[P, R]) -> Accelerated[P, R]:
     return Accelerated(f)
 
 
-def _call(rewriter: Rewriter, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _unbound(
+    f: Callable[..., R], args: tuple[Any, ...]
+) -> tuple[Callable[..., R], tuple[Any, ...]]:
+    """An NNX model becomes an argument too, so that it may change itself."""
     owner = getattr(f, "__self__", f)
-    if _is_nnx(owner):  # The model is an argument too, so that it may change itself.
-        f, args = getattr(f, "__func__", None) or type(f).__call__, (owner, *args)
+    if not _is_nnx(owner):
+        return f, args
+    return getattr(f, "__func__", None) or type(f).__call__, (owner, *args)
+
+
+def _call(rewriter: Rewriter, f: Callable[..., R], args: Any, kwargs: Any) -> R:
+    f, args = _unbound(f, args)
     leaves, structure = jax.tree.flatten((args, kwargs), is_leaf=_is_nnx)
-    if not any(map(_is_nnx, leaves)):
-        return _call_pure(rewriter, lambda args, kwargs: f(*args, **kwargs), args, kwargs)
 
-    nnx, objects = sys.modules["flax.nnx"], [leaf for leaf in leaves if _is_nnx(leaf)]
-    graph, state = nnx.split(objects)
+    def of_leaves(leaves: list[Any]) -> R:
+        args, kwargs = jax.tree.unflatten(structure, leaves)
+        return f(*args, **kwargs)
 
-    def pure(state: Any, others: list[Any]) -> Any:
-        copies = nnx.merge(graph, state, copy=True)
-        waiting = iter(copies)
-        args, kwargs = jax.tree.unflatten(
-            structure, [next(waiting) if _is_nnx(a) else b for a, b in zip(leaves, others)]
-        )
-        return f(*args, **kwargs), nnx.state(copies)
+    call = _call_with_nnx if any(map(_is_nnx, leaves)) else _call_pure
+    return call(rewriter, of_leaves, leaves)
 
-    result, state = _call_pure(
-        rewriter, pure, state, [None if _is_nnx(leaf) else leaf for leaf in leaves]
-    )
-    nnx.update(objects, state)
+
+def _call_with_nnx(rewriter: Rewriter, f: Callable[[list[Any]], R], leaves: list[Any]) -> R:
+    """`f` works on copies of the objects, which then take on its changes, as under `nnx.jit`."""
+    nnx, tag = sys.modules["flax.nnx"], object()
+
+    def pure(given: Any) -> tuple[R, Any]:
+        state, others = given
+        with nnx.merge_context(tag, inner=True) as context:
+            copies = context.merge(graph, state)
+        (form, arrays), waiting = split(nnx.split(copies)), iter(copies)
+        result = f([next(waiting) if _is_nnx(a) else b for a, b in zip(leaves, others)])
+        new_form, new_arrays = split(nnx.split(copies))
+        # A model that a transform has closed over must not be written to at all.
+        if new_form == form and all(map(operator.is_, new_arrays, arrays)):
+            return result, None
+        with nnx.split_context(tag) as context:
+            return result, context.split(copies)
+
+    with nnx.update_context(tag):
+        with nnx.split_context(tag) as context:
+            graph, state = context.split([leaf for leaf in leaves if _is_nnx(leaf)])
+        others = [None if _is_nnx(leaf) else leaf for leaf in leaves]
+        result, changed = _call_pure(rewriter, pure, (state, others))
+        if changed is not None:
+            with nnx.merge_context(tag, inner=False) as context:
+                context.merge(*changed)
     return result
 
 
-def _call_pure(rewriter: Rewriter, f: Callable[..., Any], *args: Any) -> Any:
+def _call_pure(rewriter: Rewriter, f: Callable[[Any], R], tree: Any) -> R:
     """Only arrays are traced. Flags, names and numbers reach `f`, and leave it, as they are."""
-    form, arrays = split(args)
+    form, arrays = split(tree)
     forms: list[Form] = []
 
-    def of_arrays(*arrays: Any) -> list[Any]:
-        result_form, results = split(f(*form.filled(arrays)))
+    def of_arrays(*arrays: jax.Array) -> list[jax.Array]:
+        result_form, results = split(f(form.filled(arrays)))
         forms.append(result_form)
         return results
 
@@ -103,7 +142,7 @@ def _call_pure(rewriter: Rewriter, f: Callable[..., Any], *args: Any) -> Any:
     return forms[0].filled(results)
 
 
-def _is_nnx(value: Any) -> bool:
+def _is_nnx(value: object) -> bool:
     """There is no such object unless the user has imported NNX, which jaxpad's core never does."""
     nnx = sys.modules.get("flax.nnx")
     return nnx is not None and isinstance(value, nnx.Pytree | nnx.Variable)

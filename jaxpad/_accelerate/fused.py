@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
-from jax.interpreters import ad, batching
+from jax.interpreters import ad, batching, xla
 
 from jaxpad._native import convolution as native
 from jaxpad._native.epilogue import OPERATIONS, Epilogue, Value
@@ -19,6 +19,7 @@ from jaxpad._primitives import tools
 from jaxpad._primitives.rules import bind, define
 from jaxpad._program.evaluate import compute
 from jaxpad._program.graph import Node, ancestors
+from jaxpad._program.structure import interned
 from jaxpad._program.walk import Walk, constant
 
 _CONVOLUTIONS = {"jaxpad_conv": native.conv, "jaxpad_conv_transpose": native.conv_transpose}
@@ -34,6 +35,10 @@ def fused(f: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
 
 def _evaluate(*arrays: Any, jaxpr: ClosedJaxpr, **_: Any) -> jax.Array:
     return jaxpr_as_fun(jaxpr)(*arrays)[0]
+
+
+def _eagerly(*arrays: jax.Array, jaxpr: ClosedJaxpr) -> jax.Array:
+    return xla.apply_primitive(_fused_p, *arrays, jaxpr=interned(jaxpr))
 
 
 def _as_function_of(places: list[int], arrays: Sequence[Any], jaxpr: ClosedJaxpr) -> Any:
@@ -90,6 +95,7 @@ class _Translation:
         step, name = self.epilogue.step, node.name
         if name == "custom":
             return self._value(node.inputs[node.index])
+        _check_types(node)
         operands = list(map(self._value, node.inputs))
         x = operands[0]
         if name in _MIRRORED:
@@ -102,8 +108,7 @@ class _Translation:
             square = step("mul", x, x)
             return step("mul", square, x) if node.params.get("y") == 3 else square
         # Steps work in float32, so a layer in bfloat16 is rounded only at the end.
-        is_a_cast = name == "convert_element_type" and node.inputs[0].dtype.name in FLOATS
-        if is_a_cast and node.dtype in (self.convolution.dtype, jnp.float32):
+        if name == "convert_element_type" and node.dtype in (self.convolution.dtype, jnp.float32):
             return x
         if name == "reduce_sum" and not node.params["axes"]:
             return x
@@ -128,6 +133,17 @@ class _Translation:
         return Value("residual")
 
 
+def _check_types(node: Node) -> None:
+    """Steps compute with floats. A comparison's result can only choose between two of them."""
+    numbers = node.inputs
+    if node.name == "select_n":
+        condition, *numbers = node.inputs
+        if condition.dtype != jnp.bool_ or len(numbers) != 2:
+            raise _Unfit
+    if any(number.dtype.name not in FLOATS for number in numbers):
+        raise _Unfit
+
+
 def _varying_dims(node: Node) -> set[int]:
     """Those along which its entries may differ."""
     if node.name == "broadcast_in_dim":
@@ -140,7 +156,10 @@ def _varying_dims(node: Node) -> set[int]:
 def _natively(*arrays: jax.Array, jaxpr: ClosedJaxpr) -> jax.Array | None:
     (result,) = Walk().call(jaxpr, list(map(constant, arrays)), ())
     nodes = ancestors([result])
-    (convolution,) = (node for node in nodes if node.name in _CONVOLUTIONS)
+    convolutions = [node for node in nodes if node.name in _CONVOLUTIONS]
+    if len(convolutions) != 1:
+        return None
+    (convolution,) = convolutions
     translation = _Translation(convolution)
     try:
         for node in nodes:
@@ -160,6 +179,7 @@ def _natively(*arrays: jax.Array, jaxpr: ClosedJaxpr) -> jax.Array | None:
 
 
 _fused_p = define("fused", lambda *_, jaxpr: jaxpr.out_avals[0], _evaluate, _natively, shares=None)
+_fused_p.def_impl(_eagerly)
 ad.primitive_jvps[_fused_p] = _jvp
 ad.primitive_transposes[_fused_p] = _transpose
 batching.fancy_primitive_batchers[_fused_p] = _batch

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import jax
@@ -21,6 +20,7 @@ from jax.extend.core import JaxprEqn
 from jaxpad._accelerate.swap import Wiring
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._primitives.moments import Axes, affine, moments
+from jaxpad._primitives.stand_in import with_value
 
 _SHORTEST_ROW = 16
 
@@ -112,21 +112,23 @@ def _alike(grid: Any, others: list[Any]) -> Axes:
 
 
 def _swap_scale(equation: JaxprEqn, wiring: Wiring) -> str:
-    """It takes in the centre and the other scales before it, and the shift after it."""
-    chain = [equation]
-    while chain[0].primitive.name != "sub":
-        earlier = wiring.before(_operands(chain[0])[0])
-        if not (earlier and _by_channel(earlier, "mul", "div", "sub")):
-            break
-        if not _shared_positions([earlier, *chain]):
-            break
+    """It takes in a centre and a shift, but no other scale: their product could overflow."""
+    chain, earlier = [equation], wiring.before(_operands(equation)[0])
+    if earlier and _by_channel(earlier, "sub") and _shared_positions([earlier, equation]):
         chain.insert(0, earlier)
     later = wiring.after(equation)
     found = _by_channel(later, "add")
     if later and found and found[0] is equation.outvars[0] and _shared_positions([*chain, later]):
         chain.append(later)
 
-    run = partial(_map, [step.primitive.name for step in chain], _shared_positions(chain))
+    names, positions = [step.primitive.name for step in chain], _shared_positions(chain)
+
+    def run(x: jax.Array, *arrays: jax.Array) -> jax.Array:
+        given = dict(zip(names, arrays))
+        # XLA, too, divides by a broadcast operand through its reciprocal.
+        scale = given["mul"] if "mul" in given else 1 / jnp.asarray(given["div"])
+        return _map(x, positions, scale, given.get("sub"), given.get("add"))
+
     wiring.replace(chain, run, [_operands(chain[0])[0], *(_operands(step)[1] for step in chain)])
     return "a scale for each channel"
 
@@ -148,22 +150,30 @@ def _swap_two_scales(
     equation: JaxprEqn, wiring: Wiring, product: JaxprEqn, rows: Axes, channels: Axes
 ) -> str:
     grid, (of_rows, of_channels) = equation.outvars[0].aval, product.invars
-    chain, x, firsts, seconds = [product, equation], equation.invars[0], [of_rows], [of_channels]
-    earlier, later = wiring.before(x), wiring.after(equation)
+    chain, operands = [product, equation], {"rows": of_rows, "channels": of_channels}
+    x, earlier, later = (
+        equation.invars[0],
+        wiring.before(equation.invars[0]),
+        wiring.after(equation),
+    )
     centred, shifted = _by_channel(earlier, "sub"), _by_channel(later, "add")
     if earlier and centred and _alike(grid, [centred[1].aval]) == rows:
         chain.insert(0, earlier)
-        x, firsts = centred[0], [centred[1], of_rows]
-    if later and shifted and _alike(grid, [shifted[1].aval]) == channels:
+        x, operands["centre"] = centred
+    is_ours = shifted and shifted[0] is equation.outvars[0]
+    if later and shifted and is_ours and _alike(grid, [shifted[1].aval]) == channels:
         chain.append(later)
-        seconds.append(shifted[1])
+        operands["shift"] = shifted[1]
 
-    def run(x: jax.Array, *operands: jax.Array) -> jax.Array:
-        steps = ["sub", "mul"] if len(firsts) == 2 else ["mul"]
-        x = _map(steps, rows, x, *operands[: len(firsts)])
-        return _map(["mul", "add"], channels, x, *operands[len(firsts) :])
+    def run(x: jax.Array, *arrays: jax.Array) -> jax.Array:
+        given = dict(zip(operands, arrays))
+        centre, shift = given.get("centre"), given.get("shift")
+        y = _map(_map(x, rows, given["rows"], centre), channels, given["channels"], shift=shift)
+        # The slopes are faster so, but the values could overflow in that order.
+        exact = (x if centre is None else x - centre) * (given["rows"] * given["channels"])
+        return with_value(y, exact if shift is None else exact + shift)
 
-    wiring.replace(chain, run, [x, *firsts, *seconds])
+    wiring.replace(chain, run, [x, *operands.values()])
     return "a scale for each position and each channel"
 
 
@@ -177,16 +187,15 @@ def _shared_positions(chain: list[JaxprEqn]) -> Axes:
     return _alike(chain[0].outvars[0].aval, [_operands(step)[1].aval for step in chain])
 
 
-def _map(names: list[str], positions: Axes, x: jax.Array, *operands: jax.Array) -> jax.Array:
+def _map(
+    x: jax.Array,
+    positions: Axes,
+    scale: jax.Array,
+    centre: jax.Array | None = None,
+    shift: jax.Array | None = None,
+) -> jax.Array:
     shape = [1 if dim in positions else n for dim, n in enumerate(x.shape)]
-    centre = shift = jnp.zeros(shape, x.dtype)
-    scale = jnp.ones(shape, x.dtype)
-    for name, operand in zip(names, operands):
-        operand = jnp.broadcast_to(operand, shape)
-        if name == "sub":
-            centre = operand
-        elif name == "add":
-            shift = operand
-        else:
-            scale = scale * operand if name == "mul" else scale / operand
-    return affine(shift, scale, x, centre, positions)
+    centre = jnp.zeros(shape, x.dtype) if centre is None else jnp.broadcast_to(centre, shape)
+    # A positive zero would change the sign of a negative one.
+    shift = jnp.full(shape, -0.0, x.dtype) if shift is None else jnp.broadcast_to(shift, shape)
+    return affine(shift, jnp.broadcast_to(scale, shape).astype(x.dtype), x, centre, positions)

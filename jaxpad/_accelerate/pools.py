@@ -12,7 +12,6 @@ from jaxpad._accelerate.swap import Left, Replacement, require_floats
 from jaxpad._native.seam import RANK
 from jaxpad._ops.avg_pool import avg_pool
 from jaxpad._ops.max_pool import max_pool, min_pool
-from jaxpad._plan.errors import ArgumentError
 from jaxpad._program.calls import types_of
 
 _POOLS: dict[str, tuple[str, Callable[..., Any]]] = {
@@ -65,8 +64,4 @@ def _with_geometry(function: Callable[..., Any], grid: Any, params: dict[str, An
             x, sizes, strides, padding, window_dilation=dilations, channels_first=channels_first
         )
 
-    try:
-        jax.eval_shape(replacement, jax.ShapeDtypeStruct(grid.shape, grid.dtype))
-    except ArgumentError as error:
-        raise Left(f"jaxpad would refuse it ({error})") from None
     return replacement

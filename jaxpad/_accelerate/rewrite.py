@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,10 +20,12 @@ from jaxpad._accelerate.convolutions import LaxConvolution
 from jaxpad._accelerate.dense import Dense, is_dense
 from jaxpad._accelerate.fused import fused
 from jaxpad._accelerate.swap import Left, Replacement, Task, Wiring
+from jaxpad._plan.errors import ArgumentError
 from jaxpad._program import calls
 from jaxpad._program.derivatives import inexact_places, varying_places
 from jaxpad._program.graph import Node
 from jaxpad._program.pads import is_a_pad
+from jaxpad._program.structure import compiled
 from jaxpad._program.walk import Sources
 
 # The equations that take their inner programs back as they gave them, and those parameters.
@@ -33,6 +36,10 @@ _HOLDERS = {
     "cond": ("branches",),
     "while": ("cond_jaxpr", "body_jaxpr"),
 }
+# JAX compiles an inner program once if it is given the same object, and programs never change.
+_rewritten_programs = weakref.WeakKeyDictionary[ClosedJaxpr | Jaxpr, ClosedJaxpr | Jaxpr]()
+# While this is true, an accelerated function is the plain one. It is part of jit's cache key.
+suspended = jax.make_user_context(default_value=False)
 
 
 class Finding(NamedTuple):
@@ -53,22 +60,34 @@ class Finding(NamedTuple):
 
 
 class Rewriter:
-    def __init__(self) -> None:
-        self.findings: list[Finding] = []
+    """It adds to `findings`, if it is given any."""
+
+    def __init__(self, findings: list[Finding] | None = None) -> None:
+        self._findings = findings
         # Each jaxpr is kept too, so that its id stays its own.
         self._has_work: dict[int, tuple[Jaxpr, bool]] = {}
 
     def call(self, f: Callable[..., Any], *arrays: Any) -> Any:
         """`f` takes and gives trees of arrays."""
+        if suspended.value:
+            return f(*arrays)
         program, types = jax.make_jaxpr(f, return_shape=True)(*arrays)
-        results = self.run(program, (), *jax.tree.leaves(arrays))
+        leaves = jax.tree.leaves(arrays)
+        is_traced = any(isinstance(a, jax.core.Tracer) for a in (*program.consts, *leaves))
+        if is_traced or self._findings is not None:
+            results = self.run(program, (), *leaves)
+        else:
+            results = list(compiled(program, _evaluate)(program.consts, *leaves))
         return jax.tree.unflatten(jax.tree.structure(types), results)
 
     def run(self, program: Any, sources: Sources, *arrays: Any) -> list[Any]:
-        jaxpr = calls.jaxpr_of(program)
+        constants = getattr(program, "consts", ())
+        return self.run_jaxpr(calls.jaxpr_of(program), sources, [*constants, *arrays])
+
+    def run_jaxpr(self, jaxpr: Jaxpr, sources: Sources, arrays: Sequence[Any]) -> list[Any]:
+        """`arrays` has the constants, and then the arguments."""
         variables = [*jaxpr.constvars, *jaxpr.invars]
-        given = [*getattr(program, "consts", ()), *arrays]
-        return self._perform(self._plan(jaxpr, sources), variables, given, jaxpr.outvars, sources)
+        return self._perform(self._plan(jaxpr, sources), variables, arrays, jaxpr.outvars, sources)
 
     def _perform(
         self,
@@ -99,14 +118,15 @@ class Rewriter:
         return list(map(read, wanted))
 
     def _plan(self, jaxpr: Jaxpr, sources: Sources) -> list[Task]:
-        wiring, findings = Wiring(jaxpr), {}
+        wiring, outcomes = Wiring(jaxpr), dict[int, str | Left]()
         for equation in reversed(jaxpr.eqns):  # So a convolution has the first claim on its pad.
             if _is_a_layer(equation, wiring) and not wiring.is_swapped(equation):
                 try:
-                    finding = Finding(_place(equation, sources), _swap(equation, wiring))
+                    outcomes[id(equation)] = _swap(equation, wiring)
                 except Left as left:
-                    finding = Finding(_place(equation, sources), None, str(left))
-                findings[id(equation)] = finding
+                    outcomes[id(equation)] = left.with_traceback(None)
+                except ArgumentError as error:  # jaxpad's functions have limits of their own.
+                    outcomes[id(equation)] = Left(f"jaxpad would refuse it ({error})")
 
         tasks = {id(task.equation): task for task in wiring.tasks()}
         for chain in epilogues.chains(list(tasks.values()), jaxpr.outvars):
@@ -114,9 +134,20 @@ class Rewriter:
                 del tasks[id(task.equation)]
             last = chain[-1].equation
             tasks[id(last)] = self._fuse(chain, sources)
-            findings[id(last)] = Finding(_place(last, sources), "fused into the layer before it")
-        self.findings += [findings[id(e)] for e in jaxpr.eqns if id(e) in findings]
+            outcomes[id(last)] = "fused into the layer before it"
+        for equation in jaxpr.eqns:
+            if id(equation) in outcomes:
+                self._note(equation, sources, outcomes[id(equation)])
         return list(tasks.values())
+
+    def _note(self, equation: JaxprEqn, sources: Sources, outcome: str | Left) -> None:
+        if self._findings is None:
+            return
+        place = _place(equation, sources)
+        is_left = isinstance(outcome, Left)
+        self._findings.append(
+            Finding(place, None, str(outcome)) if is_left else Finding(place, str(outcome))
+        )
 
     def _fuse(self, chain: list[Task], sources: Sources) -> Task:
         operands = epilogues.operands_of(chain)
@@ -161,16 +192,18 @@ class Rewriter:
         if kind := calls.custom_derivative(equation):
             body = partial(self.run, calls.inner_program(equation), here)
             return (_with_jvp if kind == "jvp" else _with_vjp)(body, equation)(*operands)
-        reason = "jaxpad cannot look inside this primitive"
-        self.findings.append(Finding(_place(equation, here[:-1]), None, reason))
+        self._note(equation, here[:-1], Left("jaxpad cannot look inside this primitive"))
         return calls.bind(equation, operands)
 
     def _rewritten(self, program: Any, here: Sources) -> Any:
         if isinstance(program, tuple):
             return tuple(self._rewritten(branch, here) for branch in program)
-        types = calls.types_of(calls.jaxpr_of(program).invars)
-        new = jax.make_jaxpr(lambda *arrays: self.run(program, here, *arrays))(*types)
-        return new if isinstance(program, ClosedJaxpr) else calls.jaxpr_of(new)
+        if program not in _rewritten_programs or self._findings is not None:
+            types = calls.types_of(calls.jaxpr_of(program).invars)
+            new = jax.make_jaxpr(lambda *arrays: self.run(program, here, *arrays))(*types)
+            is_closed = isinstance(program, ClosedJaxpr)
+            _rewritten_programs[program] = new if is_closed else calls.jaxpr_of(new)
+        return _rewritten_programs[program]
 
     def _on_shards(self, params: dict[str, Any], here: Sources) -> Callable[..., Any]:
         return jax.shard_map(
@@ -181,6 +214,10 @@ class Rewriter:
             axis_names=params["newly_manual_axes"],
             check_vma=params["check_vma"],
         )
+
+
+def _evaluate(jaxpr: Jaxpr, constants: Sequence[jax.Array], *arrays: jax.Array) -> list[jax.Array]:
+    return Rewriter().run_jaxpr(jaxpr, (), [*constants, *arrays])
 
 
 def _place(equation: JaxprEqn, sources: Sources) -> str:
@@ -206,8 +243,16 @@ def _swap(equation: JaxprEqn, wiring: Wiring) -> str:
     if norms.is_part_of_one(equation, wiring):
         return norms.swap(equation, wiring)
     name, replacement = _replacement(equation)
+    _check_fits(replacement, equation)
     wiring.replace([equation], replacement, equation.invars)
     return name
+
+
+def _check_fits(replacement: Replacement, equation: JaxprEqn) -> None:
+    types = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in calls.types_of(equation.invars)]
+    ours, (theirs,) = jax.eval_shape(replacement, *types), calls.types_of(equation.outvars)
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        raise Left("jaxpad's result would have another type")
 
 
 def _replacement(equation: JaxprEqn) -> tuple[str, Replacement]:

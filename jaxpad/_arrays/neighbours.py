@@ -50,26 +50,41 @@ def in_pixels(coordinates: jax.Array, lengths: Sequence[int], frame: Frame) -> l
 
 
 def neighbours(coordinates: jax.Array, plan: Sampling) -> list[Neighbours]:
+    """A move is never added to its pixel's position in floats, which would round it."""
+    if plan.frame == "moves":
+        moves = jnp.unstack(coordinates, axis=-1)
+        starts = own_positions(plan.lengths, coordinates.ndim - 1, np.dtype(np.int32))
+        return [_on_one_axis(*each, plan) for each in zip(starts, moves, plan.axes)]
     positions = in_pixels(coordinates, plan.lengths, plan.frame)
-    return [_on_one_axis(position, axis, plan) for position, axis in zip(positions, plan.axes)]
+    return [_on_one_axis(None, *each, plan) for each in zip(positions, plan.axes)]
 
 
-def _on_one_axis(position: jax.Array, axis: SampledAxis, plan: Sampling) -> Neighbours:
-    is_lost = jnp.isnan(position) if axis.period is None else ~jnp.isfinite(position)
-    position = keep(~is_lost, position)
-    if axis.period is None:  # Further out, every tap is in the border.
-        end = jnp.asarray(axis.length + 3).astype(position.dtype)
-        position = keep(position > -4, keep(position < end, position, end), -4)
+def _on_one_axis(
+    start: jax.Array | None, move: jax.Array, axis: SampledAxis, plan: Sampling
+) -> Neighbours:
+    origin = jnp.zeros((), np.int32) if start is None else start
+    is_lost = jnp.isnan(move) if axis.period is None else ~jnp.isfinite(move)
+    move = keep(~is_lost, move)
+    if axis.period is None:  # Further out, every tap is in the border, however these round.
+        margin = 4 + axis.length // 2**20
+        low, high = (
+            (jnp.asarray(end).astype(np.int32) - origin).astype(move.dtype)
+            for end in (-margin, axis.length + margin)
+        )
+        move = keep(move > low, keep(move < high, move, high), low)
     is_nearest = plan.method == "nearest" or axis.is_picked
-    whole = lax.stop_gradient(jnp.round(position) if is_nearest else jnp.floor(position))
-    fraction = position - whole
+    whole = lax.stop_gradient(jnp.round(move) if is_nearest else jnp.floor(move))
+    fraction = move - whole
+    if is_nearest and start is not None:  # A tie goes to the even pixel, not by the even move.
+        is_odd_tie = (abs(fraction) == 0.5) & (start % 2 == 1)
+        whole += keep(is_odd_tie, lax.stop_gradient(2 * fraction))
     if axis.period is not None:
         remainder = lax.rem(whole, jnp.asarray(axis.period).astype(whole.dtype))
         whole = jnp.where(abs(whole) > MAX_LENGTH, remainder, whole)
 
     taps = []
     for offset in OFFSETS["nearest" if is_nearest else plan.method]:
-        index = axis.border.sources(whole.astype(np.int32) + offset)
+        index = axis.border.sources(whole.astype(np.int32) + origin + offset)
         is_inside = ~is_lost & (index >= 0) & (index < axis.length)
         # With no absolute value, the slope at a whole position is that towards the next pixel.
         distance = fraction - offset if offset <= 0 else offset - fraction

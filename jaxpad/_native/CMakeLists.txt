@@ -1,16 +1,32 @@
 # One plain shared library for each instruction set. Python loads them with ctypes, so one build
-# serves every Python. If this build fails, pyproject.toml falls back to a wheel without them.
+# serves every Python. Where they cannot be built, the reason is installed in their place.
 cmake_minimum_required(VERSION 3.20)
-project(jaxpad LANGUAGES CXX)
+project(jaxpad LANGUAGES NONE)
 
 option(JAXPAD_STRICT "Treat warnings as errors" OFF)
 option(JAXPAD_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+macro(give_up reason)
+  file(WRITE "${CMAKE_BINARY_DIR}/failed_build.txt" "${reason}")
+  install(FILES "${CMAKE_BINARY_DIR}/failed_build.txt" DESTINATION jaxpad/_native)
+  return()
+endmacro()
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  give_up("CMake found no C++17 compiler that works.")
+endif()
+enable_language(CXX)
 
 if(NOT XLA_HEADERS)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   execute_process(
     COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0] + '/include', end='')"
-    OUTPUT_VARIABLE XLA_HEADERS COMMAND_ERROR_IS_FATAL ANY)
+    OUTPUT_VARIABLE XLA_HEADERS)
+endif()
+if(NOT XLA_HEADERS)
+  give_up("The jaxlib that they are built against has no wheel for this platform and Python.")
 endif()
 
 set(CMAKE_CXX_STANDARD 17)
@@ -27,7 +43,8 @@ if(JAXPAD_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-add_library(handlers OBJECT kernels/handlers.cc)
+add_custom_target(kernels)
+add_library(handlers OBJECT EXCLUDE_FROM_ALL kernels/handlers.cc)
 target_include_directories(handlers SYSTEM PRIVATE "${XLA_HEADERS}")
 
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cc)
@@ -40,12 +57,13 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 
 function(add_level name)
-  add_library(${name} MODULE $<TARGET_OBJECTS:handlers> ${kernels})
+  add_library(${name} MODULE EXCLUDE_FROM_ALL $<TARGET_OBJECTS:handlers> ${kernels})
   target_compile_options(${name} PRIVATE ${ARGN})
   # The standard library's templates must not be shared between instruction sets.
   target_link_options(${name} PRIVATE $<$<PLATFORM_ID:Linux>:-Wl,-Bsymbolic>)
-  set_target_properties(${name} PROPERTIES PREFIX "libjaxpad_" SUFFIX ".so")
-  install(TARGETS ${name} LIBRARY DESTINATION jaxpad/_native)
+  set_target_properties(${name} PROPERTIES PREFIX "libjaxpad_" SUFFIX ".so"
+    LIBRARY_OUTPUT_DIRECTORY "$<1:${CMAKE_BINARY_DIR}>")
+  add_dependencies(kernels ${name})
 endfunction()
 
 add_level(baseline)
@@ -53,3 +71,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_level(avx2 -mavx2 -mfma)
   add_level(avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 endif()
+
+install(CODE "set(build \"${CMAKE_BINARY_DIR}\")")
+install(SCRIPT build_kernels.cmake)

@@ -67,7 +67,7 @@ def cpu_kernels() -> str:
 
 @named
 def explain_cpu_kernels() -> str:
-    """A sentence on which kernels run or, if none do, on why that is and what to do."""
+    """Says which kernels run or, if none do, why that is and what to do."""
     folder, baseline = Path(__file__).parent, _load("baseline")
     if is_ready():
         return f"The {cpu_kernels()} kernels run."
@@ -84,9 +84,11 @@ def explain_cpu_kernels() -> str:
             "`pip install -e .`, which builds them if there is a C++17 compiler."
         )
     if baseline is None:
+        log = resources.files(__package__) / "failed_build.txt"
+        cause = log.read_bytes().decode(errors="replace") if log.is_file() else "CMake did not run."
         return (
-            "jaxpad was installed without them, for want of a C++17 compiler. Install one, and "
-            "then reinstall jaxpad with `pip install -v --no-cache-dir`."
+            "jaxpad was installed without them. Mend what follows, and then reinstall jaxpad with "
+            f"`pip install -v --no-cache-dir`. {cause}"
         )
     built = baseline.jaxpad_api_major(), baseline.jaxpad_api_minor()
     cause = next(

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.arguments import as_array
-from jaxpad._arrays.axes import keep, varying_like
+from jaxpad._arrays.axes import keep, pad_axes, varying_like
 from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._arrays.fills import fill_value, is_zero
 from jaxpad._arrays.neighbours import in_pixels, neighbours, own_positions
@@ -30,6 +31,7 @@ from jaxpad._plan.sampling import METHODS, Method, SampledAxis, Sampling
 from jaxpad._primitives import sampling as primitives
 
 _CUBIC_RADIUS = 2
+_POLAR_ROWS = 2 * _CUBIC_RADIUS
 
 
 @named
@@ -239,11 +241,14 @@ def _interpolate(
 ) -> jax.Array:
     dtype = x.dtype if plan.method == "nearest" else inexact(x.dtype)
     x = x.astype(accumulator(dtype))
-    if any(axis.border.is_polar for axis in plan.axes):
-        x, positions, plan = _without_poles(x, positions, layout, plan)
+    polar = [place for place, axis in enumerate(plan.axes) if axis.border.is_polar]
+    if polar:
+        x, positions, plan = _without_poles(x, positions, layout, plan, polar)
     y = primitives.sample(x, positions, plan)
     if fill is not None:
         y = _with_fill(y, positions, varying_like(fill, x, positions).astype(y.dtype), plan)
+    for place in polar if plan.frame == "moves" else ():
+        y = lax.slice_in_dim(y, _POLAR_ROWS, -_POLAR_ROWS, axis=layout.axes[place])
     return y.astype(dtype)
 
 
@@ -261,23 +266,35 @@ def _with_fill(y: jax.Array, positions: jax.Array, fill: jax.Array, plan: Sampli
 
 
 def _without_poles(
-    x: jax.Array, positions: jax.Array, layout: Layout, plan: Sampling
+    x: jax.Array, positions: jax.Array, layout: Layout, plan: Sampling, polar: Sequence[int]
 ) -> tuple[jax.Array, jax.Array, Sampling]:
-    """Writes out a few rows past each pole, and brings back the positions that lie further out."""
-    coordinates, axes = in_pixels(positions, plan.lengths, plan.frame), list(plan.axes)
-    for place, axis in enumerate(plan.axes):
-        if not axis.border.is_polar:
-            continue
-        latitude, rows = coordinates[place], 2 * _CUBIC_RADIUS
-        x = extend(x, [Border(layout.axes[place], axis.length, rows, rows, axis.mode)], None)
+    """Writes out a few rows past each pole, and brings back the positions that lie further out.
+
+    Moves stay moves, so those rows get some too.
+    """
+    pixels, axes = in_pixels(positions, plan.lengths, plan.frame), list(plan.axes)
+    are_moves = plan.frame == "moves"
+    columns = list(jnp.unstack(positions, axis=-1) if are_moves else pixels)
+    starts = own_positions(plan.lengths, positions.ndim - 1, positions.dtype) if are_moves else []
+    for place in polar:
+        axis, latitude = plan.axes[place], pixels[place]
+        border = Border(layout.axes[place], axis.length, _POLAR_ROWS, _POLAR_ROWS, axis.mode)
+        x = extend(x, [border], None)
         pole = -0.5 if axis.mode == "pole_symmetric" else 0.0
         half = max(axis.length - 1 - 2 * pole, 1)
         phase = (latitude - pole) % (2 * half)
         is_near = (latitude >= -_CUBIC_RADIUS) & (latitude <= axis.length - 1 + _CUBIC_RADIUS)
         is_turned = ~is_near & (phase > half)
         folded = jnp.where(is_turned, 2 * half - phase, phase) + pole
-        coordinates[place] = jnp.where(is_near, latitude, folded) + rows
+        if are_moves:
+            columns[place] = jnp.where(is_near, columns[place], folded - starts[place])
+        else:
+            columns[place] = jnp.where(is_near, latitude, folded) + _POLAR_ROWS
         half_turn = axes[place + 1].length // 2
-        coordinates[place + 1] += jnp.where(is_turned, half_turn, 0).astype(positions.dtype)
-        axes[place] = SampledAxis(axis.length + 2 * rows, "edge")
-    return x, jnp.stack(coordinates, -1), replace(plan, axes=tuple(axes), frame="pixels")
+        columns[place + 1] += jnp.where(is_turned, half_turn, 0).astype(positions.dtype)
+        axes[place] = SampledAxis(border.count, "edge")
+    positions, plan = jnp.stack(columns, -1), replace(plan, axes=tuple(axes))
+    if not are_moves:
+        return x, positions, replace(plan, frame="pixels")
+    rows = {place - layout.rank - 1: (_POLAR_ROWS, _POLAR_ROWS) for place in polar}
+    return x, pad_axes(positions, 0, rows), plan

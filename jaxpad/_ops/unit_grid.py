@@ -29,7 +29,9 @@ def sample_unit_grid(
     padding_mode: str,
     aligned: bool,
     channels_first: bool,
+    rounds_first: bool = False,
 ) -> jax.Array:
+    """PyTorch finds the nearest pixel within the grid. ONNX rounds first, so its ties differ."""
     x, grid = as_array("x", x), read_coordinates("grid", grid)
     padding_mode = choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     if x.ndim < 3 or (grid.ndim, grid.shape[0], grid.shape[-1]) != (x.ndim, x.shape[0], x.ndim - 2):
@@ -43,7 +45,8 @@ def sample_unit_grid(
     frame: Frame = "corners" if aligned else "edges"
     positions = grid
     # A cubic's taps are each padded. For the others, it is the position that is brought inside.
-    if method != "cubic" and mode != "constant":
+    pads_taps = method == "cubic" or (method == "nearest" and rounds_first)
+    if not pads_taps and mode != "constant":
         positions = _brought_inside(grid, layout.spatial, frame, mirrors=mode != "edge")
         mode, frame = "edge", "pixels"
     plan = read_options(x, layout, grid.shape[1:-1], method, mode, 0, -0.75).plan
@@ -68,9 +71,12 @@ def _brought_inside(
 
 
 def affine_unit_grid(
-    theta: ArrayLike, size: Sequence[int], aligned: bool, channels_first: bool
+    theta: ArrayLike, size: Sequence[int], aligned: bool, channels_first: bool, lone_pixel: int = 0
 ) -> jax.Array:
-    """`size` is the shape of the grid that will be sampled into, with its batch and channels."""
+    """`size` is the shape of the grid that will be sampled into, with its batch and channels.
+
+    `lone_pixel` is the coordinate on an axis of length 1.
+    """
     dtype, theta = as_array("theta", theta).dtype, read_coordinates("theta", theta)
     rank = theta.shape[-1] - 1
     if theta.ndim != 3 or theta.shape[1] != rank:
@@ -84,15 +90,17 @@ def affine_unit_grid(
         )
     spatial = read_layout(lengths("size", size, rank + 2, 0), rank, channels_first, "theta").spatial
     check_elements(f"size {size!r}", (len(theta), *spatial, rank))
-    grid = _affine_grid(theta, spatial=spatial, aligned=aligned)
+    grid = _affine_grid(theta, spatial=spatial, aligned=aligned, lone_pixel=lone_pixel)
     return grid.astype(dtype) if jnp.issubdtype(dtype, jnp.floating) else grid
 
 
-@partial(jax.jit, static_argnames=("spatial", "aligned"))
-def _affine_grid(theta: jax.Array, spatial: tuple[int, ...], aligned: bool) -> jax.Array:
+@partial(jax.jit, static_argnames=("spatial", "aligned", "lone_pixel"))
+def _affine_grid(
+    theta: jax.Array, spatial: tuple[int, ...], aligned: bool, lone_pixel: int
+) -> jax.Array:
     coordinates = []
     for axis, length in enumerate(spatial, 1):
-        doubled = (2 * arange(length) + 1 - length).astype(theta.dtype)
+        doubled = (2 * arange(length) + 1 - length + lone_pixel * (length == 1)).astype(theta.dtype)
         span = jnp.maximum(jnp.asarray(length - aligned), 1).astype(theta.dtype)
         coordinates.append(along(doubled / span, axis, len(spatial) + 1))
     return transformed(theta, coordinates[::-1])

@@ -41,7 +41,8 @@ class Sampling:
     """Ties a grid, positions of shape (*batch, *any, rank), and their samples together.
 
     With `is_summed`, each entry of the positions is a lattice of them, whose samples are summed. It
-    holds the first position, the spacing and the count, each with an entry for every axis.
+    holds the first position, the spacing and the count, each with an entry for every axis. The
+    channels are then last.
     """
 
     axes: tuple[SampledAxis, ...]

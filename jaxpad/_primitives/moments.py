@@ -72,9 +72,10 @@ def _affine_jvp(primals: Any, tangents: Any, *, axes: Axes) -> Any:
     shifts = [] if _is_zero(dshift) else [dshift]
     if not _is_zero(dcentre):
         shifts.append(-dcentre * scale)
-    if shifts or not _is_zero(dscale):
-        dshift, dscale = map(ad.instantiate_zeros, (_total(shifts, scale), dscale))
-        terms.append(affine(dshift, dscale, x, centre, axes))
+    if not _is_zero(dscale):
+        terms.append(affine(ad.instantiate_zeros(_total(shifts, scale)), dscale, x, centre, axes))
+    elif shifts:  # A scale of zero would make NaN of an infinity in x.
+        terms.append(jnp.broadcast_to(_total(shifts, scale), x.shape))
     if not _is_zero(dx):
         terms.append(dx * scale)
     return y, _total(terms, y)

@@ -6,6 +6,7 @@ all of those but one, and makes the gradient for the one that is left.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from jaxpad._arrays.axes import keep, varying_like
+from jaxpad._arrays.lattices import Slots
 from jaxpad._native import sampling as native
 from jaxpad._plan.sampling import Sampling
 from jaxpad._primitives import tools
@@ -107,29 +109,41 @@ def _batch(
 
 def _over_lattices(name: str, lattices: jax.Array, *operands: jax.Array, plan: Sampling) -> Any:
     """A loop of traced length has no gradient of its own, so it lies within a primitive."""
-    rank, roles = len(plan.axes), _roles(name, operands)
-    counts = lattices[..., 2 * rank :]
-    most = jnp.maximum(counts.reshape(-1, rank).max(0), 1).astype(np.int32)
+    rank, roles = len(plan.axes), ["direction", *_roles(name, operands)]
+    kind = _result_type(name, jax.typeof(lattices), jax.typeof(operands[0]), plan=plan)
+    items, plain = math.prod(lattices.shape[: plan.batch_ndim]), replace(plan, batch_ndim=1)
+    rows = math.prod(lattices.shape[plan.batch_ndim : -1])
+    slots = Slots.of(lattices.reshape(items, rows, -1)[..., 2 * rank :])
+    in_slots = [
+        array.reshape(items, *array.shape[plan.batch_ndim :])
+        if role == "grid"
+        else slots.take(array.reshape(items, rows, array.shape[-1]))
+        for role, array in zip(roles, [lattices, *operands])
+    ]
 
-    def add_one(number: jax.Array, total: jax.Array) -> jax.Array:
-        steps = jnp.stack(jnp.unravel_index(number, tuple(most))).astype(lattices.dtype)
-        steps = jnp.broadcast_to(steps, counts.shape)
-        is_within = jnp.expand_dims((steps < counts).all(-1), plan.channel_dim(counts.ndim))
+    def add_one(step: jax.Array, total: jax.Array) -> jax.Array:
+        indices, is_within = slots.points(step)
+        indices, is_within = indices.astype(lattices.dtype), is_within[..., None]
 
         def at_the_step(role: str, array: jax.Array) -> jax.Array:
             if role == "direction":
-                return array[..., :rank] + steps * array[..., rank : 2 * rank]
+                return array[..., :rank] + indices * array[..., rank : 2 * rank]
             return keep(is_within, array) if role == "samples" else array
 
-        arrays = map(at_the_step, ["direction", *roles], [lattices, *operands])
-        term = bind(_PRIMITIVES[name], *arrays, plan=replace(plan, is_summed=False))
+        arrays = map(at_the_step, roles, in_slots)
+        term = bind(_PRIMITIVES[name], *arrays, plan=replace(plain, is_summed=False))
         if name == "sample_slopes":
-            term = jnp.concatenate([term, steps * term, jnp.zeros_like(term)], -1)
-        return total + (keep(is_within, term) if name == "sample" else term)
+            term = jnp.concatenate([term, indices * term, jnp.zeros_like(term)], -1)
+        return total + (term if name == "sample_spread" else keep(is_within, term))
 
-    kind = _result_type(name, jax.typeof(lattices), jax.typeof(operands[0]), plan=plan)
-    zeros = varying_like(jnp.zeros(kind.shape, kind.dtype), lattices, *operands)
-    return lax.fori_loop(0, most.prod(dtype=np.int32), add_one, zeros)
+    def zeros(*shape: int) -> jax.Array:
+        return varying_like(jnp.zeros((*shape, kind.shape[-1]), kind.dtype), lattices, *operands)
+
+    summed = zeros(items, *plan.lengths) if name == "sample_spread" else zeros(*slots.owners.shape)
+    summed = lax.fori_loop(np.int32(0), slots.steps, add_one, summed)
+    if name != "sample_spread":
+        summed = zeros(items, rows).at[slots.places].add(summed, mode="promise_in_bounds")
+    return summed.reshape(kind.shape)
 
 
 def _define(name: str) -> Primitive:

@@ -182,3 +182,12 @@ def loops_in(program: ClosedJaxpr) -> Iterator[JaxprEqn]:
             yield equation
         if inner := loop.body if loop else inner_program(equation):
             yield from loops_in(inner)
+
+
+def constants_in(program: ClosedJaxpr) -> list[Any]:
+    """Those of its calls and loops too."""
+    constants = list(getattr(program, "consts", ()))
+    for equation in jaxpr_of(program).eqns:
+        if inner := loop.body if (loop := loop_of(equation)) else inner_program(equation):
+            constants += constants_in(inner)
+    return constants

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpad._arrays.padding import Padded, cropped_first
 from jaxpad._primitives.stencil import stencil
 from jaxpad._program import calls
 from jaxpad._program.graph import Node, ancestors
@@ -45,6 +46,10 @@ def compute(node: Node, operands: Sequence[Any], params: dict[str, Any] | None =
         return getattr(lax, node.name)(*operands, **params)
     if node.name == "jaxpad_stencil":
         return stencil(*operands, **params)
+    if node.name == "conv_general_dilated":
+        given = Padded(operands[0], params["padding"], params["lhs_dilation"])
+        x, padding, spacings = cropped_first(given, params["dimension_numbers"].lhs_spec[2:])
+        operands, params = [x, operands[1]], params | {"padding": padding, "lhs_dilation": spacings}
     assert node.equation
     return calls.bind(node.equation, operands, params)[node.index]
 

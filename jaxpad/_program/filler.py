@@ -18,9 +18,9 @@ from jaxpad._program.rules import RULES, pointwise
 # These are finite, and have a finite slope, wherever their operands are finite.
 _TAME = """
     abs add add_any asinh atan broadcast_in_dim ceil clamp complex conj convert_element_type copy
-    cos device_put eq erf erfc floor ge gt imag is_finite jaxpad_affine le logistic lt max min mul
-    name ne neg real reduce_precision reshard result round select_n sharding_constraint sign sin
-    square stop_gradient sub tanh"""
+    cos device_put eq erf erfc floor ge gt imag is_finite jaxpad_affine jaxpad_with_value le
+    logistic lt max min mul name ne neg real reduce_precision reshard result round select_n
+    sharding_constraint sign sin square stop_gradient sub tanh"""
 
 
 def harmless_value(node: Node, place: int) -> float | None:

@@ -238,13 +238,14 @@ _KINDS: dict[Rule, tuple[str, str]] = {
         """
         abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
         bessel_i0e bessel_i1e cbrt ceil clamp clz complex conj convert_element_type copy cos cosh
-        cospi custom custom_call device_put digamma div element_loop eq eq_to erf erf_inv erfc exp
-        exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag integer_pow
-        is_finite jaxpad_affine le le_to lgamma log log1p log2 log2p1 logistic lt lt_to max min mul
-        mulhi name ne neg nextafter not one_minus_square or polygamma polynomial population_count
-        pow real reduce_precision regularized_incomplete_beta rem reshard result round rsqrt
-        select_n sharding_constraint shift_left shift_right_arithmetic shift_right_logical sign
-        sin sinh sinpi sqrt square stop_gradient sub tan tanh tanpi xor zeta""",
+        cospi custom custom_call device_put digamma div element_loop eq eq_to erf erf_inv erfc
+        exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma igamma_grad_a igammac imag
+        integer_pow is_finite jaxpad_affine jaxpad_with_value le le_to lgamma log log1p log2
+        log2p1 logistic lt lt_to max min mul mulhi name ne neg nextafter not one_minus_square or
+        polygamma polynomial population_count pow real reduce_precision
+        regularized_incomplete_beta rem reshard result round rsqrt select_n sharding_constraint
+        shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square
+        stop_gradient sub tan tanh tanpi xor zeta""",
         "",
     ),
     bits: ("bitcast_convert_type", "new_dtype"),

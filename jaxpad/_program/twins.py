@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxpad._program.calls import Loop
 from jaxpad._program.elementwise import ElementLoop
 from jaxpad._program.graph import Node
+from jaxpad._program.structure import Contents, Structure
 
 # The parameters, and the fields of jaxpad's plans, that follow from an axis's length,
 LENGTHS = frozenset(
@@ -65,7 +65,7 @@ def has_same_form(node: Node, twin: Node) -> bool:
 
 def does_the_same(node: Node, twin: Node, left_out: Collection[str] = ()) -> bool:
     """Whether the two agree in all but the parameters that are `left_out`."""
-    if not has_same_form(node, twin) or not is_equal(node.value, twin.value):
+    if not has_same_form(node, twin) or not _has_the_same_value(node, twin):
         return False
     return _outline(node.params, left_out) == _outline(twin.params, left_out)
 
@@ -73,10 +73,7 @@ def does_the_same(node: Node, twin: Node, left_out: Collection[str] = ()) -> boo
 def _outline(value: Any, left_out: Collection[str]) -> Any:
     """Something that can be compared. Programs and functions are made anew in each trace."""
     if hasattr(value, "eqns"):
-        constants = [
-            _bytes(c) for c in getattr(value, "consts", ()) if not isinstance(c, jax.core.Tracer)
-        ]
-        return str(value), constants
+        return Structure.of(value)
     if isinstance(value, ElementLoop):
         return [(n.name, _outline(n.params, LENGTHS), n.is_known and n.value) for n in value.nodes]
     if isinstance(value, Loop) or type(value).__module__.startswith("jaxpad._plan"):
@@ -87,18 +84,9 @@ def _outline(value: Any, left_out: Collection[str]) -> Any:
     if isinstance(value, tuple | list):
         return [_outline(entry, left_out) for entry in value]
     if isinstance(value, np.ndarray):
-        return _bytes(value)
+        return Contents(value)
     return "a function" if callable(value) else value
 
 
-def is_equal(a: Any, b: Any) -> bool:
-    if a is b or any(v is None or isinstance(v, jax.core.Tracer) for v in (a, b)):
-        return a is b
-    return _bytes(a) == _bytes(b)
-
-
-def _bytes(array: Any) -> tuple[Any, ...]:
-    if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-        with jax.core.eval_context():
-            array = jax.random.key_data(array)
-    return np.shape(array), np.asarray(array).tobytes()
+def _has_the_same_value(node: Node, twin: Node) -> bool:
+    return node.value is twin.value or Contents(node.value) == Contents(twin.value)

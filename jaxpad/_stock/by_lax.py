@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxpad._arrays.kernels import from_weights
+from jaxpad._arrays.padding import Padded, cropped_first, written_out
 from jaxpad._plan.convolution import Convolution
-from jaxpad._plan.lengths import is_symbolic
+from jaxpad._plan.lengths import certainly, is_symbolic
 from jaxpad._stock.adjoints import transposed
 from jaxpad._stock.meshes import pin
 from jaxpad._stock.target import Target
@@ -20,7 +21,9 @@ def conv_transpose(
     x: jax.Array, weights: jax.Array, plan: Convolution, target: Target
 ) -> jax.Array:
     windows = [w.with_count(w.count) for w in plan.windows]  # The last may leave inputs unread.
-    if plan.transpose_kernel and plan.groups > 1:  # This is the form that `jax.grad` gives lax's.
+    crops_no_input = certainly(lambda: all(w.before < w.extent for w in windows))
+    if plan.transpose_kernel and plan.groups > 1 and crops_no_input:
+        # This is the form that `jax.grad` gives lax's.
         shape = plan.grid_shape(x.shape, from_weights(weights, True).shape, is_fine=True)
         return transposed(lambda y: conv(y, weights, plan, target), shape, x)
     weights = weights.swapaxes(-3, -2)
@@ -31,16 +34,16 @@ def conv_transpose(
         jnp.flip(weights, range(len(windows))),
         plan,
         target,
-        window_strides=(1,) * len(windows),
+        strides=(1,) * len(windows),
         padding=[(w.extent - 1 - w.before, w.extent - 1 - w.after) for w in windows],
-        lhs_dilation=[w.stride for w in windows],
+        spacings=[w.stride for w in windows],
     )
 
 
 def conv(y: jax.Array, weights: jax.Array, plan: Convolution, target: Target) -> jax.Array:
     strides, padding = zip(*((w.stride, (w.before, w.after)) for w in plan.windows))
     kernel = from_weights(weights, transpose_kernel=True)
-    return _convolve(y, kernel, plan, target, window_strides=strides, padding=padding)
+    return _convolve(y, kernel, plan, target, strides, padding, (1,) * len(strides))
 
 
 def conv_kernel_gradient(
@@ -52,22 +55,27 @@ def conv_kernel_gradient(
 
 
 def _convolve(
-    x: jax.Array, kernel: jax.Array, plan: Convolution, target: Target, **geometry: Any
+    x: jax.Array,
+    kernel: jax.Array,
+    plan: Convolution,
+    target: Target,
+    strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    spacings: Sequence[int],
 ) -> jax.Array:
     spatial = [window.axis for window in plan.windows]
-    x, rank = pin(x, spatial, target), len(spatial)
-    if is_symbolic(*itertools.chain(*geometry["padding"])):  # lax's own padding must be known.
-        widths = [(0, 0, 0)] * x.ndim
-        gaps = geometry.pop("lhs_dilation", [1] * rank)
-        for w, ends, gap in zip(plan.windows, geometry["padding"], gaps):
-            widths[w.axis] = (*ends, gap - 1)
-        x, geometry["padding"] = lax.pad(x, jnp.zeros((), x.dtype), widths), "VALID"
+    operand, rank = Padded(pin(x, spatial, target), tuple(padding), tuple(spacings)), len(spatial)
+    if is_symbolic(*itertools.chain(*padding)):  # lax's own padding must be known.
+        operand = written_out(operand, spatial)
+    x, padding, spacings = cropped_first(operand, spatial)
     batch, item = x.shape[: -rank - 1], x.shape[-rank - 1 :]
     grid = tuple(range(rank + 2)) if plan.channels_first else (0, rank + 1, *range(1, rank + 1))
     y = lax.conv_general_dilated(
         x.reshape(math.prod(batch), *item),
         kernel,
-        **geometry,
+        strides,
+        padding,
+        spacings,
         rhs_dilation=[w.dilation for w in plan.windows],
         dimension_numbers=lax.ConvDimensionNumbers(grid, (rank + 1, rank, *range(rank)), grid),
         feature_group_count=plan.groups,

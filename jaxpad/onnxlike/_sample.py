@@ -34,16 +34,16 @@ def GridSample(
 ) -> jax.Array:
     """Opset 16 and later. Integers are rounded and saturated."""
     x, method = read_grid(X)[0], option("mode", mode, _METHODS).removeprefix("bi")
-    y = sample_unit_grid(
-        x, grid, method, text(padding_mode), flag("align_corners", align_corners), True
-    )
+    aligned = flag("align_corners", align_corners)
+    y = sample_unit_grid(x, grid, method, text(padding_mode), aligned, True, rounds_first=True)
     return saturate(y, x.dtype) if jnp.issubdtype(x.dtype, jnp.integer) else y
 
 
 @operator(size="size")
 def AffineGrid(theta: ArrayLike, size: Any, *, align_corners: int = 0) -> jax.Array:
     """The grid that makes `GridSample` an affine transform."""
-    return affine_unit_grid(theta, on_host(size), flag("align_corners", align_corners), True)
+    aligned = flag("align_corners", align_corners)
+    return affine_unit_grid(theta, on_host(size), aligned, True, lone_pixel=int(aligned))
 
 
 @operator(size="the output's size", scale="spatial_scale", samples="sampling_ratio")
@@ -61,12 +61,11 @@ def RoiAlign(
 ) -> jax.Array:
     """Opset 16 and later. For opset 10, pass `coordinate_transformation_mode="output_half_pixel"`.
 
-    The mode "max" is refused: ONNX takes the largest weighted corner, which is no sample.
+    The mode "max" gives the largest weighted pixel of any sample, and no gradient for `rois`.
     """
     (x, layout), boxes = read_grid(X), read_coordinates("rois", rois)
     items = as_positions("batch_indices", batch_indices)
-    if option("mode", mode, ("avg", "max")) == "max":
-        raise ArgumentValueError("mode 'max' is not taken; export the model with mode 'avg'")
+    takes_maxima = option("mode", mode, ("avg", "max")) == "max"
     if x.ndim != 4 or items.ndim != 1 or boxes.shape != (len(items), 4):
         raise ArgumentValueError(
             f"X, rois and batch_indices have the shapes {x.shape}, {boxes.shape} and "
@@ -87,4 +86,6 @@ def RoiAlign(
         items.shape, layout, (output_height, output_width), spatial_scale, samples, aligned
     )
     corners = keep(((items >= 0) & (items < len(x)))[:, None], boxes, np.nan).reshape(-1, 2, 2)
-    return pool_boxes(x, corners[..., ::-1], items, layout=layout, bins=bins)
+    return pool_boxes(
+        x, corners[..., ::-1], items, layout=layout, bins=bins._replace(takes_maxima=takes_maxima)
+    )

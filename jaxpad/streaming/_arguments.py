@@ -18,6 +18,13 @@ def has_structure(tree: Any, structure: Any) -> bool:
     return bool(structure == jax.tree.structure(tree))
 
 
+def has_types(tree: Any, types: Any) -> bool:
+    return has_structure(tree, jax.tree.structure(types)) and all(
+        is_array(leaf) and (leaf.shape, leaf.dtype) == (t.shape, t.dtype)
+        for leaf, t in zip(jax.tree.leaves(tree), jax.tree.leaves(types))
+    )
+
+
 def type_of(array: Any) -> jax.ShapeDtypeStruct:
     """Without a sharding."""
     if isinstance(array, jax.ShapeDtypeStruct):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpad._program.graph import Fault, Node
+from jaxpad._program.probes import Probes
 from jaxpad._program.twins import DIFFERS, ENDS, has_same_form
 from jaxpad.streaming._steps.base import End, Step
 from jaxpad.streaming._timeline import Timeline
@@ -34,25 +35,37 @@ class Ends:
 
     Attributes:
         cycle: The frames of input after which the ends repeat. It is a multiple of the period.
-        offsets: For each end, how far it lies past the last whole period.
+        offsets: For each of the `columns`, how far it lies past the last whole period.
         is_allowed: Whether the frames that have been given out were right for such a signal.
     """
 
-    def __init__(self, timeline: Timeline, ends: Sequence[End]) -> None:
+    def __init__(self, timeline: Timeline, columns: Sequence[End]) -> None:
+        ends = [end for step in timeline.steps for end in step.ends]
         self._timeline, self._ends, period = timeline, ends, timeline.period
         self._base = timeline.length - timeline.length % period
         self._earlier = _earlier_ends(timeline.steps, ends)
         own = np.array([end.measure(end.node) for end in ends])
         self._samples = {timeline.length: Sample(own, None)}
-        each = np.array([int(end.rate * period) for end in ends])
+        self._each = each = np.array([int(end.rate * period) for end in ends])
         self.cycle = period * self._periods_in_a_cycle(own, each)
 
         lengths = self._base + np.arange(self.cycle)
         found = self._find(lengths)
-        self.offsets = found - (lengths // period)[:, None] * each
+        self._offsets = found - (lengths // period)[:, None] * each
         least = own - self._base // period * each
-        self.is_allowed = (self.offsets >= least).all(1)
-        self.offsets[~self.is_allowed] = least + each
+        self.is_allowed = (self._offsets >= least).all(1)
+        self._offsets[~self.is_allowed] = least + each
+        places = {end: place for place, end in enumerate(ends)}
+        self.offsets = self._offsets[:, [places[end] for end in columns]]
+
+    def holds_for(self, probes: Probes, length: int) -> bool:
+        """Whether another function, whose steps are the same, also ends as this table says."""
+        length = self._base + length % self._base
+        ends, cause = self._trace(probes, length)
+        if ends is None or cause or not self.is_allowed[length % self.cycle]:
+            return False
+        offsets = ends - length // self._timeline.period * self._each
+        return np.array_equal(offsets, self._offsets[length % self.cycle])
 
     def cause(self, remainder: int) -> str:
         """Why a signal cannot end there."""
@@ -124,13 +137,13 @@ class Ends:
 
     def _sample(self, length: int) -> Sample:
         if length not in self._samples:
-            self._samples[length] = self._trace(length)
+            self._samples[length] = self._trace(self._timeline.probes, length)
             self._timeline.probes.forget(length)
         return self._samples[length]
 
-    def _trace(self, length: int) -> Sample:
+    def _trace(self, probes: Probes, length: int) -> Sample:
         try:
-            program = self._timeline.probes.trace(length)[0]
+            program = probes.trace(length)[0]
         except Exception as error:  # A function may refuse a shape in any way.
             return Sample(None, f"f raises {type(error).__name__}: {error}")
         twins, ends = self._timeline.twins_in(program), np.full(len(self._ends), _REFUSED)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpad._accelerate.rewrite import Rewriter
 from jaxpad._arrays.axes import keep
 from jaxpad._arrays.checks import report_outside
 from jaxpad._program.graph import Shape, Track
@@ -18,19 +19,11 @@ from jaxpad.streaming._ends import Ends
 from jaxpad.streaming._moment import FAR, Moment, Value
 from jaxpad.streaming._reading import batch_dim
 from jaxpad.streaming._schedule import Schedule
+from jaxpad.streaming._state import FORMAT, State, ends_of, fingerprint_of, names_of
 from jaxpad.streaming._steps.base import Step, Want
 from jaxpad.streaming._timeline import Timeline
 
 _MOST_PERIODS = 2**31 - 1
-
-
-class State(TypedDict):
-    """All but `kept` have the batch in front. What is kept matters only where `seen` says so."""
-
-    seen: jax.Array  # The periods since each item's start.
-    ends: jax.Array  # How far from here each value ends. Before the item's end, they are all FAR.
-    spoiled: jax.Array
-    kept: dict[str, jax.Array]
 
 
 class Output(NamedTuple):
@@ -39,19 +32,14 @@ class Output(NamedTuple):
     valid: list[jax.Array]
 
 
-def restarted(state: State, items: jax.Array) -> State:
-    return State(
-        seen=keep(~items, state["seen"]),
-        ends=keep(~items[..., None], state["ends"], FAR),
-        spoiled=state["spoiled"] & ~items,
-        kept=state["kept"],
-    )
-
-
 class Machine:
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, mark: str = "") -> None:
+        """The `mark` ends its fingerprint."""
         self.timeline, self.schedule = timeline, Schedule(timeline)
-        self.ends = [end for step in timeline.steps for end in step.ends]
+        self.ends = ends_of(timeline.steps)
+        self.names, self.fingerprint = names_of(self.schedule), fingerprint_of(self.schedule) + mark
+        # How many frames each of the ends comes nearer in a period.
+        self._each = np.array([[int(e.rate * timeline.period) for e in self.ends]], np.int32)
         self.constants = [
             s.node
             for s in timeline.steps
@@ -74,12 +62,13 @@ class Machine:
     def state_types(self) -> State:
         items = self.timeline.items
         kept = {
-            str(number): jax.ShapeDtypeStruct(
+            self.names[key]: jax.ShapeDtypeStruct(
                 (items, *k.shape) if items and not k.track else k.shape, k.dtype
             )
-            for number, k in enumerate(self.schedule.kept.values())
+            for key, k in self.schedule.kept.items()
         }
         types: Any = {
+            "format": {self.fingerprint: jax.ShapeDtypeStruct(self.batch, np.int32)},
             "seen": jax.ShapeDtypeStruct(self.batch, np.int32),
             "ends": jax.ShapeDtypeStruct((*self.batch, len(self.ends)), np.int32),
             "spoiled": jax.ShapeDtypeStruct(self.batch, np.bool_),
@@ -89,6 +78,7 @@ class Machine:
     def initial_state(self, signal: Any) -> State:
         """On an explicit mesh, it is split as the batch of `signal` is."""
         state = jax.tree.map(lambda t: np.zeros(t.shape, t.dtype), self.state_types())
+        state["format"][self.fingerprint] += FORMAT
         state["ends"] += FAR
         if (shardings := self._shardings(signal)) is None:
             return jax.device_put(state)
@@ -127,18 +117,19 @@ class Machine:
             is_whole = names is None or (track and track.outer > 1)
             return jax.NamedSharding(mesh, jax.P() if is_whole else jax.P(*before, names))
 
-        kept = {str(i): split(k.track) for i, k in enumerate(self.schedule.kept.values())}
-        state = State(seen=split(None), ends=split(None), spoiled=split(None), kept=kept)
+        state = jax.tree.map(lambda _: split(None), self.state_types())
+        state["kept"] = {self.names[key]: split(k.track) for key, k in self.schedule.kept.items()}
         results = self.timeline.results
         return Output(state, [split(r.node.track) for r in results], [split(None)] * len(results))
 
     def _advance_on_any_mesh(self, state: State, signals: Sequence[Any], *arguments: Any) -> Output:
+        advance = functools.partial(Rewriter().call, self._advance)
         if (shardings := self._shardings(signals[0])) is None:
-            return self._advance(state, signals, *arguments)
+            return advance(state, signals, *arguments)
         mesh = jax.typeof(signals[0]).sharding.mesh
         with jax.sharding.use_abstract_mesh(mesh):
             automatic = jax.sharding.auto_axes(
-                self._advance, axes=mesh.explicit_axes, out_sharding=shardings
+                advance, axes=mesh.explicit_axes, out_sharding=shardings
             )
             return automatic(state, signals, *arguments)
 
@@ -152,17 +143,14 @@ class Machine:
     ) -> Output:
         timeline, schedule, period = self.timeline, self.schedule, self.timeline.period
         frames = max(x.shape[dim] for x, dim in zip(signals, timeline.probes.dims))
-        each = np.array([[int(end.rate * period) for end in self.ends]], np.int32)
         seen, spoiled = state["seen"].reshape(-1), state["spoiled"].reshape(-1)
         ends = state["ends"].reshape(len(seen), -1)
         if sizes is not None:
-            ends, is_wrong = self._ends_after(
-                [s.reshape(-1) for s in sizes], frames, seen, ends, each
-            )
+            ends, is_wrong = self._ends_after([s.reshape(-1) for s in sizes], frames, seen, ends)
             spoiled |= is_wrong
 
         given = dict(zip([*timeline.arguments, *self.constants], [*signals, *others, *constants]))
-        old = {key: state["kept"][str(number)] for number, key in enumerate(schedule.kept)}
+        old = {key: state["kept"][name] for key, name in self.names.items()}
         columns = dict(zip(self.ends, jnp.unstack(ends, axis=1)))
         now = Moment(timeline.items, period, seen, columns, given, old)
         demands = schedule.demands(frames)
@@ -179,22 +167,18 @@ class Machine:
             ys.append(_spoil(now, result, values[Want(result, spans)], is_real & spoiled[:, None]))
             valid.append(is_real.reshape(*self.batch, -1))
         periods = frames // period
-        ends = keep(ends < FAR, jnp.maximum(ends - each * periods, -FAR), FAR)
+        ends = keep(ends < FAR, jnp.maximum(ends - self._each * periods, -FAR), FAR)
         state = State(
+            format=state["format"],
             seen=(jnp.minimum(seen, _MOST_PERIODS - periods) + periods).reshape(self.batch),
             ends=ends.reshape(*self.batch, -1),
             spoiled=spoiled.reshape(self.batch),
-            kept={str(number): now.new[key] for number, key in enumerate(schedule.kept)},
+            kept={name: now.new[key] for key, name in self.names.items()},
         )
         return Output(state, ys, valid)
 
     def _ends_after(
-        self,
-        sizes: Sequence[jax.Array],
-        frames: int,
-        seen: jax.Array,
-        ends: jax.Array,
-        each: np.ndarray,
+        self, sizes: Sequence[jax.Array], frames: int, seen: jax.Array, ends: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """Also which items cannot end there. `sizes` are the fastest signal's, or each one's."""
         table, period, rates = self.table, self.timeline.period, self.timeline.probes.rates
@@ -205,7 +189,8 @@ class Machine:
         size = keep(~is_wrong, size, frames)
 
         remainder = (seen % (table.cycle // period) * period + size) % table.cycle
-        found = (size // period)[:, None] * each + jnp.asarray(table.offsets, jnp.int32)[remainder]
+        offsets = jnp.asarray(table.offsets, jnp.int32)[remainder]
+        found = (size // period)[:, None] * self._each + offsets
         is_empty = (seen == 0) & (size == 0)
         is_running = ends[:, 0] == FAR
         stops = is_running & (size < frames)

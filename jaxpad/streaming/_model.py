@@ -10,9 +10,9 @@ import jax
 
 from jaxpad._plan.errors import ArgumentError, ArgumentTypeError, ArgumentValueError, named
 from jaxpad.streaming import _arguments as arguments
-from jaxpad.streaming._format_1 import is_format_1, migrate
-from jaxpad.streaming._machine import State
-from jaxpad.streaming._stream import Stream
+from jaxpad.streaming._migration import is_format_1
+from jaxpad.streaming._state import State
+from jaxpad.streaming._stream import ReusableStream
 
 Run = Callable[..., Any]  # It takes a model, its weights, the chunk, and further arguments.
 _recent: collections.deque[CausalStream] = collections.deque(maxlen=16)
@@ -32,6 +32,8 @@ def apply(
     module: Any, variables: Any, state: Any, chunk: Any, *args: Any, **kwargs: Any
 ) -> tuple[State, Any]:
     """Runs a causal `module` on the next chunk. Returns the new state and the output.
+
+    Put `jax.jit` around it, because each call traces the module again.
 
     >>> model = jaxpad.linen.MaxPool((2,), padding="CAUSAL")
     >>> state = jaxpad.streaming.initial_state(model, {}, jnp.zeros((2, 1)))
@@ -56,24 +58,16 @@ def _apply_linen(module: Any, variables: Any, chunk: Any, *args: Any, **kwargs: 
     return module.apply(variables, chunk, *args, **kwargs)
 
 
-class CausalStream(Stream):
+class CausalStream(ReusableStream):
     """`varies` says which of the further arguments' arrays are signals too, as a mask may be."""
 
     def __init__(
         self, run: Run, model: Any, weights: Any, chunk: Any, rest: Any, varies: list[bool]
     ) -> None:
         self.run, self.model, self.varies = run, model, varies
-        self.settings = _settings()
-        self.rest = form = arguments.split([rest])[0]
-
-        def f(signals: Any, weights: Any, fixed: list[Any]) -> Any:
-            (chunk, timed), untimed = signals, iter(fixed)
-            timed = iter(timed)
-            ((args, kwargs),) = form.filled([next(timed if is_so else untimed) for is_so in varies])
-            return run(model, weights, chunk, *args, **kwargs)
-
+        self.rest = arguments.split([rest])[0]
         signals, *others = self.arranged(weights, chunk, rest)
-        self._read(f, signals, others, axis=None, choose=min)
+        self._read(self._function(model, rest), signals, others, axis=None, choose=min)
         self._check_causal()
 
     @property
@@ -82,12 +76,25 @@ class CausalStream(Stream):
         return all(node.is_known for node in self._machine.constants)
 
     def serves(self, run: Run, model: Any, weights: Any, chunk: Any, rest: Any) -> bool:
-        if run is not self.run or not _is_same(model, self.model) or _settings() != self.settings:
+        # A trace does not show custom derivatives, so the model must be equal too.
+        if run is not self.run or not _is_same(model, self.model):
             return False
         if arguments.split([rest])[0] != self.rest:
             return False
         signals, *others = self.arranged(weights, chunk, rest)
-        return self._has_types_of(signals, others)
+        fits = self._has_types_of(signals, others)
+        return fits and self.is_reading_of(self._function(model, rest))
+
+    def _function(self, model: Any, rest: Any) -> Callable[..., Any]:
+        run, varies, form = self.run, self.varies, arguments.split([rest])[0]
+
+        def f(signals: Any, weights: Any, fixed: list[Any]) -> Any:
+            (chunk, timed), untimed = signals, iter(fixed)
+            timed = iter(timed)
+            ((args, kwargs),) = form.filled([next(timed if is_so else untimed) for is_so in varies])
+            return run(model, weights, chunk, *args, **kwargs)
+
+        return f
 
     def state_for(self, chunk: Any) -> State:
         return self._machine.initial_state(arguments.placed_type(jax.tree.leaves(chunk)[0]))
@@ -96,7 +103,7 @@ class CausalStream(Stream):
         self, state: Any, weights: Any, chunk: Any, args: Any, kwargs: Any
     ) -> tuple[State, Any]:
         if is_format_1(state):
-            state = migrate(state, self._machine, self.state_for(chunk))
+            state = self._migration.from_format_1(state, self.state_for(chunk))
         return self.step(state, *self.arranged(weights, chunk, (args, kwargs)))[:2]
 
     def arranged(self, weights: Any, chunk: Any, rest: Any) -> tuple[Any, Any, list[Any]]:
@@ -154,11 +161,6 @@ def _read(run: Run, model: Any, weights: Any, chunk: Any, rest: Any) -> CausalSt
         if not any(varies):
             raise
         return CausalStream(run, model, weights, chunk, rest, varies)
-
-
-def _settings() -> tuple[Any, ...]:
-    """Those of JAX's that a trace takes in."""
-    return jax.default_matmul_precision.value, jax.enable_x64.value
 
 
 def _is_same(model: Any, other: Any) -> bool:

@@ -29,7 +29,12 @@ class Schedule:
         for step in timeline.steps:
             self._find_delays(step)
         self._make_only_what_is_needed()
-        self.kept = self._kept()
+        self.kept: dict[Hashable, Kept] = {}
+        self.keepers: dict[Hashable, Step] = {}
+        for step, demand in self.demands(self.period).items():
+            own = _kept_by(step, demand)
+            self.kept |= own
+            self.keepers |= dict.fromkeys(own, step)
 
     def demands(self, frames: int) -> dict[Step, Demand]:
         """For a chunk of so many frames."""
@@ -151,11 +156,9 @@ class Schedule:
                     latest = self._frames(axis) - span.stop
                     allowed[operand, place] = min(allowed.get((operand, place), latest), latest)
 
-    def _kept(self) -> dict[Hashable, Kept]:
-        kept: dict[Hashable, Kept] = {}
-        for step, demand in self.demands(self.period).items():
-            kept.update(step.kept)
-            if demand.history and step.axes:
-                shape = step.shape((range(demand.history),))
-                kept[step, "past"] = Kept(shape, step.node.dtype, step.node.track)
-        return kept
+
+def _kept_by(step: Step, demand: Demand) -> dict[Hashable, Kept]:
+    if not (demand.history and step.axes):
+        return step.kept
+    shape = step.shape((range(demand.history),))
+    return step.kept | {(step, "past"): Kept("past", shape, step.node.dtype, step.node.track)}

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpad._accelerate.rewrite import suspended
 from jaxpad._arrays.arguments import Sizes, as_array, as_positions
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.graph import Fault
 from jaxpad._program.probes import Probes
-from jaxpad._program.trees import is_array
+from jaxpad._program.structure import Structure
 from jaxpad.streaming import _arguments as arguments
-from jaxpad.streaming._machine import Machine, State, restarted
+from jaxpad.streaming._machine import Machine
+from jaxpad.streaming._migration import Migration, is_format_1
 from jaxpad.streaming._reading import OneLengthOnly, ask_for_axis, find_time, read
+from jaxpad.streaming._state import State, restarted
 
 _WAY_OUT = "move the layer out of f, or call f on the whole signal"
 
@@ -65,19 +69,13 @@ class Stream:
             raise ArgumentTypeError(f"f must be a function of a signal, got {type(f).__name__}")
         signals, structure = arguments.signal_types(chunk), jax.tree.structure(chunk)
         form, arrays = arguments.split(args)
-
-        def flat(*leaves: jax.Array) -> Any:
-            return f(
-                jax.tree.unflatten(structure, leaves[: len(signals)]),
-                *form.filled(leaves[len(signals) :]),
-            )
-
+        self._structure, self._form = structure, form
         if any(0 in signal.shape for signal in signals):
             raise ArgumentValueError(
                 f"chunk holds {arguments.describe(signals)}; give one that is not empty"
             )
         dims = [] if axis is None else arguments.read_dims(axis, chunk)
-        probes = Probes(flat, signals, dims, list(map(arguments.type_of, arrays)))
+        probes = Probes(self._plain(f), signals, dims, list(map(arguments.type_of, arrays)))
         with _explained(dims):
             timeline = find_time(probes, choose) if axis is None else read(probes)
         with _explained(timeline.probes.dims):
@@ -87,9 +85,33 @@ class Stream:
                 raise ArgumentValueError(
                     "f returns no arrays; it must return a signal, or a tree of them"
                 )
-        self._structure, self._form, self._machine = structure, form, Machine(timeline)
+        self._machine = Machine(timeline)
+        self._migration = Migration(self._machine, self._flat(f))
         self._first = arguments.placed_type(jax.tree.leaves(chunk)[0])
         self.delay, self.multiple = self._machine.schedule.look_ahead(), timeline.period
+
+    def _flat(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """As a function of the signals' arrays, and then of the others."""
+        structure: Any = self._structure
+        form, count = self._form, structure.num_leaves
+
+        def flat(*leaves: jax.Array) -> Any:
+            return f(jax.tree.unflatten(structure, leaves[:count]), *form.filled(leaves[count:]))
+
+        return flat
+
+    def _plain(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        """The step is accelerated as a whole, so the state is the same whether or not `f` is."""
+        flat = self._flat(f)
+
+        def plain(*leaves: jax.Array) -> Any:
+            with suspended(True):
+                return flat(*leaves)
+
+        return plain
+
+    def _probes_of(self, f: Callable[..., Any]) -> Probes:
+        return replace(self._machine.timeline.probes, f=self._plain(f), traces={})
 
     def initial_state(self) -> State:
         """The state before the first chunk: a tree of arrays, which keeps its shapes and dtypes."""
@@ -104,7 +126,8 @@ class Stream:
         It is a pure function. After an item's end, go on stepping until it has `finished`.
 
         Args:
-            state: From `initial_state`, from `streaming.restart`, or from the step before.
+            state: From `initial_state`, from `streaming.restart`, or from the step before. One
+                that an earlier release saved is migrated.
             chunk: The next frames. Their number may change, but each new one is compiled anew.
             args: Of the types that the stream was made with.
             sizes: For each item, how many frames of this chunk are real. Fewer than all ends its
@@ -114,10 +137,9 @@ class Stream:
             The state, `y`, and `valid`, which has a bool for each item and each frame of `y`. If
             `y` is a tree, `valid` is a like tree. The other frames of `y` are zero.
         """
-        machine, signals = self._machine, jax.tree.leaves(chunk)
         self.check_chunk(chunk)
-        self._check_state(state)
-        given = None if sizes is None else self._sizes(sizes, signals, state)
+        (machine, state), signals = self._resume(state), jax.tree.leaves(chunk)
+        given = None if sizes is None else self._sizes(machine, sizes, signals, state)
         state, ys, valid = machine.advance(state, signals, self._others(args), given)
         structure = machine.timeline.structure
         return state, jax.tree.unflatten(structure, ys), jax.tree.unflatten(structure, valid)
@@ -125,8 +147,8 @@ class Stream:
     @named
     def finished(self, state: State) -> jax.Array:
         """For each item, whether it has ended and all its frames have been given out."""
-        self._check_state(state)
-        return self._machine.is_finished(state)
+        machine, state = self._resume(state)
+        return machine.is_finished(state)
 
     def _frames(self, signals: Sequence[Any]) -> int:
         return max(x.shape[dim] for x, dim in zip(signals, self._machine.timeline.probes.dims))
@@ -148,16 +170,7 @@ class Stream:
 
     def check_length(self, length: int) -> None:
         """Raises unless a signal may end after so many frames."""
-        machine = self._machine
-        with _explained(machine.timeline.probes.dims):
-            table = machine.table
-        if length and not table.is_allowed[length % table.cycle]:
-            remainder = machine.timeline.length % table.cycle
-            raise ArgumentValueError(
-                f"a signal ended after {length} frames, but {table.cause(length % table.cycle)}; "
-                f"pad the signal to a multiple of {table.cycle}"
-                + (f" plus {remainder}" if remainder else "")
-            )
+        _check_length(self._machine, length)
 
     def _is_like_the_first(self, chunk: Any) -> bool:
         probes, types = self._machine.timeline.probes, arguments.signal_types(chunk)
@@ -194,25 +207,24 @@ class Stream:
                 )
         return arrays
 
-    def _check_state(self, state: Any) -> None:
-        expected, leaves = self._machine.state_types(), jax.tree.leaves(state)
-        fits = arguments.has_structure(state, jax.tree.structure(expected)) and all(
-            is_array(leaf) and (leaf.shape, leaf.dtype) == (t.shape, t.dtype)
-            for leaf, t in zip(leaves, jax.tree.leaves(expected))
-        )
-        if not fits:
+    def _resume(self, state: Any) -> tuple[Machine, State]:
+        machine, state = self._migration.resume(state)
+        if not arguments.has_types(state, machine.state_types()):
             raise ArgumentValueError(
                 "state is that of another stream; start one with this model, and with a chunk of "
                 "this batch and dtype"
             )
+        return machine, state
 
-    def _sizes(self, sizes: Any, signals: Sequence[Any], state: State) -> list[jax.Array]:
-        machine, frames = self._machine, self._frames(signals)
+    def _sizes(
+        self, machine: Machine, sizes: Any, signals: Sequence[Any], state: State
+    ) -> list[jax.Array]:
+        frames = self._frames(signals)
         is_tree = len(signals) > 1 and arguments.has_structure(sizes, self._structure)
         is_one_for_each_signal = is_tree and not np.isscalar(jax.tree.leaves(sizes)[0])
         given = jax.tree.leaves(sizes) if is_one_for_each_signal else [sizes]
         arrays = [self._per_item(as_positions("sizes", own)) for own in given]
-        self.check_length(0)  # It finds the ends, outside the compiled step.
+        _check_length(machine, 0)  # It finds the ends, outside the compiled step.
         is_traced = any(isinstance(a, jax.core.Tracer) for a in jax.tree.leaves((sizes, state)))
         if is_traced or len(given) > 1:
             return arrays
@@ -223,7 +235,7 @@ class Stream:
             )
         lengths = seen.astype(int) * self.multiple + known
         for length in lengths[(known < frames) & ~machine.has_ended(state).ravel()].tolist():
-            self.check_length(length)
+            _check_length(machine, length)
         return arrays
 
     def _per_item(self, sizes: jax.Array) -> jax.Array:
@@ -234,6 +246,24 @@ class Stream:
             return jnp.broadcast_to(sizes, batch)
         why = f", because the items keep time together: {mixer}" if mixer else ", one for each item"
         raise ArgumentValueError(f"sizes has shape {sizes.shape} but needs {batch}{why}")
+
+
+class ReusableStream(Stream):
+    """One that a cache holds. Python can change any model, so only a new trace shows what it is."""
+
+    def _read(self, *args: Any, **kwargs: Any) -> None:
+        super()._read(*args, **kwargs)
+        self._program = self._program_in(self._machine.timeline.probes)
+
+    def is_reading_of(self, f: Callable[..., Any]) -> bool:
+        try:
+            return self._program_in(self._probes_of(f)) == self._program
+        except Exception:  # A function may refuse a shape in any way.
+            return False
+
+    def _program_in(self, probes: Probes) -> tuple[Structure, object]:
+        program, results = probes.trace(self._machine.timeline.length)
+        return Structure.of(program), results
 
 
 @named
@@ -249,7 +279,7 @@ def restart(state: State, items: Sizes) -> State:
         raise ArgumentTypeError(
             f"items must be bool, got {items.dtype}; for item i, use jnp.arange(batch) == i"
         )
-    if not isinstance(state, dict) or set(state) != set(State.__annotations__):
+    if is_format_1(state):
         raise ArgumentValueError(
             "state is not that of a stream; one that was saved in format 1 must take a step first"
         )
@@ -258,6 +288,18 @@ def restart(state: State, items: Sizes) -> State:
             f"items has shape {items.shape} but needs that of the batch, {state['seen'].shape}"
         )
     return restarted(state, items)
+
+
+def _check_length(machine: Machine, length: int) -> None:
+    with _explained(machine.timeline.probes.dims):
+        table = machine.table
+    if length and not table.is_allowed[length % table.cycle]:
+        remainder = machine.timeline.length % table.cycle
+        raise ArgumentValueError(
+            f"a signal ended after {length} frames, but {table.cause(length % table.cycle)}; "
+            f"pad the signal to a multiple of {table.cycle}"
+            + (f" plus {remainder}" if remainder else "")
+        )
 
 
 @contextlib.contextmanager

@@ -6,15 +6,19 @@ fault, as `x / x.shape[1]` is.
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
+import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from jaxpad._accelerate.calls import is_a_resize, resizing
+from jaxpad._accelerate.swap import Left
 from jaxpad._plan.border import Border
+from jaxpad._plan.errors import ArgumentError
 from jaxpad._plan.stencil import result_shape
 from jaxpad._program import calls, rules
 from jaxpad._program.calls import Loop
@@ -26,7 +30,6 @@ from jaxpad._program.twins import (
     DIFFERS,
     FIXED,
     LENGTHS,
-    does_the_same,
     grown_dims,
     has_same_form,
     pair_up,
@@ -85,6 +88,12 @@ class _Reader(Follower):
     def plain_call(
         self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
     ) -> list[Node]:
+        if is_a_resize(equation) and results[0].name != "gather":
+            with contextlib.suppress(
+                Left, ArgumentError
+            ):  # Its dense matrices become jaxpad's own taps.
+                program = jax.make_jaxpr(resizing(equation))(*calls.types_of(equation.invars))
+                return self.call(program, inputs, here)
         if not (is_a_pad(equation) and (borders := borders_between(inputs[0], results[0]))):
             return results
         node = inputs[0]
@@ -146,18 +155,6 @@ class Timeline:
         self.mixer = next(self._mixers(), None)
         self.items = (
             self.arguments[0].shape[batch_dims[0]] if batch_dims and not self.mixer else None
-        )
-
-    def is_trace_of(self, f: Callable[..., Any]) -> bool:
-        """Whether `f` gives these steps too, with the same constants."""
-        try:
-            program, structure = replace(self.probes, f=f, traces={}).trace(self.length)
-            twins = self.twins_in(program)
-        except Exception:  # A function may refuse a shape in any way.
-            return False
-        return structure == self.structure and all(
-            node in twins and node.shape == twins[node].shape and does_the_same(node, twins[node])
-            for node in ancestors(self.result_nodes)
         )
 
     def twins_in(self, program: ClosedJaxpr) -> dict[Node, Node]:

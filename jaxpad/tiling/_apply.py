@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
+from jaxpad._program.calls import constants_in
 from jaxpad.tiling import _grids
 from jaxpad.tiling._job import WAY_OUT, Job
 from jaxpad.tiling._reach import Reach
@@ -89,7 +90,7 @@ def apply(
         _grids.refuse_out(out)
         leaves = job.run_traced(list(map(_grids.as_traced, grids)))
         return jax.tree.unflatten(jax.tree.structure(results), leaves)
-    targets = _grids.targets_for(out, results, grids)
+    targets = _grids.targets_for(out, results, grids, constants_in(program))
     job.run(grids, targets, folder, progress or iter)
     return _grids.result_of(out, targets, results)
 

@@ -19,6 +19,7 @@ from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._plan.arguments import choice, per_axis, real
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
+from jaxpad._program.calls import constants_in
 from jaxpad.tiling import _grids
 from jaxpad.tiling._grids import slices
 from jaxpad.tiling._traces import Traces
@@ -76,7 +77,7 @@ def blend(
         _grids.refuse_out(out)
         results = _in_a_scan(f, _grids.as_traced(x), axes, blends)
         return jax.tree.unflatten(jax.tree.structure(types), results)
-    targets = _grids.targets_for(out, types, grids)
+    targets = _grids.targets_for(out, types, grids, constants_in(program))
     _in_python(traces.compiled(shape), x, axes, blends, targets, progress or iter)
     if out is None:
         targets = [np.asarray(target, b.dtype) for target, b in zip(targets, blends)]

@@ -11,6 +11,7 @@ from jaxpad._arrays.arguments import as_array
 from jaxpad._plan.arguments import integer, is_sequence, on_host, rank_of
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
 from jaxpad._plan.layout import read_layout
+from jaxpad.tiling._storage import overlaps, reserve
 
 
 def is_a_grid(value: Any) -> bool:
@@ -78,8 +79,8 @@ def refuse_out(out: Any) -> None:
         raise ArgumentValueError("out cannot be filled under jit or grad; use the result instead")
 
 
-def targets_for(out: Any, types: Any, grids: list[Any]) -> list[Any]:
-    """The arrays to fill, one for each result."""
+def targets_for(out: Any, types: Any, grids: list[Any], constants: list[Any]) -> list[Any]:
+    """The arrays to fill, one for each result. `constants` are those that `f` closes over."""
     arrays, wanted = jax.tree.leaves(out), jax.tree.leaves(types)
     if out is None:
         return [np.empty(t.shape, t.dtype) for t in wanted]
@@ -98,8 +99,16 @@ def targets_for(out: Any, types: Any, grids: list[Any]) -> list[Any]:
         raise ArgumentValueError(
             f"out holds {given}, but f gives {needed}; cast within f if need be"
         )
-    if any(_overlap(array, grid) for array in arrays for grid in grids):
-        raise ArgumentValueError("out overlaps x, which later tiles still read; give another array")
+    if overlaps(arrays, []):
+        raise ArgumentValueError("two arrays of out overlap; give each result one of its own")
+    for name, sources in ("x", grids), ("an array that f closes over", constants):
+        if overlaps(arrays, sources):
+            raise ArgumentValueError(
+                f"out overlaps {name} in memory, in a file or in a store, and later tiles still "
+                "read that; give another array"
+            )
+    for array in arrays:
+        reserve(array)
     return arrays
 
 
@@ -107,13 +116,6 @@ def _is_writable(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return array.flags.writeable
     return is_a_grid(array) and hasattr(array, "__setitem__") and not isinstance(array, jax.Array)
-
-
-def _overlap(a: Any, b: Any) -> bool:
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
-    # Zarr and HDF5 make a new object each time that an array is opened, and those compare equal.
-    return a is b or (type(a) is type(b) and (a == b) is True)
 
 
 def result_of(out: Any, targets: list[Any], types: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal
+from jax import lax
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, subjaxprs
 
 from jaxpad._native import library
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.graph import Fault
+from jaxpad._program.structure import Contents
 from jaxpad.tiling._halos import Halos
 from jaxpad.tiling._stages.on_host import Runner
 from jaxpad.tiling._stages.plan import Plan
@@ -58,7 +61,12 @@ class Job:
             return
         _check_layouts(way.plan, targets)
         ticks = iter(progress(range(way.plan.tiles)))
-        way.run(grids, targets, folder, ticks)
+        try:
+            way.run(grids, targets, folder, ticks)
+        except BaseException as error:
+            if folder:  # Its frames hold the maps of the files, and so their room on the disk.
+                traceback.clear_frames(error.__traceback__)
+            raise
         next(ticks, None)  # A progress bar counts the last tile when it is asked for another.
 
     def run_traced(self, arrays: Sequence[jax.Array]) -> list[jax.Array]:
@@ -67,7 +75,7 @@ class Job:
         return run_traced(self.plan(is_traced=True), arrays)
 
     def halos(self) -> Halos | None:
-        if self.traces is None:
+        if self.traces is None or _crops_in_a_convolution(self.program.jaxpr):
             return None
         try:
             return Halos(self.traces, self.types[0].shape, dict(self.tiles[0]))
@@ -98,7 +106,7 @@ class Job:
             return None
         variables = [*jaxpr.constvars, *jaxpr.invars]
         operands = (
-            repr(v.val) if isinstance(v, Literal) else variables.index(v) for v in call.invars
+            Contents(v.val) if isinstance(v, Literal) else variables.index(v) for v in call.invars
         )
         identities = map(id, (call.params["jaxpr"], *constants))
         return (
@@ -131,6 +139,14 @@ def _choose(job: Job, has_a_folder: bool) -> Halos | Runner:
 
 
 _kept_choice = functools.lru_cache(maxsize=2)(_choose)
+
+
+def _crops_in_a_convolution(jaxpr: Jaxpr) -> bool:
+    """Halos would run it as it is written, which XLA gets wrong. Stages crop first."""
+    convolutions = (e for e in jaxpr.eqns if e.primitive is lax.conv_general_dilated_p)
+    if any(before < 0 for e in convolutions for before, _ in e.params["padding"]):
+        return True
+    return any(map(_crops_in_a_convolution, subjaxprs(jaxpr)))
 
 
 def _check_layouts(plan: Plan, targets: Sequence[Any]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxpad._plan.arguments import integer
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
-from jaxpad.streaming._stream import Stream
+from jaxpad.streaming._stream import ReusableStream
 
 
 def stream(
@@ -46,7 +46,7 @@ def _pieces(f: Any, chunks: Iterable[Any], axis: int | None, block: int | None) 
     arrays = (chunk for chunk in map(np.array, chunks) if chunk.size)
     if (first := next(arrays, None)) is None:
         return
-    reader = _BlockStream.of(f, first, axis)
+    reader, is_reused = _BlockStream.of(f, first, axis)
     dim, block = reader.dim, block or first.shape[reader.dim]
     block += -block % reader.multiple
     state, held, served = reader.initial_state(), [], 0
@@ -66,8 +66,11 @@ def _pieces(f: Any, chunks: Iterable[Any], axis: int | None, block: int | None) 
                 yield from pieces
 
     rest = np.concatenate(held, dim)
+    length = served + rest.shape[dim]
+    if is_reused and not reader.ends_as(f, length):  # The two agree only at other lengths.
+        reader = _BlockStream(f, first, axis)
     try:
-        reader.check_length(served + rest.shape[dim])
+        reader.check_length(length)
         last_pieces = reader.flush(state, rest, block)
     except ArgumentValueError:
         if unanswered is None:
@@ -88,7 +91,7 @@ def _check_alike(chunk: np.ndarray, first: np.ndarray, dim: int) -> None:
         )
 
 
-class _BlockStream(Stream):
+class _BlockStream(ReusableStream):
     """All items keep time together. Pieces are cut on the host, where that compiles nothing."""
 
     _recent: ClassVar[collections.deque["_BlockStream"]] = collections.deque(maxlen=4)
@@ -98,15 +101,18 @@ class _BlockStream(Stream):
         self.axis, self.dim = axis, self._machine.timeline.probes.dims[0]
 
     @classmethod
-    def of(cls, f: Any, first: np.ndarray, axis: int | None) -> "_BlockStream":
-        """An earlier one, with its compiled step, if `f` still gives the same program."""
+    def of(cls, f: Any, first: np.ndarray, axis: int | None) -> tuple["_BlockStream", bool]:
+        """Also whether it is an earlier one, with its compiled step, that has the same program."""
         for reader in tuple(cls._recent):
             fits = reader.axis == axis and reader._has_types_of(first, ())
-            if fits and reader._machine.timeline.is_trace_of(f):
-                return reader
+            if fits and reader.is_reading_of(f):
+                return reader, True
         reader = cls(f, first, axis)
         cls._recent.appendleft(reader)
-        return reader
+        return reader, False
+
+    def ends_as(self, f: Any, length: int) -> bool:
+        return self._machine.table.holds_for(self._probes_of(f), length)
 
     def advance(self, state: Any, frames: np.ndarray, block: int) -> tuple[Any, list[Any]]:
         """Also a list with the piece that is valid, if any is."""

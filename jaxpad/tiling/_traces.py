@@ -10,6 +10,7 @@ from jaxpad._ops.borders import POLES
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.graph import Fault, Shape
+from jaxpad._program.structure import compiled
 from jaxpad.tiling._compare import compare
 from jaxpad.tiling._reach import Analysis
 
@@ -83,6 +84,5 @@ class Traces:
         if isinstance(self.f, jax.stages.Wrapped):
             return self.f
         program, types = self.program(shape)
-        run = jax.jit(lambda *a: jax.core.eval_jaxpr(program.jaxpr, *a))
-        constants = jax.device_put(program.consts)
+        run, constants = compiled(program), jax.device_put(program.consts)
         return lambda x: jax.tree.unflatten(jax.tree.structure(types), run(constants, x))

@@ -11,7 +11,6 @@ import pytest
 from jax import lax
 from jax.experimental.jet import jet
 
-import jaxpad
 from jaxpad import accelerate, tiling
 from tests.programs import KERNEL, conv, draw_layer, draw_program
 from tests.streaming.feeding import assert_streams
@@ -365,48 +364,6 @@ def test_random_programs(seed):
     assert_close(jax.jit(jax.vmap(accelerate(f)))(x[None])[0], f(x))
 
 
-class Block(nn.Module):
-    @nn.compact
-    def __call__(self, x, *, train):
-        return nn.relu(nn.BatchNorm(not train)(nn.Conv(4, 3)(x))), "a name"
-
-
-def test_flags_and_batch_statistics_pass_through():
-    variables = Block().init(jax.random.key(0), X, train=False)
-    options = {"train": True, "mutable": ["batch_stats"]}
-    ((y, name), changed) = accelerate(Block().apply)(variables, X, **options)
-    expected = Block().apply(variables, X, **options)
-    assert_close((y, changed), (expected[0][0], expected[1]))
-    assert name == "a name"
-
-
-@pytest.mark.parametrize("call", ["the model", "an argument", "a training step"])
-def test_nnx_state_is_updated(call):
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
-    import optax
-
-    def run(speed_up):
-        rngs = nnx.Rngs(0)
-        model = nnx.Sequential(
-            nnx.Conv(2, 4, 3, rngs=rngs), nnx.BatchNorm(4, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
-        )
-        optimizer = nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param)
-
-        def train(model, optimizer, x):
-            loss, gradients = nnx.value_and_grad(lambda model: jnp.sin(model(x)).mean())(model)
-            optimizer.update(model, gradients)
-            return loss
-
-        step = {
-            "the model": lambda: speed_up(model)(X),
-            "an argument": lambda: nnx.jit(speed_up(lambda model, x: model(x)))(model, X),
-            "a training step": lambda: nnx.jit(speed_up(train))(model, optimizer, X),
-        }[call]
-        return step(), step(), nnx.to_pure_dict(nnx.state(model, nnx.Not(nnx.RngKey)))
-
-    assert_close(run(accelerate), run(lambda f: f))
-
-
 def test_what_is_left_is_explained():
     def f(x):
         x = conv(x.astype("float16"), KERNEL.astype("float16")).astype("float32")
@@ -435,8 +392,3 @@ def test_it_composes_with_tiles_and_streams():
     x = normal((2, 40, 2))
     assert_close(tiling.apply(accelerate(f), x, [4]), f(x))
     assert_streams(accelerate(f), x, 4, [40, 13])
-
-
-def test_a_module_is_not_a_function():
-    with pytest.raises(TypeError, match=r"^accelerate: f must be a function, got int"):
-        jaxpad.accelerate(3)

@@ -258,7 +258,10 @@ def test_a_user_can_find_out_why_they_are_off(monkeypatch, tmp_path):
     assert "jaxlib refused them: too old" in jaxpad.explain_cpu_kernels()
     monkeypatch.setattr(library, "_load", lambda level: None)
     monkeypatch.setattr(library, "__file__", str(tmp_path / "library.py"))
-    assert "for want of a C++17 compiler" in jaxpad.explain_cpu_kernels()
+    monkeypatch.setattr(library.resources, "files", lambda _: tmp_path)
+    assert "CMake did not run" in jaxpad.explain_cpu_kernels()
+    (tmp_path / "failed_build.txt").write_text("Their build failed: a.cc: error")
+    assert jaxpad.explain_cpu_kernels().endswith("Their build failed: a.cc: error")
     (tmp_path / "kernels").mkdir()
     assert "shadows any installed package" in jaxpad.explain_cpu_kernels()
 

@@ -13,6 +13,7 @@ import scipy.ndimage
 import jaxpad
 import jaxpad.linen
 from jaxpad import onnxlike
+from jaxpad._arrays.lattices import Slots
 from jaxpad.torchlike import functional
 from tests import manual
 from tests.native.test_convolutions import LEVELS, MODES
@@ -340,15 +341,98 @@ def test_grid_sample_against_onnx_runtime(mode, rank, padding, aligned):
 @pytest.mark.parametrize("aligned", [0, 1])
 @pytest.mark.parametrize("rank", [2, 3])
 def test_affine_grid_against_onnx_runtime(rank, aligned):
-    size = np.int64([2, 3, *(5, 9, 4)[:rank]])
-    assert_as_in_onnx_runtime(
-        "AffineGrid", normal((2, rank, rank + 1)), size, align_corners=aligned
+    for spatial in (5, 9, 4), (1, 9, 1), (3, 1, 2):
+        theta, size = normal((2, rank, rank + 1)), np.int64([2, 3, *spatial[:rank]])
+        assert_as_in_onnx_runtime("AffineGrid", theta, size, align_corners=aligned)
+
+
+@pytest.mark.parametrize("aligned", [0, 1])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("width", [1, 4, 5])
+def test_ties_of_nearest_pixels_against_onnx_runtime(width, padding, aligned):
+    x = np.arange(1, width + 1, dtype="f").reshape(1, 1, 1, -1).repeat(2, 2) * 10
+    grid = np.zeros((1, 1, 65, 2), "f")
+    grid[..., 0] = np.linspace(-4, 4, 65)
+    options = {"mode": "nearest", "padding_mode": padding, "align_corners": aligned}
+    assert_as_in_onnx_runtime("GridSample", x, grid, **options)
+
+
+def test_onnx_and_pytorch_break_a_reflected_tie_differently():
+    x, grid = np.float32([[[[10, 20, 30, 40]]]]), np.float32([[[[-1.5, 0], [1.5, 0]]]])
+    options = {"mode": "nearest", "padding_mode": "reflection"}
+    assert onnxlike.GridSample(x, grid, **options).ravel().tolist() == [20, 40]
+    assert functional.grid_sample(x, grid, **options).ravel().tolist() == [10, 30]
+
+
+def test_the_gradient_of_the_largest_term_is_its_weight():
+    def largest(x):
+        return onnxlike.RoiAlign(x, [[0.75, 0.5, 1.75, 1.5]], [0], mode="max").sum()
+
+    x = np.float32([[[[1, 1, 1], [1, 4, 1]]]])
+    assert_close(jax.value_and_grad(largest)(x), (1.5, np.float32(x == 4) * 0.375))
+
+
+@pytest.mark.parametrize("mode", ["constant", "wrap"])
+def test_a_warp_of_a_long_signal_keeps_its_fraction(mode, path):
+    x = normal((1, 2_880_000, 1))
+    y = jaxpad.warp(x, np.full(x.shape, 0.3, "f"), mode=mode)
+    assert_close(y[:, :-1], 0.7 * x[:, :-1] + 0.3 * x[:, 1:])
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+def test_a_warp_by_nothing_moves_no_sample_of_a_long_signal(method):
+    x = np.arange(2**24 + 40, dtype="i").astype("uint8").reshape(1, -1, 1)
+    assert np.array_equal(jaxpad.warp(x, jnp.zeros(x.shape), method=method), x)
+
+
+def test_a_long_ragged_item_and_a_long_globe_keep_the_fraction_too():
+    x = normal((1, 300_000, 2, 1))
+    flow = np.broadcast_to(np.float32([0.3, 0]), (*x.shape[:-1], 2))
+    on_a_globe = jaxpad.warp(x, flow, mode="pole_symmetric")
+    as_an_item, _ = jaxpad.ragged.apply(
+        lambda x: jaxpad.warp(x, jnp.full_like(x, 0.3)), x[:, :, 0], [[x.shape[1]]]
     )
+    expected = 0.7 * x[:, :-1] + 0.3 * x[:, 1:]
+    assert_close((on_a_globe[:, :-1], as_an_item[:, :-1]), (expected, expected[:, :, 0]))
+
+
+@pytest.mark.parametrize("mode", ["edge", "wrap"])
+def test_a_tie_of_a_warp_goes_to_the_even_pixel(mode, path):
+    x = np.arange(40, dtype="f").reshape(1, -1, 1)
+    for move in -1.5, -0.5, 0.5, 2.5:
+        expected = jaxpad.sample(x, x + move, method="nearest", mode=mode)
+        assert_close(jaxpad.warp(x, np.full_like(x, move), method="nearest", mode=mode), expected)
+
+
+@pytest.mark.parametrize("far", [3e38, 1e12, 5e3])
+def test_a_wild_box_leaves_the_others_as_they_are(far, path):
+    x = normal((1, 40, 50, 3))
+    boxes = np.sort(np.random.default_rng(0).uniform(0, 40, (1, 30, 2, 2)), 2).astype("f")
+    wild = np.concatenate([boxes, np.float32([[[[-far, -far], [far, far]]]])], 1)
+
+    @jax.jit
+    def run(boxes):
+        y, pullback = jax.vjp(lambda x, boxes: jaxpad.roi_align(x, boxes, 3), x, boxes)
+        dx, slopes = pullback(jnp.ones_like(y).at[:, 30:].set(0))
+        return (y[:, :30], dx, slopes[:, :30]), (y[:, 30:], slopes[:, 30:])
+
+    others, own = run(wild)
+    assert_close(others, run(boxes)[0], 1e-4)
+    assert abs(own[0]).max() < 1e-4 and not own[1].any()
+
+
+def test_the_steps_of_a_loop_over_boxes_follow_their_total_size():
+    counts = np.full((1, 255 * 49, 2), 3)
+    counts[0, 7] = 200
+    slots = Slots.of(jnp.asarray(counts))
+    assert slots.steps <= 13
+    assert (np.bincount(slots.owners[0], slots.lengths[0]) == counts[0].prod(-1)).all()
 
 
 @pytest.mark.parametrize("coordinates", ["half_pixel", "output_half_pixel"])
 @pytest.mark.parametrize("samples", [0, 3])
-def test_roi_align_against_onnx_runtime(samples, coordinates):
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_roi_align_against_onnx_runtime(mode, samples, coordinates):
     rng = np.random.default_rng(0)
     boxes = np.sort(rng.uniform(-9, 40, (20, 2, 2)), 1).reshape(20, 4).astype("f")
     options = {
@@ -356,8 +440,10 @@ def test_roi_align_against_onnx_runtime(samples, coordinates):
         "output_width": 2,
         "spatial_scale": 0.5,
         "sampling_ratio": samples,
+        "mode": mode,
     }
-    inputs = normal((3, 7, 12, 15)), boxes, rng.integers(3, size=20)
+    boxes[0], boxes[1] = [-300, -200, 300, 400], [5, 5, 5, 5]
+    inputs = normal((3, 7, 12, 15)) - 1, boxes, rng.integers(3, size=20)
     assert_as_in_onnx_runtime(
         "RoiAlign", *inputs, coordinate_transformation_mode=coordinates, **options
     )

@@ -90,6 +90,16 @@ def unet(x):
     return conv(jnp.concatenate([x, fine], -1), seed=2)
 
 
+def resizes(x):
+    """Only `accelerate` let the linear one stream."""
+
+    def doubled(x, method):
+        return jax.image.resize(x, (len(x), 2 * x.shape[1], 4), method)
+
+    coarse = conv(nn.avg_pool(x, (4,), (4,)))
+    return conv(doubled(conv(jaxpad.accelerate(doubled)(coarse, "linear"), seed=1), "nearest"))
+
+
 def pools(x):
     x = nn.avg_pool(x, (3,), padding="SAME", count_include_pad=False)
     return nn.pooling.min_pool(x, (4,), (1,), [(3, 0)]) + nn.max_pool(x, (3,), (1,), "SAME")
@@ -170,6 +180,7 @@ MODELS = {
             gated,
             codec,
             unet,
+            resizes,
             pools,
             own_layers,
             conformer,

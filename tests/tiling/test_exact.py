@@ -76,7 +76,7 @@ def test_random_programs_of_all_operations_are_exact_or_refused(seed):
 
 
 def test_each_of_jaxpads_primitives_has_a_rule():
-    assert len(lowering.PRIMITIVES) == 22
+    assert len(lowering.PRIMITIVES) == 23
     names = {primitive.name for primitive in lowering.PRIMITIVES}
     assert names - set(RULES) == {"jaxpad_fused"}  # That one is read as a call.
 

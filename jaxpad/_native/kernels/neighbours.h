@@ -43,16 +43,22 @@ struct AxisNeighbours {
   Vec weights[kTaps], slopes[kTaps];
   IntVec is_lost;  // For NaN, and for an infinity on an axis that repeats.
 
-  JAXPAD_INLINE void find(const Ruler& ruler, float cubic_coefficient, Vec position) {
-    is_lost = magnitude(position) >= kInfinity + (ruler.period == 0);
-    position = Vec(IntVec(position) & ~is_lost);
-    if (ruler.period == 0)
-      position = at_most(at_least(position, splat(-4)), splat(ruler.length + 3));
-    Vec whole = kTaps == 1 ? nearest_even(position) : round_down(position);
-    weigh(position - whole, cubic_coefficient);
+  // `start` is whole. It is added last, so that it rounds nothing off the move.
+  JAXPAD_INLINE void find(const Ruler& ruler, float cubic_coefficient, Vec start, Vec move) {
+    is_lost = magnitude(move) >= kInfinity + (ruler.period == 0);
+    move = Vec(IntVec(move) & ~is_lost);
+    if (ruler.period == 0) move = at_most(at_least(move, -4 - start), ruler.length + 4 - start);
+    Vec whole = kTaps == 1 ? nearest_even(move) : round_down(move);
+    const Vec fraction = move - whole;
+    weigh(fraction, cubic_coefficient);
+    if constexpr (kTaps == 1) {  // A tie goes to the even pixel, not by the even move.
+      const IntVec is_odd_tie = (Vec(magnitude(fraction)) == 0.5f) & ((to_ints(start) & 1) == 1);
+      whole += Vec(IntVec(2 * fraction) & is_odd_tie);
+    }
 
     if (ruler.period != 0 && any(Vec(magnitude(whole)) > 0x1p22f))
       whole = remainders(whole, ruler.period);
+    whole += start;
     JAXPAD_UNROLL
     for (int tap = 0; tap < kTaps; ++tap) {
       const float step = tap - kTaps / 4;
@@ -111,15 +117,15 @@ class Neighbours {
 
   // `coordinates` are those of `lanes` positions, which start at number `first` in their item.
   JAXPAD_INLINE void find(const float* coordinates, Int first, Int lanes) {
-    Vec columns[kAxes];
+    Vec columns[kAxes], starts_of_moves[kAxes] = {};
     load_columns(coordinates, lanes, columns);
-    if (frame_ == Frame::kMoves) add_own_positions(columns, first);
+    if (frame_ == Frame::kMoves) find_own_positions(starts_of_moves, first);
     IntVec is_lost{};
     JAXPAD_UNROLL
     for (int a = 0; a < kAxes; ++a) {
       const Ruler& ruler = rulers_[a];
       const Vec coordinate = is_reversed() ? columns[kAxes - 1 - a] : columns[a];
-      along_[a].find(ruler, cubic_coefficient_,
+      along_[a].find(ruler, cubic_coefficient_, starts_of_moves[a],
                      (coordinate - ruler.origin) * ruler.unit + ruler.shift);
       is_lost |= along_[a].is_lost;
     }
@@ -170,7 +176,7 @@ class Neighbours {
 
   bool is_reversed() const { return frame_ == Frame::kCorners || frame_ == Frame::kEdges; }
 
-  JAXPAD_INLINE void add_own_positions(Vec (&moves)[kAxes], Int first) const {
+  JAXPAD_INLINE void find_own_positions(Vec (&positions)[kAxes], Int first) const {
     Vec carry = __builtin_convertvector(kLaneNumbers, Vec);
     JAXPAD_UNROLL
     for (int a = kAxes - 1; a >= 0; --a) {
@@ -178,7 +184,7 @@ class Neighbours {
       const Vec own = carry + float(first % Int(length));
       first /= Int(length);
       carry = round_down(own / length);
-      moves[a] += own - carry * length;
+      positions[a] = own - carry * length;
     }
   }
 

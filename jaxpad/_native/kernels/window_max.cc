@@ -60,7 +60,7 @@ struct Search {
         JAXPAD_UNROLL
         for (int i = 0; i < kItems; ++i) {
           const T* at = x + row.offset + read.offset + i * stretch.input_pitch;
-          look_ahead(at), look_ahead(at + std::min(kLanes, end - at));
+          look_ahead(at), look_ahead(at + std::min<Int>(kLanes, end - at));
           winners[i].meet(select(read.lanes, values[i], splat(kLowest)), row.weight + read.weight);
         }
       }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +68,7 @@ class Formulas:
     def __init__(self, ranges: Mapping[str, range]) -> None:
         self.ranges = ranges
         self.assumptions: list[Assumption] = []
-        self._extremes: dict[str, tuple[int, int]] = {}
+        self._extremes: dict[Hashable, tuple[int, int]] = {}
 
     def trials(self, *lengths: Any) -> dict[str, np.ndarray]:
         """Values for the symbols of those lengths, which broadcast to every combination."""
@@ -82,10 +82,10 @@ class Formulas:
     def extremes(self, length: Any) -> tuple[int, int]:
         if not is_symbolic(length):
             return int(length), int(length)
-        if (formula := str(length)) not in self._extremes:
+        if length not in self._extremes:
             values = evaluate(length, self.trials(length))
-            self._extremes[formula] = int(np.min(values)), int(np.max(values))
-        return self._extremes[formula]
+            self._extremes[length] = int(np.min(values)), int(np.max(values))
+        return self._extremes[length]
 
     def are_equal(self, a: Any, b: Any) -> bool:
         return self.extremes(a - b) == (0, 0)

@@ -51,13 +51,14 @@ def sample(item: Item, node: Node, positions: jax.Array, grid: jax.Array, *other
         return item.bind(node, [positions, grid])
     if any(is_symbolic(a.length) and a.mode not in ("constant", "edge") for a in plan.axes):
         raise Fault("samples a border that repeats with the item", way_out="use mode 'edge'")
-    lengths = item.stored(plan.lengths) if plan.frame == "moves" else item.own(plan.lengths)
-    columns = in_pixels(item.filled(node.inputs[0], positions), lengths, plan.frame)
+    positions, stored = item.filled(node.inputs[0], positions), item.stored(plan)
+    if plan.frame != "moves":
+        positions = jnp.stack(in_pixels(positions, item.own(plan.lengths), plan.frame), -1)
+        stored = replace(stored, frame="pixels")
     for axis, dim in zip(plan.axes, plan.layout(grid.shape).axes):
         if is_symbolic(axis.length):  # The filler becomes the item's border.
             grid = item.bordered(grid, Border(dim, axis.length, 0, 0, axis.mode))
-    stored = replace(item.stored(plan), frame="pixels")
-    return item.bind(node, [jnp.stack(columns, -1), grid], plan=stored)
+    return item.bind(node, [positions, grid], plan=stored)
 
 
 def _shared(node: Node) -> list[Any]:

@@ -57,6 +57,7 @@ class End:
 class Kept(NamedTuple):
     """An array in the state. If it has no `track` for the items, it gets an axis for them."""
 
+    kind: str  # Saved states are keyed by it.
     shape: Shape
     dtype: Any
     track: Track | None

@@ -28,7 +28,8 @@ class Strip(Step):
         node = Node("strip", shape, source.dtype, sources=end.node.sources, track=source.track)
         super().__init__(node, [], [operand])
         self.end, self.count, self.is_last = end, count, is_last
-        self.kept = {self: Kept(shape, node.dtype, node.track)}
+        kind = "last_frames" if is_last else "first_frames"
+        self.kept = {self: Kept(kind, shape, node.dtype, node.track)}
 
     def watched(self, frames: int, delay: int) -> range:
         """The operand's new frames. An end may become known only when its frames have passed."""

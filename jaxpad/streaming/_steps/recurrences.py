@@ -56,7 +56,7 @@ class Recurrence(Step):
             for i, track in enumerate(tracks)
         ]
         self.kept = {
-            (id(self.loop), i): Kept(carry.node.shape, carry.node.dtype, track)
+            (id(self.loop), i): Kept("carry", carry.node.shape, carry.node.dtype, track)
             for i, (carry, track) in enumerate(zip(carries, tracks))
         }
 
@@ -108,7 +108,8 @@ class RunningTotal(Step):
             raise Fault(BACKWARDS, way_out=FORWARDS_ONLY)
         super().__init__(node, [axis], [operand])
         self.looks_at = "neighbours"
-        self.kept = {self: Kept(with_lengths(node.shape, [(axis.dim, 1)]), node.dtype, node.track)}
+        shape = with_lengths(node.shape, [(axis.dim, 1)])
+        self.kept = {self: Kept("total", shape, node.dtype, node.track)}
 
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(self.operands[0], spans)]

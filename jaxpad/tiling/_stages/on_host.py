@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ import numpy as np
 
 from jaxpad._program.filler import neutral_value
 from jaxpad._program.graph import Node
+from jaxpad._program.structure import compiled
 from jaxpad.tiling._grids import slices
 from jaxpad.tiling._stages import stores
 from jaxpad.tiling._stages.demands import Demands, Use
@@ -22,28 +21,12 @@ from jaxpad.tiling._stages.plan import Plan, inputs_of
 from jaxpad.tiling._stages.reading import REDUCTIONS
 from jaxpad.tiling._stages.tile import Tile, is_a_literal
 
-_MOST_PROGRAMS = 256
-_compiled_by_text: OrderedDict[tuple[Any, ...], Any] = OrderedDict()
 
-
-def _compiled(function: Callable[..., Any], *arrays: Any) -> Any:
+def _compiled(function: Callable[..., Any], *arrays: Any) -> Callable[..., Any]:
     """The blocks of a model give the same stage many times, and it is compiled once."""
-    lowered: Any = jax.jit(function, keep_unused=True).lower(*arrays)
-    text, functions = lowered.as_text(), lowered.compiler_ir().body.operations
-    (main,) = (f for f in functions if "sym_name" in f.attributes and f.sym_name.value == "main")
-    # The text does not hold a callback, or the constants that newer JAX passes as more arguments.
-    if "callback" in text or len(main.arguments) != len(jax.tree.leaves(arrays)):
-        return lowered.compile()
-    places = tuple(getattr(array, "sharding", None) for array in jax.tree.leaves(arrays))
-    kinds = tuple(map(jax.typeof, jax.tree.leaves(arrays)))
-    digest, device = hashlib.sha256(text.encode()).digest(), jax.config.values["jax_default_device"]
-    key = digest, lowered.in_tree, lowered.out_tree, places, kinds, device
-    if key not in _compiled_by_text:
-        _compiled_by_text[key] = lowered.compile()
-    _compiled_by_text.move_to_end(key)
-    if len(_compiled_by_text) > _MOST_PROGRAMS:
-        _compiled_by_text.popitem(last=False)
-    return _compiled_by_text[key]
+    program = jax.make_jaxpr(function)(*arrays)
+    run, constants = compiled(program), jax.device_put(program.consts)
+    return lambda *arrays: run(constants, *jax.tree.leaves(arrays))
 
 
 class Runner:

@@ -15,6 +15,7 @@ from jaxpad._plan.regions import Anywhere
 from jaxpad._program.graph import Shape
 from jaxpad.tiling._grids import slices
 from jaxpad.tiling._stages.demands import Piece
+from jaxpad.tiling._storage import reserve_bytes
 
 _AT_ONCE = 2**22  # Elements that unpooling holds the indices of.
 
@@ -24,7 +25,8 @@ def allocate(shape: Shape, dtype: Any, folder: Path | None) -> np.ndarray:
     if folder is None or math.prod(shape) <= 1:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile(dir=folder) as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
+        reserve_bytes(file.fileno(), 0, math.prod(shape) * np.dtype(dtype).itemsize)
+        return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def in_factors(store: Any, piece: Piece) -> Any:
