@@ -1,7 +1,7 @@
 import collections
+import gc
 import os
 import random
-import re
 import subprocess
 
 import jax
@@ -20,30 +20,40 @@ def commit():
 SHARE = int(os.getenv("JAXPAD_SHARE", "1"))
 TURN = (os.getenv("JAXPAD_TURN") or commit()) if SHARE > 1 else None
 
-jax.config.update("jax_num_cpu_devices", 8)
-jax.config.update("jax_numpy_dtype_promotion", "strict")
-jax.config.update("jax_numpy_rank_promotion", "raise")
-if jax.default_backend() != "cpu":  # There, the default rounds each factor to 10 bits or fewer.
-    jax.config.update("jax_default_matmul_precision", "highest")
+# These halve the time to compile. Later releases of XLA do not have the first.
+QUICK_COMPILER = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+
+
+def pytest_configure(config):
+    """Only the quick run takes the quick compiler. The programs that it starts do not."""
+    flags, is_quick = os.environ.get("XLA_FLAGS", ""), config.option.markexpr.startswith("not ")
+    if is_quick and jax.__version__.startswith("0.10."):
+        os.environ["XLA_FLAGS"] = f"{flags} {QUICK_COMPILER}"
+    jax.config.update("jax_num_cpu_devices", 8)
+    jax.config.update("jax_numpy_dtype_promotion", "strict")
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    if jax.default_backend() != "cpu":  # There, the default rounds each factor to 10 bits or fewer.
+        jax.config.update("jax_default_matmul_precision", "highest")
+    gc.set_threshold(50_000, 20, 20)  # Tracing makes many objects, and few cycles.
+    jax.numpy.ones(1) + 1  # XLA has now read its flags.
+    os.environ["XLA_FLAGS"] = flags
 
 
 @pytest.fixture(autouse=True)
 def optimize_only_where_it_matters(request):
-    """LLVM's optimizer is much of the tests' time. It stays on for large arrays and edge values.
+    """LLVM's optimizer is much of the tests' time, so it is on only for those that are marked.
 
-    Without it, two copies of one sum can round apart, and the gradient of `jnp.max` is then 0 / 0.
-    So it stays on for whole models too.
+    They are the tests of large arrays, of edge values and of memory. Without it, two copies of one
+    sum can round apart, and the gradient of `jnp.max` is then 0 / 0. So whole models need it too.
     """
-    is_wanted = re.search(
-        "large|long|drift|range|temporar|memory|accelerators|real_kinds",
-        request.node.nodeid.split("[")[0],
-    )
+    is_wanted = request.node.get_closest_marker("optimized")
     jax.config.update("jax_disable_most_optimizations", not is_wanted)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    mark_slow(items)
+    take_turns(items)
+    keep_a_few_quick(items)
     yield  # The markers select here.
     if SHARE > 1:
         items[:] = share_of(items)
@@ -68,7 +78,7 @@ def pytest_terminal_summary(terminalreporter):
         )
 
 
-def mark_slow(items):
+def take_turns(items):
     """In the quick run, the back ends take turns at the cases of a test that has many."""
     cases = collections.defaultdict(dict)
     for item in items:
@@ -90,6 +100,19 @@ def mark_slow(items):
             kind = item.originalname, *map(parameters.get, ["style", "forms", "dtype"])
             if (tests.setdefault(kind, len(tests)) + list(OPERATIONS).index(name)) % 7:
                 item.add_marker(pytest.mark.slow)
+
+
+def keep_a_few_quick(items):
+    """Of a test that is marked `quick(n)`, all but n cases are slow. They are always the same."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("quick") and not item.get_closest_marker("slow"):
+            cases[item.nodeid.split("[")[0]].append(item)
+    for of_test in cases.values():
+        (count,) = of_test[0].get_closest_marker("quick").args
+        # A shuffle, because an even step could meet the same value of a parameter each time.
+        for item in random.Random(0).sample(of_test, max(len(of_test) - count, 0)):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from jaxpad._arrays.dtypes import lowest
@@ -98,9 +99,23 @@ def fill_of(node: Node, operands: Sequence[Any]) -> Any:
     return highest(node.dtype) if node.name == "reduce_window_min" else 0
 
 
+def winning_taps(node: Node, params: dict[str, Any], x: jax.Array, is_real: jax.Array) -> jax.Array:
+    """Those of a pool over a border that is written out. It can tie, but must never win."""
+
+    def search(index: int, x: jax.Array) -> jax.Array:
+        return compute(replace(node, index=index), [x], params)
+
+    first_real = search(1, jnp.broadcast_to(is_real, x.shape))
+    return jnp.where(search(0, x) == lowest(x.dtype), first_real, search(1, x))
+
+
+def gives_taps(node: Node) -> bool:
+    return node.name == "jaxpad_window_max" and node.index == 1
+
+
 def highest(dtype: Any) -> Any:
     bottom = lowest(dtype)
-    return -bottom if jax.dtypes.issubdtype(dtype, jax.numpy.floating) else ~bottom
+    return -bottom if jax.dtypes.issubdtype(dtype, jnp.floating) else ~bottom
 
 
 def check_windowed(node: Node, link: Link) -> None:

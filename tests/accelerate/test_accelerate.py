@@ -40,6 +40,7 @@ def assert_accelerates(f, *arrays, tolerance=1e-4):
         assert windows_of_lax(fast, *arrays) == []
 
 
+@pytest.mark.quick(12)
 @seeds(24)
 def test_a_convolution_in_any_order_of_dimensions(seed, path):
     rng = np.random.default_rng(seed)
@@ -89,6 +90,7 @@ def test_pools_with_ties(pool, window, path):
     assert_accelerates(partial(pool, window_shape=window, strides=(2, 1), padding="SAME"), x)
 
 
+@pytest.mark.quick(4)
 @pytest.mark.parametrize("method", ["nearest", "linear", "cubic", "lanczos3"])
 @pytest.mark.parametrize(
     ("shape", "antialias"), [((2, 16, 20, 3), True), ((2, 4, 7, 3), True), ((2, 8, 4, 5), False)]
@@ -187,6 +189,7 @@ def test_a_dense_layer_is_saved_by_the_policy_that_saves_products():
 
 
 @pytest.mark.parametrize("shape", [(1, 150, 151, 6), (3, 9, 40, 130), (70, 3, 3, 34)])
+@pytest.mark.optimized
 def test_the_sums_of_a_large_grid(shape, path):
     x, y = normal(shape) + 100, normal(shape, 1)
     for axes in (1, 2), (0, 1, 2), (1, 3), (3,), (2, 3):

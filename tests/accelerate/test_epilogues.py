@@ -69,6 +69,7 @@ def in_depthwise(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
+@pytest.mark.optimized
 def test_an_activation_over_the_whole_range(name, in_depthwise):
     sizes = np.float32([0, 1e-30, 1e-6, *np.linspace(0.01, 12, 300), 87, 90, 1e4, 1e12, np.inf])
     values = np.float32([*sizes, *-sizes, np.nan])

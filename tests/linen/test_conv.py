@@ -99,6 +99,7 @@ def streamed(model, variables, chunks):
     return jnp.concatenate(pieces, 1)
 
 
+@pytest.mark.quick(1)
 def test_a_causal_model_streams_with_conv_alone(path):
     model = nn.Sequential(causal_layers(in_linen(linen.Conv), in_linen(linen.ConvTranspose)))
     expected, variables = jax.jit(model.init_with_output)(KEY, x := normal((2, 24, 3)))

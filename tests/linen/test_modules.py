@@ -103,6 +103,7 @@ def test_conv_transpose_has_flax_fields_in_order():
     assert fields(linen.ConvTranspose)[: len(theirs)] == theirs
 
 
+@pytest.mark.quick(2)
 @pytest.mark.parametrize(
     "fields",
     [

@@ -142,6 +142,7 @@ def test_random_geometry_on_the_matrix_unit(seed, monkeypatch):
         chex.assert_trees_all_equal(lowered.compile()(cotangent, *arrays), expected)
 
 
+@pytest.mark.quick(16)
 @seeds(8)
 @pytest.mark.parametrize("kernel", ["dense", "winograd", "depthwise", "planes"])
 def test_random_geometry(kernel, seed, monkeypatch):
@@ -230,6 +231,7 @@ def test_the_highest_default_precision_keeps_the_direct_sum():
         assert chosen((4, 56, 56, 64), (3, 3, 64, 64)) == {"dense", "dense_gradient"}
 
 
+@pytest.mark.optimized
 def test_large_patches_with_many_features():
     y = jaxpad.conv(np.ones((4, 448, 448, 1), "f"), np.ones((32, 32, 1, 1024), "f"), 32)
     np.testing.assert_array_equal(y, np.full((4, 14, 14, 1024), 1024))
@@ -275,6 +277,7 @@ def test_a_nan_in_the_cotangent_keeps_to_its_windows_in_both_gradients():
 
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 @pytest.mark.parametrize("first", [False, True])
+@pytest.mark.optimized
 def test_a_step_needs_no_temporaries(mode, first):
     def layer(x, kernel):
         return jaxpad.conv(x, kernel, mode=mode, channels_first=first)

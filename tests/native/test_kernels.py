@@ -153,6 +153,7 @@ def all_results(function, arrays, cotangent):
 DRAWS = [draw_pad, draw_average, draw_maximum, draw_unpool, draw_resampling, draw_patches]
 
 
+@pytest.mark.quick(16)
 @seeds(4)
 @pytest.mark.parametrize("draw", [*DRAWS, draw_ragged, draw_norm])
 def test_random_geometry(draw, seed, request):
@@ -188,6 +189,7 @@ def test_which_kernels_run(name, kernels, dtype):
     )
 
 
+@pytest.mark.optimized
 def test_a_euclidean_norm_has_kernels_that_keep_its_range():
     x = np.float32([[3e30], [4e30], [3e-30], [4e-30], [0], [0]]) * np.ones(8, "f")
     run = jax.jit(partial(value_and_pullback, partial(jaxpad.lp_pool, window_shape=[2], strides=2)))

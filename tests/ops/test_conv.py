@@ -111,6 +111,7 @@ def test_the_poles(mode, path):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize(("channels", "groups"), [(3, 1), (64, 1), (32, 32), (32, 8)])
+@pytest.mark.optimized
 def test_a_large_input_keeps_a_nan_to_its_windows(value, channels, groups, path):
     x, kernel = normal((2, 40, 40, channels)), normal((3, 3, channels // groups, channels))
     x[1, 17, 22] = value
@@ -130,6 +131,7 @@ def test_the_transpose_is_the_gradient(padding, path):
     assert_close(transposed, pullback(y)[0], 1e-4)
 
 
+@pytest.mark.quick(4)
 @seeds(9)
 def test_a_ragged_item_is_as_it_is_alone_whatever_the_filler(seed, path):
     rng = np.random.default_rng(seed)

@@ -78,6 +78,7 @@ def check_against_reference(x, weight, groups, options, geometry, channels_first
     assert_close(actual, (expected + bias, gradients))
 
 
+@pytest.mark.quick(14)
 @seeds(24)
 def test_matches_reference(seed):
     rng = np.random.default_rng(seed)
@@ -110,6 +111,7 @@ def test_matches_reference(seed):
     check_against_reference(x, weight, groups, options, geometry, pick(rng, False, True), seed % 2)
 
 
+@pytest.mark.quick(2)
 @pytest.mark.parametrize(
     ("shape", "weight", "stride", "groups"),
     [
@@ -120,6 +122,7 @@ def test_matches_reference(seed):
         ((1, 200, 16), (16, 16, 67), 3, 1),
     ],
 )
+@pytest.mark.optimized
 def test_large_arrays_and_long_kernels(shape, weight, stride, groups):
     rng, rank = np.random.default_rng(0), len(shape) - 2
     lengths = [(n - 1) * stride + k - 2 for n, k in zip(shape[1:-1], weight[2:])]

@@ -20,6 +20,7 @@ from tests.support import (
 pytestmark = pytest.mark.usefixtures("path")
 
 
+@pytest.mark.quick(5)
 @seeds(12)
 def test_matches_reference(seed):
     rng, key = np.random.default_rng(seed), jax.random.key(seed)

@@ -109,6 +109,7 @@ def test_errors(padding, names, message):
         sharded(pad, ROWS, ("rows", None))(jnp.ones((1, 8, 8, 1)))
 
 
+@pytest.mark.slow
 def test_across_two_processes():
     with socket.create_server(("127.0.0.1", 0)) as reserved:
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
@@ -121,6 +122,7 @@ def test_across_two_processes():
             worker.kill()
 
 
+@pytest.mark.quick(3)
 @pytest.mark.parametrize("mode", ["pole_symmetric", "pole_reflect"])
 @pytest.mark.parametrize(
     ("axes", "names"),

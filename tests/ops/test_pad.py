@@ -73,6 +73,7 @@ def test_matches_reference(seed):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.optimized
 def test_large_array(mode):
     x, amounts = normal((2, 150, 131, 17)), [(3, 2), (7, 0)]
     expected, pullback = reference.pad(x, amounts, [mode] * 2)

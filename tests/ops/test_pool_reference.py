@@ -75,6 +75,7 @@ class Case:
             assert_close(self.bind(pool_with_indices)(self.x), (expected, indices))
 
 
+@pytest.mark.quick(9)
 @seeds(15)
 def test_max_pool(seed):
     case = Case(seed, draw_windows, [np.nan, -np.inf])
@@ -105,12 +106,14 @@ def test_adaptive_avg_pool(seed):
     Case(seed + 400, draw_bins).check(jaxpad.adaptive_avg_pool, reference.mean())
 
 
+@pytest.mark.quick(3)
 @seeds(6)
 def test_adaptive_max_pool(seed):
     case = Case(seed + 500, draw_bins, [np.nan, -np.inf])
     case.check(jaxpad.adaptive_max_pool, reference.maximum, jaxpad.adaptive_max_pool_with_indices)
 
 
+@pytest.mark.quick(3)
 @pytest.mark.parametrize(
     ("spatial", "size", "stride", "padding"),
     [
@@ -122,6 +125,7 @@ def test_adaptive_max_pool(seed):
         ((5000,), 5000, 1, 0),
     ],
 )
+@pytest.mark.optimized
 def test_large_arrays_and_long_windows(spatial, size, stride, padding):
     x = np.round(normal((*spatial, 2)) * 2)
     cells = [reference.sliding_cells(n, size, stride, (padding, padding)) for n in spatial]
@@ -138,6 +142,7 @@ def test_large_arrays_and_long_windows(spatial, size, stride, padding):
     assert_close(jaxpad.max_pool_with_indices(x, **geometry), (expected, indices))
 
 
+@pytest.mark.optimized
 def test_a_few_long_bins():
     x, cells = (
         normal((5003, 7, 2)),

@@ -89,6 +89,7 @@ def test_masked_entries_never_win():
         partial(jaxpad.adaptive_max_pool, output_size=(7, 7)),
     ],
 )
+@pytest.mark.optimized
 def test_nan_survives_in_a_large_array(pool):
     x = normal((2, 128, 128, 8))
     x[1, 42, 78, 3] = NAN
@@ -96,6 +97,7 @@ def test_nan_survives_in_a_large_array(pool):
     assert gradient_of_sum(pool)(x)[1, 42, 78, 3] != 0
 
 
+@pytest.mark.quick(3)
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
 def test_half_precision_is_summed_in_float32(dtype):
     ones = jnp.ones((64, 64, 1), dtype)
@@ -106,6 +108,7 @@ def test_half_precision_is_summed_in_float32(dtype):
     assert gradient_of_sum(partial(max_pool, window_shape=(32, 32)))(peak)[31, 31, 0] == 1024
 
 
+@pytest.mark.optimized
 def test_long_sums_stay_accurate():
     assert_signal(adaptive_avg_pool(jnp.full((100_003, 1), 0.1), (1,)) / 1000, [1e-4])
 
@@ -162,6 +165,7 @@ def test_one_program_serves_every_length():
     ("values", "cotangent", "expected"),
     [([1.8e38, 2.4e38], 1, [0.6, 0.8]), ([3e-35, 0], 65536, [65536, 0])],
 )
+@pytest.mark.optimized
 def test_the_gradient_of_a_norm_at_the_ends_of_the_range(values, cotangent, expected, zeros, path):
     x, window = signal(values + [0] * zeros), (2 + zeros // 2,)
     gradient = jax.grad(lambda x: cotangent * jaxpad.lp_pool(x, window)[0, 0])(x)
@@ -169,12 +173,14 @@ def test_the_gradient_of_a_norm_at_the_ends_of_the_range(values, cotangent, expe
 
 
 @pytest.mark.parametrize("extra", [0, 5])
+@pytest.mark.optimized
 def test_a_long_mean_does_not_drift(extra, path):
     x = jnp.full((1_000_003 + extra, 1), 0.1)
     assert_signal(jaxpad.avg_pool(x, (1_000_003,), 5), [0.1] * (1 + extra // 5))
     assert_signal(jaxpad.adaptive_avg_pool(x, (5,)), [0.1] * 5)
 
 
+@pytest.mark.quick(3)
 @pytest.mark.parametrize("size", [2, 3, 8])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_circular_pools_wrap_as_flax_convolutions_do(size, stride, path):

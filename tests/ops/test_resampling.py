@@ -115,6 +115,7 @@ def test_the_options_that_give_jax_image_resize(method, size):
     assert_close(resize(x, size, method=method, **options), expected, 2e-4)
 
 
+@pytest.mark.optimized
 def test_positions_on_a_long_axis_are_exact():
     x, count = normal((480_000, 1)), 441_000
     positions = (np.arange(count) + 0.5) * len(x) / count - 0.5
@@ -124,6 +125,7 @@ def test_positions_on_a_long_axis_are_exact():
 @pytest.mark.parametrize(
     ("length", "count"), [(48_000, 72_000), (10**7, 15 * 10**6), (10**7, 10**6)]
 )
+@pytest.mark.optimized
 def test_temporaries_follow_the_arrays(length, count):
     x, cotangent = (jax.ShapeDtypeStruct((n, 1), "float32") for n in (length, count))
     run = partial(value_and_pullback, partial(resize, size=[count], antialias=True), jit=False)
@@ -164,6 +166,7 @@ def test_upfirdn(seed):
     check_matrices(function, [fir_matrix(*axis) for axis in axes], rng)
 
 
+@pytest.mark.optimized
 def test_a_long_signal_and_filter_match_scipy():
     x, taps = normal((50_000, 2)), scipy.signal.firwin(201, 0.2)
     expected = scipy.signal.upfirdn(taps, x, 3, 5, axis=0)

@@ -90,6 +90,7 @@ def test_against_loops(seed, path):
     assert_close(in_either_layout(rng, options)(x, positions), np.array(expected), 2e-5)
 
 
+@pytest.mark.quick(5)
 @pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off")
 @seeds(16)
 def test_random_geometry_on_every_level(seed):
@@ -142,6 +143,8 @@ def test_types():
     assert y.dtype == jnp.bfloat16 and y == 0.25
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_a_large_gradient_does_not_depend_on_the_threads():
     code = """
 import hashlib, os, sys
@@ -159,6 +162,7 @@ print(hashlib.sha256(b"".join(a.tobytes() for a in (y, *pullback(y)))).hexdigest
 @pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off")
 @pytest.mark.parametrize("first", [False, True])
 @pytest.mark.parametrize("function", [jaxpad.sample, jaxpad.warp, functional.grid_sample])
+@pytest.mark.optimized
 def test_both_passes_need_no_temporaries(function, first):
     x, positions = (jax.ShapeDtypeStruct(s, "float32") for s in [(2, 32, 32, 32), (2, 32, 32, 2)])
     run = partial(value_and_pullback, partial(function, channels_first=first), jit=False)
@@ -254,6 +258,7 @@ def test_an_aligned_axis_of_length_one():
     assert_close(functional.grid_sample(ROW, grid.at[..., 1].set(5), align_corners=True), ROW)
 
 
+@pytest.mark.quick(14)
 @pytest.mark.torch
 @pytest.mark.parametrize("aligned", [False, True])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
@@ -373,6 +378,7 @@ def test_the_gradient_of_the_largest_term_is_its_weight():
 
 
 @pytest.mark.parametrize("mode", ["constant", "wrap"])
+@pytest.mark.optimized
 def test_a_warp_of_a_long_signal_keeps_its_fraction(mode, path):
     x = normal((1, 2_880_000, 1))
     y = jaxpad.warp(x, np.full(x.shape, 0.3, "f"), mode=mode)
@@ -380,11 +386,13 @@ def test_a_warp_of_a_long_signal_keeps_its_fraction(mode, path):
 
 
 @pytest.mark.parametrize("method", ["nearest", "linear"])
+@pytest.mark.optimized
 def test_a_warp_by_nothing_moves_no_sample_of_a_long_signal(method):
     x = np.arange(2**24 + 40, dtype="i").astype("uint8").reshape(1, -1, 1)
     assert np.array_equal(jaxpad.warp(x, jnp.zeros(x.shape), method=method), x)
 
 
+@pytest.mark.optimized
 def test_a_long_ragged_item_and_a_long_globe_keep_the_fraction_too():
     x = normal((1, 300_000, 2, 1))
     flow = np.broadcast_to(np.float32([0.3, 0]), (*x.shape[:-1], 2))
@@ -404,6 +412,7 @@ def test_a_tie_of_a_warp_goes_to_the_even_pixel(mode, path):
         assert_close(jaxpad.warp(x, np.full_like(x, move), method="nearest", mode=mode), expected)
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("far", [3e38, 1e12, 5e3])
 def test_a_wild_box_leaves_the_others_as_they_are(far, path):
     x = normal((1, 40, 50, 3))

@@ -20,6 +20,7 @@ def with_gradients(operation):
     return run
 
 
+@pytest.mark.quick(8)
 @pytest.mark.parametrize("name", OPERATIONS)
 @pytest.mark.parametrize("style", ["explicit", "automatic", "shard_map"])
 @pytest.mark.parametrize("forms", ["cpu", "gpu"])

@@ -69,6 +69,7 @@ ANY_SIZE = {
 }
 
 
+@pytest.mark.quick(5)
 @pytest.mark.parametrize("name", ANY_SIZE)
 def test_export_for_any_size(name):
     def run(x):
@@ -108,6 +109,7 @@ def test_export_for_any_size(name):
         ),
     ],
 )
+@pytest.mark.optimized
 def test_memory_and_the_program_follow_the_job(function, length, path):
     x = jax.ShapeDtypeStruct((length, 1), "float32")
     y = jax.eval_shape(function, x)
@@ -117,6 +119,7 @@ def test_memory_and_the_program_follow_the_job(function, length, path):
 
 
 @pytest.mark.skipif(jaxpad.cpu_kernels() == "jax", reason="needs the kernels")
+@pytest.mark.optimized
 def test_a_streamed_chunk_needs_few_temporaries():
     kernel, chunk = (jax.ShapeDtypeStruct(s, "float32") for s in [(16, 1024, 512), (1, 2, 1024)])
     carry = jax.eval_shape(partial(jaxpad.streaming.initial_carry, batch_shape=1, stride=8), kernel)

@@ -11,7 +11,7 @@ from jax.experimental.jet import jet
 
 import jaxpad
 from tests.operations import KERNEL, OPERATIONS, X
-from tests.support import assert_close, back_end, normal
+from tests.support import assert_close, back_end, kernels_in, normal
 
 
 @pytest.fixture(params=OPERATIONS, scope="module")
@@ -87,11 +87,13 @@ def test_vmap_over_inputs_and_kernels(operation, path):
             assert_close(one, run(xs[:, :, i], kernels[..., j]), 1e-4)
 
 
+@pytest.mark.quick(2)
 def test_without_jit(operation, expected):
     with jax.disable_jit():
         assert_close(operation(X, KERNEL), expected[0])
 
 
+@pytest.mark.quick(5)
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
 def test_half_precision_rounds_only_the_result(operation, dtype):
     def run(x, kernel):
@@ -107,6 +109,7 @@ def test_half_precision_rounds_only_the_result(operation, dtype):
     assert_close([np.float32(a) for a in actual], list(wide), 2 * float(jnp.finfo(dtype).eps))
 
 
+@pytest.mark.quick(3)
 def test_export_with_a_symbolic_batch_for_every_platform(operation, expected):
     shape = export.symbolic_shape("batch, 6, 5, 4")
     exported = export.export(
@@ -152,16 +155,19 @@ def test_jet(operation, path):
     assert_close(*both(X, KERNEL), 1e-3)
 
 
-def test_checkify_raises_no_false_alarm(operation):
+def test_checkify_raises_no_false_alarm(operation, expected):
     checks = checkify.index_checks | checkify.nan_checks
-    error, (dx, _) = jax.jit(checkify.checkify(gradient_of(operation), checks))(X, KERNEL)
-    assert error.get() is None and dx.shape == X.shape
+    error, gradients = jax.jit(checkify.checkify(gradient_of(operation), checks))(X, KERNEL)
+    assert error.get() is None
+    assert_close(gradients, expected[1], 1e-4)
 
 
 def test_the_cost_is_known_without_the_kernels(operation):
     with jaxpad.limit_cpu_kernels("jax"):
-        cost = jax.jit(operation).lower(X, KERNEL).cost_analysis()
-    assert cost.get("flops", 0) >= 0 and cost["bytes accessed"] > 0
+        lowered = jax.jit(operation).lower(X, KERNEL)
+    assert kernels_in(lowered) == []
+    written = 4 * jax.eval_shape(operation, X, KERNEL).size
+    assert lowered.compile().cost_analysis()["bytes accessed"] >= X.nbytes / 4 + written
 
 
 def test_a_policy_that_saves_products(operation, expected):

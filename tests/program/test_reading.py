@@ -81,6 +81,7 @@ def test_every_elementwise_function_has_a_rule(module):
     assert checked > 25 and not refused
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize(
     "f",
     [

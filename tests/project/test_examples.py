@@ -19,6 +19,7 @@ def run(name, *arguments):
     return subprocess.check_output(command, text=True)
 
 
+@pytest.mark.slow
 def test_training_on_a_folder_of_grey_rgba_and_odd_images(tmp_path):
     cat = Image.open(photos.bundled("chelsea.png")).convert("RGB")
     cat.convert("L").save(tmp_path / "a.JPG")

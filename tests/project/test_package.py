@@ -21,6 +21,7 @@ LAYERS = [
 ]
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [("jaxpad", "flax"), ("jaxpad.torchlike", "torch"), ("jaxpad.onnxlike", "onnx")],

@@ -7,28 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 from jax.experimental import checkify
 
 import jaxpad
 from jaxpad import ragged
-from jaxpad.torchlike import functional
 from tests import models
+from tests.layers import LAYERS, draw_any_layer
 from tests.programs import (
     KERNEL,
-    LOCAL_OPERATIONS,
+    assert_most_are_taken,
+    batches_of_programs,
     conv,
-    draw_any_layer,
     draw_layer,
     draw_program,
-    first,
-    with_parameters,
 )
-from tests.support import assert_close, compiles, cpu_mesh, normal, seeds
+from tests.support import assert_close, compiles, cpu_mesh, normal
 
 pytestmark = pytest.mark.usefixtures("default_promotion")
-# JAX cannot transpose a strided SAME convolution of a symbolic size.
-IN_BLOCKS = "space_to_depth", "torchlike.PixelUnshuffle", "adjoint of lax's conv"
 X, SIZES = normal((3, 24, 2)), np.array([[24], [13], [18]])
 
 
@@ -70,116 +65,28 @@ def assert_gradients(f, variables, x, sizes, tolerance=2e-4):
     assert_close(actual, jax.jit(jax.value_and_grad(alone, (0, 1)))(variables, x), tolerance)
 
 
-def resized(method, **options):
-    return lambda x: jax.image.resize(x, (1, x.shape[1] * 3 // 2, 2), method, **options)
-
-
-def skip(x):
-    coarse = conv(x, stride=2)
-    return x + jnp.repeat(coarse + nn.avg_pool(x, (3,), (2,), [(1, 1)]), 2, 1)[:, : x.shape[1]]
-
-
-LAYERS = {
-    "mean": lambda x: x - x.mean(1, keepdims=True),
-    "deviation": lambda x: x / x.std(),
-    "maximum": lambda x: (x - 9).max(1) + (x + 9).min(1) + x.argmax(1),
-    "product": lambda x: jnp.tanh(x).prod(1),
-    "softmax": lambda x: jax.nn.softmax(x, 1),
-    "logsumexp": lambda x: jax.nn.logsumexp(x, 1),
-    "length": lambda x: x / x.shape[1] + x[:, -1:] * x[:, jnp.asarray(x.shape[1] // 2), None],
-    "roots": lambda x: jnp.log(x**2) + x / jnp.linalg.norm(x, axis=-1, keepdims=True),
-    "running sums": lambda x: x.cumsum(1) + lax.cummax(x, 1, reverse=True),
-    "flip": lambda x: x + x[:, ::-1] * jnp.flip(x, (1, 2)),
-    "roll": lambda x: jnp.roll(x, 3, 1),
-    "join": lambda x: jnp.concatenate([jnp.ones_like(x[:, :1]), x, x[:, 2:], x[:, :2]], 1),
-    "table": lambda x: x + jnp.asarray(normal((30, 2)))[: x.shape[1]],
-    "channels first, flat": lambda x: jnp.sin(x.swapaxes(1, 2).reshape(1, -1, 1).cumsum(1)),
-    "tile": lambda x: jnp.tile(x, (1, 2, 1)),
-    "writes": lambda x: x.at[:, -1].set(5).at[:, jnp.array([1, 15])].add(1),
-    "takes": lambda x: jnp.take(x, jnp.array([0, 15, 20]), 1, mode="clip").sum(1),
-    "causal attention": lambda x: jax.nn.dot_product_attention(
-        *[x[:, :, None]] * 3, is_causal=True
-    )[:, :, 0],
-    "backward GRU": with_parameters(nn.RNN(nn.GRUCell(2), reverse=True, keep_order=True)),
-    "last carry": lambda x: lax.scan(lambda c, a: (c / 2 + a, None), 0 * x[:, 0], x.swapaxes(0, 1))[
-        0
-    ],
-    "layers in a scan": lambda x: lax.scan(lambda x, _: (conv(x) - x.mean(), None), x, length=2)[0],
-    "cond": lambda x: lax.cond(x.sum() > 0, conv, lambda x: x - x.mean(), x),
-    "skip": skip,
-    "wrap": partial(jaxpad.conv, kernel=KERNEL, padding="CIRCULAR"),
-    "jnp's wrap": lambda x: jnp.pad(x, [(0, 0), (2, 3), (0, 0)], "wrap"),
-    "wrapped adjoint": partial(jaxpad.conv_transpose, kernel=KERNEL, strides=2, padding="CIRCULAR"),
-    "pad_to": partial(jaxpad.pad_to, multiple=[5], center=True, mode="reflect"),
-    "global pools": lambda x: nn.max_pool(x, x.shape[1:2]) + jaxpad.adaptive_max_pool(x, [1]),
-    "bins": lambda x: jaxpad.adaptive_avg_pool(x, [5]) + jaxpad.adaptive_max_pool(x, [5]),
-    "unpool": lambda x: jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, [3], 2), x.shape[1:2]),
-    "nearest": resized("nearest"),
-    "cubic": resized("cubic"),
-    "to a size": partial(jaxpad.resize, size=[7], antialias=True),
-    "aligned": partial(jaxpad.resize, scale=[2], coordinates="align_corners"),
-    "back to the size": lambda x: x + jaxpad.resize(jaxpad.adaptive_avg_pool(x, [3]), x.shape[1:2]),
-    "wrapped resize": partial(jaxpad.resize, size=[7], antialias=True, method="cubic", mode="wrap"),
-    "wrapped nearest": partial(jaxpad.resize, scale=[2], method="nearest", mode="wrap"),
-    "warp": lambda x: jaxpad.warp(x, 3 * x[..., :1], method="cubic", mode="edge"),
-    "unit grid": lambda x: functional.grid_sample(x, x[..., :1] / 2, channels_first=False),
-    "float32 positions": first(partial(functional.interpolate, size=31)),
-}
-
-
-def between_convolutions(layer):
+def test_an_empty_item_adds_nothing_to_the_gradients():
     def f(kernel, x):
-        y = layer(conv(x, kernel) + kernel[0, 0])
-        return conv(y, normal((3, y.shape[-1], 2))) * kernel[1, 1] if y.ndim == 3 else y
+        return LAYERS["roots"].f(conv(x, kernel) + kernel[0, 0])
 
-    return f
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_every_kind_of_layer(layer):
-    assert_each_alone(partial(between_convolutions(LAYERS[layer]), KERNEL))
+    assert_gradients(f, KERNEL / 2, X, np.array([[0], [13], [24]]), 2e-3)
 
 
-@pytest.mark.parametrize(
-    "layer",
-    [
-        name if name in ("roots", "softmax", "skip") else pytest.param(name, marks=pytest.mark.slow)
-        for name in LAYERS
-    ],
-)
-def test_gradients_through_every_kind_of_layer(layer):
-    sizes = np.array([[0], [13], [24]])
-    assert_gradients(between_convolutions(LAYERS[layer]), KERNEL / 2, X, sizes, 2e-3)
-
-
-@pytest.mark.parametrize(
-    "local",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] if place % 8 else [])
-        for place, name in enumerate(LOCAL_OPERATIONS)
-    ],
-)
-def test_every_local_operation(local):
-    sizes = np.array([[24], [12], [18]]) if local in IN_BLOCKS else SIZES
-    assert_each_alone(lambda x: LOCAL_OPERATIONS[local](x + 1), sizes=sizes)
-
-
-@seeds(12)
-def test_random_programs_are_exact_or_refused(seed):
-    rng, rank = np.random.default_rng([seed, 11]), [1, 1, 2, 3][seed % 4]
-    draw = partial(draw_any_layer, rng) if rank == 1 else partial(draw_layer, rng, rank, hides=True)
-    f, x = draw_program(rng, rank, [60, 20, 8][rank - 1], draw)
-    x = np.concatenate([x[:1], x[:1] / 2])
-    sizes = np.array(x.shape[1:-1]) - rng.integers(0, [[1], [4]], (2, rank))
-    try:
+@batches_of_programs(quick=4, slow=40, floor=0.8)
+def test_random_programs(seeds, floor):
+    def check(seed):
+        rng, rank = np.random.default_rng([seed, 11]), [1, 1, 2, 3][seed % 4]
+        draw = partial(draw_any_layer, rng) if rank == 1 else partial(draw_layer, rng, rank, True)
+        f, x = draw_program(rng, rank, [60, 20, 8][rank - 1], draw)
+        x = np.concatenate([x[:1], x[:1] / 2])
+        sizes = np.array(x.shape[1:-1]) - rng.integers(0, [[1], [4]], (2, rank))
         y, _ = jax.jit(lambda x: ragged.apply(f, x, sizes))(with_filler(x, sizes))
-    except ValueError as error:
-        assert rank == 1 or "which f does not take" in str(error)
-        assert str(error).startswith("apply: ")
-    else:
         assert_close(y, each_alone(f, x, sizes, y), 1e-4)
 
+    assert_most_are_taken(check, seeds, floor, "^apply: (f cannot|.* which f does not take)")
 
+
+@pytest.mark.quick(1)
 @pytest.mark.parametrize(
     ("model", "sizes"),
     [
@@ -190,6 +97,7 @@ def test_random_programs_are_exact_or_refused(seed):
         pytest.param(models.Swin, [[8, 12], [12, 4]], marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.optimized
 def test_real_kinds_of_model(model, sizes, path):
     sizes = np.array(sizes)
     x = normal((len(sizes), *sizes.max(0), 3))
@@ -281,13 +189,14 @@ def test_custom_derivatives_are_kept():
 
 
 def test_on_a_mesh_that_splits_the_batch():
-    f, x, sizes = LAYERS["skip"], normal((4, 24, 2)), np.array([[24], [3], [0], [8]])
+    f, x, sizes = LAYERS["skip"].f, normal((4, 24, 2)), np.array([[24], [3], [0], [8]])
     run = jax.jit(partial(ragged.apply, f))
     expected = run(x, sizes)
     with jax.set_mesh(cpu_mesh({"a": 2}, jax.sharding.AxisType.Auto)):
         assert_close(run(*jax.device_put((x, sizes), jax.P("a"))), expected)
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("padding", ["VALID", "SAME"])
 def test_a_deep_stack_of_strides(padding):
     """JAX's own reasoning about such lengths does not end."""

@@ -81,6 +81,7 @@ def pool_alone(reducer, options, mask, x, item):
     return y, lambda cotangent: unwrap(pullback(cotangent))[0]
 
 
+@pytest.mark.quick(6)
 @seeds(16)
 def test_pools(seed, path):
     batch = Batch(seed)
@@ -128,6 +129,7 @@ def test_pad(seed, path):
     batch.check(pad, lambda x, _: reference.pad(x, amounts, modes, value))
 
 
+@pytest.mark.quick(3)
 @seeds(6)
 def test_conv_transpose(seed, path):
     batch = Batch(seed + 300)

@@ -49,6 +49,7 @@ def test_lanczos_is_that_of_jax_and_of_pillow(size):
     )
 
 
+@pytest.mark.quick(5)
 @seeds(15)
 def test_each_item_against_the_matrix_whatever_the_filler(seed, path):
     rng = np.random.default_rng(seed)
@@ -100,6 +101,7 @@ def test_an_empty_item_and_an_axis_that_is_kept(method, path):
     chex.assert_trees_all_equal(y[0, :3], jaxpad.resize(x[0, 1:4], (None, 2), method=method))
 
 
+@pytest.mark.optimized
 def test_nearest_is_exact_on_a_long_item():
     x, length, count = jnp.arange(3_000_000)[:, None], 2_999_994, 700_003
     y = ragged.resize(x, [length], (count,), method="nearest")[0]
@@ -113,7 +115,9 @@ def test_an_item_that_leaves_the_array_is_an_error_or_if_traced_is_nan():
     assert_signal(jax.jit(resize)(x, np.array([3]), origins=np.array([2]))[0], [np.nan])
 
 
+@pytest.mark.quick(2)
 @pytest.mark.parametrize(("channels", "first"), [(3, False), (3, True), (1, False), (9, False)])
+@pytest.mark.optimized
 def test_large_bytes_give_what_floats_give(channels, first, path):
     x = photograph(2, 150, 1200, channels)
     resize = in_layout(
@@ -153,12 +157,14 @@ def test_bytes_are_within_a_level_of_pytorchs(mode, size, antialias, path):
         partial(ragged.resize, sizes=[[300, 400]], size=(224, 224), method="cubic", antialias=True),
     ],
 )
+@pytest.mark.optimized
 def test_bytes_need_few_temporaries(resize):
     lowered = jax.jit(resize).lower(x := jax.ShapeDtypeStruct((1, 375, 500, 3), "uint8"))
     assert kernels_in(lowered) == ["bands"]
     assert lowered.compile().memory_analysis().temp_size_in_bytes < x.size
 
 
+@pytest.mark.optimized
 def test_a_long_axis_at_an_awkward_ratio_has_no_table():
     def run(cotangent, x):
         return value_and_pullback(
@@ -178,6 +184,7 @@ def test_a_long_axis_at_an_awkward_ratio_has_no_table():
     )
 
 
+@pytest.mark.quick(2)
 @pytest.mark.parametrize("method", ["nearest", "linear", "area"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_the_gradient_of_many_copies_is_summed_in_float32(method, dtype, path):

@@ -12,6 +12,7 @@ import jaxpad.linen
 from tests.operations import KERNEL, OPERATIONS, X
 from tests.stock import h100
 
+pytestmark = pytest.mark.optimized
 GRID = (8, 112, 112, 64)
 
 

@@ -77,6 +77,7 @@ def test_a_pad_does_not_double_the_next_kernel_gradient(mode, path):
     np.testing.assert_array_equal(gradient[..., 0], 18432)
 
 
+@pytest.mark.quick(4)
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize(
     ("shape", "window", "padding"),
@@ -116,6 +117,7 @@ def test_an_accelerator_keeps_laxs_convolution_for_a_split_batch_or_kernel(kerne
     assert text.count("stablehlo.convolution") == 3
 
 
+@pytest.mark.quick(2)
 @pytest.mark.parametrize("name", OPERATIONS)
 @pytest.mark.parametrize(
     "axis_type", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)]

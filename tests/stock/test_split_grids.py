@@ -138,6 +138,7 @@ def test_an_axis_that_no_longer_divides_comes_back_whole():
     assert_close(y, jaxpad.max_pool(x, (2, 3)))
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("axis_type", [AxisType.Explicit, AxisType.Auto])
 def test_a_whole_unet(axis_type):
     x, model = normal((1, 64, 64, 3)), UNet(widths=(4, 6, 8))

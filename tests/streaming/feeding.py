@@ -35,3 +35,12 @@ def assert_streams(f, x, frames, lengths, *args, axis=1, names_axis=True, tolera
             y, jax.jit(lambda x: f(x, *args))(np.take(x, range(length), axis))[item], tolerance
         )
     return stream
+
+
+def takes(stream, length):
+    """Whether a signal may end after so many frames."""
+    try:
+        stream.check_length(length)
+    except ValueError:
+        return False
+    return True

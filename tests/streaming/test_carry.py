@@ -14,6 +14,7 @@ from tests import reference
 from tests.support import assert_close, ints, normal, pick, seeds, value_and_pullback, with_ties
 
 
+@pytest.mark.quick(3)
 @seeds(6)
 def test_chunks_of_any_length_give_the_one_shot_result(seed, path):
     rng = np.random.default_rng(seed)

@@ -55,6 +55,7 @@ def codec():
     return x, *jax.jit(Codec().init_with_output)(KEY, x)
 
 
+@pytest.mark.quick(1)
 def test_uneven_chunks(codec, path):
     x, expected, variables = codec
     assert list(variables) == ["params"]
@@ -189,6 +190,7 @@ def test_a_state_for_another_stream_is_refused():
         streaming.restart(state, [1])
 
 
+@pytest.mark.quick(1)
 def test_an_nnx_model(path):
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     import jaxpad.nnx
@@ -274,6 +276,7 @@ def test_further_arguments_may_be_fixed_or_follow_the_chunk():
     assert_close(jnp.concatenate(pieces, 1), expected)
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("frames", [1, 4])
 def test_one_pad_serves_two_layers(frames):
     def layers(x):

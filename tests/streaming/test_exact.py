@@ -11,19 +11,19 @@ import pytest
 from jax import lax
 
 import jaxpad
-from jaxpad import linen, tiling
+from jaxpad import tiling
 from jaxpad.streaming import Stream
+from tests.layers import LAYERS, LOCAL_OPERATIONS, TABLE, attention, band, draw_any_layer, unet
 from tests.programs import (
     KERNEL,
-    LOCAL_OPERATIONS,
-    MODES,
+    assert_most_are_taken,
+    batches_of_programs,
     conv,
-    draw_any_layer,
     draw_layer,
     draw_program,
     with_parameters,
 )
-from tests.streaming.feeding import assert_streams, feed
+from tests.streaming.feeding import assert_streams, feed, takes
 from tests.support import assert_close, normal, pick, seeds
 
 X = normal((3, 60, 2))
@@ -66,8 +66,9 @@ def test_worked_values_with_no_axis_named(f, shape, expected):
     assert (ys, stream.delay) == (expected, 0)
 
 
+@pytest.mark.quick(12)
 @pytest.mark.parametrize("local", LOCAL_OPERATIONS)
-def test_every_operation_streams_between_two_convolutions(local):
+def test_the_delay_of_a_local_layer_is_its_reach(local):
     def f(x):
         y = LOCAL_OPERATIONS[local](conv(x))
         return conv(y, normal((3, y.shape[-1], 1)))
@@ -79,36 +80,19 @@ def test_every_operation_streams_between_two_convolutions(local):
         "[pP]ad.*(reflect|symmetric|edge|1[dD])|CausalPad|onnxlike.Pad|resize floor", local
     )
     assert reach.after <= stream.delay <= reach.after + 4 * bool(copies)
-    lengths = [60, next(n for n in range(31, 61) if takes(stream, n))]
-    for item, y in enumerate(feed(stream, X[:2], reach.multiple, lengths)):
-        assert_close(y, jax.jit(f)(X[:2, : lengths[item]])[item], 1e-4)
 
 
-def takes(stream, length):
-    try:
-        stream.check_length(length)
-    except ValueError:
-        return False
-    return True
+def stream_for(f, x, chunks):
+    multiple = Stream(f, jax.ShapeDtypeStruct((len(x), 8640, 2), x.dtype), axis=1).multiple
+    return Stream(f, jax.ShapeDtypeStruct((len(x), multiple * chunks, 2), x.dtype), axis=1)
 
 
-def assert_exact_or_refused(rng, f, x, may_refuse):
-    try:
-        multiple = Stream(f, jax.ShapeDtypeStruct((len(x), 8640, 2), x.dtype), axis=1).multiple
-    except ValueError as error:
-        assert may_refuse and (
-            "cannot be streamed" in str(error) or "does not fit the strides" in str(error)
-        )
-        return
-    frames = multiple * pick(rng, 1, 2, 7)
-    stream = Stream(f, jax.ShapeDtypeStruct((len(x), frames, 2), x.dtype), axis=1)
+def assert_exact(rng, f, x):
+    chunks = pick(rng, 1, 2, 7)
+    stream = stream_for(f, x, chunks)
+    frames = chunks * stream.multiple
     lengths = [n for n in range(x.shape[1] // 2, x.shape[1] + 1) if takes(stream, n)]
-    assert lengths
-    lengths = (
-        [pick(rng, *lengths)] * len(x)
-        if stream.initial_state()["seen"].ndim == 0
-        else [pick(rng, *lengths) for _ in x]
-    )
+    lengths = [pick(rng, *lengths) for _ in x]
     if stream.initial_state()["seen"].ndim == 0:  # The items are mixed, so they end together.
         pieces = tiling.stream(f, [x[:, : lengths[0]]], axis=1, block=frames)
         assert_close(np.concatenate(list(pieces), 1), f(x[:, : lengths[0]]))
@@ -117,186 +101,57 @@ def assert_exact_or_refused(rng, f, x, may_refuse):
         assert_close(y, f(x[:, : lengths[item]])[item], 1e-4)
 
 
+@pytest.mark.quick(3)
 @seeds(16)
 def test_random_programs_of_convolutions_and_pads(seed):
     rng = np.random.default_rng([seed, 2])
-    f, x = draw_program(rng, 1, 200, partial(draw_layer, rng, 1, hides=True))
-    assert_exact_or_refused(rng, f, x, may_refuse=False)
+    assert_exact(rng, *draw_program(rng, 1, 200, partial(draw_layer, rng, 1, hides=True)))
 
 
-@seeds(24)
-def test_random_programs_of_all_operations(seed):
-    rng = np.random.default_rng([seed, 4])
-
-    def draw():
-        layer = draw_any_layer(rng) if rng.random() < 0.6 else pick(rng, *LAYERS.values())
-        return lambda x: layer(x)[..., np.array([0, -1])]
-
-    assert_exact_or_refused(rng, *draw_program(rng, 1, 240, draw), may_refuse=True)
+STREAMED = [row.f for row in LAYERS.values() if row.rank == 1 and "stream" not in row.refused]
 
 
-def band(length, back, ahead=0):
-    distance = jnp.arange(length)[:, None] - jnp.arange(length)
-    return (distance <= back) & (distance >= -ahead)
+@batches_of_programs(quick=5, slow=40, floor=0.7)
+def test_random_programs_of_all_operations(seeds, floor):
+    def check(seed):
+        rng = np.random.default_rng([seed, 4])
+
+        def draw():
+            layer = draw_any_layer(rng) if rng.random() < 0.4 else pick(rng, *STREAMED)
+            return lambda x: layer(x)[..., np.array([0, -1])]
+
+        assert_exact(rng, *draw_program(rng, 1, 240, draw))
+
+    assert_most_are_taken(check, seeds, floor, "cannot be streamed|does not fit the strides")
 
 
-def rotary(x):
-    angles = jnp.arange(x.shape[1])[:, None] * 100.0 ** -jnp.linspace(0, 1, x.shape[-1] // 2)
-    a, b = jnp.split(x, 2, -1)
-    return jnp.concatenate(
-        [a * jnp.cos(angles) - b * jnp.sin(angles), a * jnp.sin(angles) + b * jnp.cos(angles)], -1
-    )
-
-
-def attention(hide):
-    def run(x):
-        scores = jnp.einsum("bqc,bkc->bqk", rotary(x), rotary(conv(x, padding=[(2, 0)])))
-        return jax.nn.softmax(hide(scores, x.shape[1])) @ x
-
-    return run
-
-
-class Attention(nn.Module):
-    @nn.compact
-    def __call__(self, x):
-        positions = jnp.broadcast_to(jnp.arange(x.shape[1]), x.shape[:2])
-        near = nn.make_attention_mask(positions, positions, lambda i, j: i - j < 5)
-        mask = nn.combine_masks(nn.make_causal_mask(x[..., 0]), near)
-        for _ in range(2):
-            x = x + nn.MultiHeadAttention(2, qkv_features=8)(nn.LayerNorm(epsilon=1)(x), mask=mask)
-        return x
-
-
-def heads(x):
-    x = jnp.stack([x, conv(x)], 2)
-    y = jax.nn.dot_product_attention(x, jnp.sin(x), x, local_window_size=(4, 2))
-    return y.reshape(*x.shape[:2], -1)
-
-
-def blocks(length):
-    block = jnp.arange(length) // 5
-    return (block[:, None] >= block) & (block[:, None] - block <= 1)
-
-
-def counting_cell(x):
-    def step(carry, row):
-        count, total = carry[0] + 1, carry[1] + row[0] * row[1]
-        return (count, total), total / count
-
-    rows = x.swapaxes(0, 1), jnp.cos(jnp.arange(x.shape[1]))
-    return lax.scan(step, (0.0, x[:, 0]), rows)[1].swapaxes(0, 1)
-
-
-WINDOW = np.hanning(10)[1:-1].astype("f")
-
-
-def stft_with_fold(x):
-    frames = jaxpad.unfold(jaxpad.pad(x, [4], mode="reflect"), [8], 2) * WINDOW[:, None]
-    spectrum = jnp.fft.rfft(frames, axis=2)
-    frames = jnp.fft.irfft(spectrum * jnp.tanh(abs(spectrum)), axis=2) * WINDOW[:, None]
-    size = [2 * frames.shape[1] + 6]
-    envelope = jaxpad.fold(jnp.broadcast_to(WINDOW[:, None] ** 2, (frames.shape[1], 8, 1)), size, 2)
-    return (jaxpad.fold(frames, size, 2) / envelope)[:, 4:-4]
-
-
-def stft_with_indices(x):
-    index = 2 * jnp.arange((x.shape[1] - 8) // 2 + 1)[:, None] + jnp.arange(8)
-    frames = jnp.fft.irfft(jnp.fft.rfft(x[:, index], axis=2)[:, :, :3], 8, axis=2)
-    return jnp.zeros_like(x).at[:, index].add(frames)
-
-
-def valid(x):
-    return conv(x, padding="VALID")
-
-
-def codec_padding(x, mode):
-    """As EnCodec's: enough is added at the end for a last, whole window."""
-    x = jnp.pad(x, [(0, 0), (2, -x.shape[1] % 2), (0, 0)], mode)
-    return conv(x, normal((4, 2, 2)), 2, "VALID")
-
-
-def unet(x):
-    coarse = conv(conv(x, stride=2, padding=[(1, 1)]), dilation=3)
-    return x + jaxpad.conv_transpose(coarse, normal((4, 2, 2)), 2)[:, : x.shape[1]]
-
-
-TABLE = normal((64, 2))
-LAYERS = {
-    "zeros joined on": lambda x: valid(jnp.concatenate([jnp.zeros_like(x[:, :2]), x], 1)),
-    "edges joined on": lambda x: valid(jnp.concatenate([x[:, :1], x[:, :1], x, x[:, -1:]], 1)),
-    "a learned start": lambda x: conv(
-        jnp.concatenate([jnp.broadcast_to(TABLE[:3], (len(x), 3, 2)), x], 1)
-    ),
-    "odd reflection": lambda x: valid(
-        jnp.pad(conv(x), [(0, 0), (3, 2), (0, 0)], "reflect", reflect_type="odd")
-    ),
-    "written into zeros": lambda x: valid(
-        jnp.zeros((len(x), x.shape[1] + 3, 2)).at[:, 2:-1].set(x)
-    ),
-    "updated slice": lambda x: lax.dynamic_update_slice(
-        jnp.ones((len(x), x.shape[1] + 2, 2)), x, (0, 2, 0)
-    ),
-    "stuffed zeros": lambda x: conv(
-        jnp.zeros((len(x), 2 * x.shape[1], 2)).at[:, 2 * jnp.arange(x.shape[1])].set(x)
-    ),
-    "shifted right": lambda x: conv(jnp.pad(x, [(0, 0), (1, 0), (0, 0)])[:, :-1], padding=[(2, 0)]),
-    "chomped": lambda x: conv(x, padding=[(2, 2)])[:, :-2],
-    "cropped at the end": lambda x: x[:, :-1],
-    "two pads, two layers": lambda x: valid(
-        jnp.tanh(valid(linen.CausalPad(2, mode="edge")(linen.CausalPad(2)(x))))
-    ),
-    "less its first frame": lambda x: conv(conv(x) - conv(x)[:, :1]),
-    "padded to a multiple": lambda x: conv(jaxpad.pad_to(x, multiple=[4], mode="edge"))[
-        :, : x.shape[1]
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: lax.map(lambda item: conv(item[None])[0], x),
+        jax.vmap(lambda item: jnp.convolve(item[:, 0], item[0, :1] * TABLE[:3, 0])[:, None]),
     ],
-    **{f"codec padding, {mode}": partial(codec_padding, mode=mode) for mode in MODES},
-    "U-Net": unet,
-    "nearest of jax.image": lambda x: jax.image.resize(x, (len(x), 2 * x.shape[1], 2), "nearest"),
-    "weight norm": with_parameters(nn.WeightNorm(linen.Conv(2, 3, padding="CAUSAL"))),
-    "indices": lambda x: (
-        jaxpad.max_pool_with_indices(jnp.where(x > 0, x, -jnp.inf), [3], 1, 1)[1] / 9
-    ),
-    "rotary": lambda x: conv(rotary(conv(x))),
-    "embedded positions": lambda x: x + jnp.take(normal((9000, 2)), jnp.arange(x.shape[1]), 0),
-    "LSTM": lambda x: with_parameters(nn.RNN(nn.OptimizedLSTMCell(3)))(conv(x)),
-    "GRU": with_parameters(nn.RNN(nn.GRUCell(3, carry_init=nn.initializers.ones))),
-    "a cell that counts": counting_cell,
-    "running mean": lambda x: conv(x).cumsum(1) / jnp.arange(1, x.shape[1] + 1)[:, None],
-    "running extremes": lambda x: lax.cummax(x, 1) - lax.cummin(x, 1) + lax.cumlogsumexp(x, 1),
-    "running count": lambda x: x * jnp.cumprod(jnp.full(x.shape[1], 0.99))[:, None],
-    "attention by where": attention(lambda s, n: jnp.where(band(n, 5), s, -jnp.inf)),
-    "attention that looks ahead": attention(lambda s, n: s + (1 - band(n, 3, 2)) * -1e9),
-    "attention with two masks": attention(
-        lambda s, n: jnp.where(
-            jnp.tri(n, dtype=bool), jnp.where(jnp.tri(n, k=-4, dtype=bool), -1e30, s), -1e30
-        )
-    ),
-    "attention in blocks": attention(lambda s, n: jnp.where(blocks(n), s, -1e9)),
-    "attention with a bias": attention(
-        lambda s, n: jnp.where(
-            band(n, 4),
-            s + jnp.asarray(TABLE)[jnp.clip(jnp.arange(n)[:, None] - jnp.arange(n), 0, 9), 0],
-            -1e9,
-        )
-    ),
-    "Flax's attention": with_parameters(Attention()),
-    "JAX's attention": heads,
-    "STFT by fold": stft_with_fold,
-    "STFT by indices": stft_with_indices,
-    "a dense layer on merged frames": lambda x: (
-        conv(x).reshape(-1, 2) + x.reshape(-1, 2) @ KERNEL[0]
-    ).reshape(x.shape),
-    "a map over the batch": lambda x: lax.map(lambda item: conv(item[None])[0], x),
-    "a map over frames": lambda x: lax.map(jnp.sin, conv(x).swapaxes(0, 1)).swapaxes(0, 1),
-    "vmap": jax.vmap(lambda item: jnp.convolve(item[:, 0], item[0, :1] * TABLE[:3, 0])[:, None]),
-}
+)
+def test_a_model_that_is_mapped_over_a_batch_of_one(f):
+    assert_streams(f, X[:1], 2, [60])
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-@pytest.mark.parametrize("frames", [2, pytest.param(14, marks=pytest.mark.slow)])
-def test_each_item_gets_the_whole_call(layer, frames):
-    lengths = [60] if layer in ("a map over the batch", "vmap") else [60, 28, 19]
-    assert_streams(LAYERS[layer], X[: len(lengths)], frames, lengths, names_axis=frames > 2)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", [n for n, row in LAYERS.items() if row.f in STREAMED and not row.is_local]
+)
+def test_longer_chunks(name):
+    f = LAYERS[name].f
+    stream = stream_for(f, X, 14)
+    lengths = [next(n for n in range(most, 0, -1) if takes(stream, n)) for most in (60, 28, 19)]
+    for item, y in enumerate(feed(stream, X, 14 * stream.multiple, lengths)):
+        assert_close(y, jax.jit(f)(X[:, : lengths[item]])[item], 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["U-Net", "LSTM", "rotary", "Flax's attention", "STFT by fold"])
+def test_time_is_found_with_no_axis_named(name):
+    assert_streams(LAYERS[name].f, X, 2, [60, 28, 19], names_axis=False)
 
 
 def test_a_band_from_numpy():
@@ -306,6 +161,7 @@ def test_a_band_from_numpy():
     assert assert_streams(attention(hide), X, 2, [60, 28, 19], names_axis=False).delay == 1
 
 
+@pytest.mark.quick(5)
 @pytest.mark.parametrize(
     ("layer", "delay"),
     [
@@ -321,7 +177,7 @@ def test_a_band_from_numpy():
     ],
 )
 def test_the_delay_is_the_true_look_ahead(layer, delay):
-    assert Stream(LAYERS[layer], X[:, :2]).delay == delay
+    assert Stream(LAYERS[layer].f, X[:, :2]).delay == delay
 
 
 @pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge"])

@@ -269,6 +269,7 @@ def pieces_of(f, x, axis=1, **options):
     return np.concatenate(list(tiling.stream(f, chunks, **options)), axis)
 
 
+@pytest.mark.quick(2)
 @pytest.mark.parametrize("block", [None, 1, 16, 100])
 def test_the_generator_takes_chunks_of_any_length(block, variables):
     f = partial(codec, variables=variables)

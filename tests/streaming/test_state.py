@@ -99,6 +99,7 @@ FINGERPRINTS = {
 }
 
 
+@pytest.mark.quick(2)
 @pytest.mark.parametrize("name", FINGERPRINTS)
 def test_a_fingerprint_is_the_same_on_every_jax(name):
     assert list(streams.stream_of(streams.MODELS[name]).initial_state()["format"]) == [

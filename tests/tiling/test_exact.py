@@ -12,16 +12,17 @@ from jaxpad import tiling
 from jaxpad._primitives import lowering
 from jaxpad._program.rules import RULES
 from jaxpad.torchlike import functional
+from tests.layers import LOCAL_OPERATIONS, draw_any_layer
 from tests.programs import (
     KERNEL,
-    LOCAL_OPERATIONS,
     adjoint,
+    assert_most_are_taken,
+    batches_of_programs,
     conv,
-    draw_any_layer,
     draw_program,
     first,
 )
-from tests.support import assert_close, normal, pick, seeds
+from tests.support import assert_close, normal, pick
 
 # A reach is one interval, so it counts a tap that falls on a stuffed zero or is never added back.
 WITH_GAPS = "linen.Conv", "dilated reduce_window", "adjoint of unfold"
@@ -41,6 +42,7 @@ def jacobian_reach(f, x, reach):
     return max(start - read[0], 0), max(read[-1] + 1 - start - reach.multiple, 0)
 
 
+@pytest.mark.quick(80)
 @pytest.mark.parametrize("local", LOCAL_OPERATIONS)
 def test_the_reach_of_every_operation_is_that_of_its_jacobian(local):
     f, x = LOCAL_OPERATIONS[local], normal((1, 120, 2))
@@ -53,26 +55,26 @@ def test_the_reach_of_every_operation_is_that_of_its_jacobian(local):
     assert after <= reach.after <= max(after + slack, shortfall)
 
 
-@pytest.mark.parametrize("local", LOCAL_OPERATIONS)
-def test_every_operation_tiles_between_two_convolutions(local):
-    def f(x):
-        y = LOCAL_OPERATIONS[local](conv(x))
-        return conv(y, normal((5, y.shape[-1], 1)))
+@batches_of_programs(quick=12, slow=80, floor=0.75)
+def test_random_programs_of_all_operations(seeds, floor):
+    def check(seed):
+        rng = np.random.default_rng([seed, 3])
+        f, x = draw_program(rng, 1, 240, partial(draw_any_layer, rng))
+        assert_close(tiling.apply(f, x, [pick(rng, 1, 6, 11)]), f(x))
 
-    x = normal((2, 120, 2))
-    assert_close(tiling.apply(f, x, [4]), jax.jit(f)(x), 1e-4)
+    assert_most_are_taken(check, seeds, floor, "cannot be split on axis 1")
 
 
-@seeds(60)
-def test_random_programs_of_all_operations_are_exact_or_refused(seed):
-    rng = np.random.default_rng([seed, 3])
-    f, x = draw_program(rng, 1, 240, partial(draw_any_layer, rng))
-    try:
-        y = tiling.apply(f, x, [pick(rng, 1, 6, 11)])
-    except ValueError as error:
-        assert "cannot be split on axis 1" in str(error)
-    else:
-        assert_close(y, f(x))
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: [x]], ids=["one input", "a tree"])
+def test_a_convolution_that_crops_its_start_reads_zeros_past_its_end(wrap, variant):
+    x, kernel = normal((2, 60, 16)), normal((3, 16, 16)) / 7
+
+    def f(inputs):
+        return conv(*jax.tree.leaves(inputs), kernel, padding=[(-5, 1)])
+
+    expected = conv(np.pad(x[:, 5:], [(0, 0), (0, 1), (0, 0)]), kernel, padding="VALID")
+    for tile in 16, None:
+        assert_close(variant(partial(tiling.apply, f, tile=[tile]))(wrap(x)), expected, 1e-4)
 
 
 def test_each_of_jaxpads_primitives_has_a_rule():

@@ -75,6 +75,7 @@ class Mixed(nn.Module):
         }
 
 
+@pytest.mark.quick(2)
 @pytest.mark.parametrize("tile", [(7, 16), 12, np.array([100, 9])])
 def test_a_flax_model_with_a_tree_of_results(tile, variant):
     x = normal((2, 37, 50, 3))
@@ -112,6 +113,7 @@ def test_gradients():
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_memory_follows_the_tile():
     (model, variables) = unet_and_variables()
     x = jax.ShapeDtypeStruct((1, 2048, 2048, 3), "float32")

@@ -8,133 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 
 import jaxpad
 from jaxpad import tiling
 from jaxpad.tiling import _job
 from jaxpad.tiling._stages import on_host
 from tests import models
-from tests.programs import LOCAL_OPERATIONS, OTHER_OPERATIONS, conv, draw_layer, draw_program
+from tests.layers import OTHER_OPERATIONS, SQUARE, blur, centred
+from tests.programs import conv, draw_layer, draw_program
 from tests.support import assert_close, compiles, normal, pick, seeds, with_ties
 
 pytestmark = pytest.mark.usefixtures("default_promotion")
-KERNEL = normal((3, 3, 2, 2)) / 4
 X = normal((2, 44, 38, 2))
-
-
-def centred(x):
-    return x - x.mean(models.space(x), keepdims=True)
-
-
-def blur(x):
-    return conv(x, KERNEL)
 
 
 def in_stages(f, x, tile, **options):
     """A tree of inputs never takes halos."""
     return tiling.apply(lambda inputs: f(*inputs), [x], tile, **options)
-
-
-def resized(method, scale):
-    def resize(x):
-        shape = len(x), int(x.shape[1] * scale), int(x.shape[2] * scale), x.shape[3]
-        return jax.image.resize(x, shape, method)
-
-    return resize
-
-
-def pooled_and_unpooled(x):
-    values, indices = jaxpad.max_pool_with_indices(x, (3, 3), 2, 1)
-    return jaxpad.max_unpool(blur(values), indices, x.shape[1:3])
-
-
-def padded(mode):
-    return partial(jnp.pad, pad_width=[(0, 0), (3, 2), (1, 4), (0, 0)], mode=mode)
-
-
-LAYERS = {
-    "centre": centred,
-    "strips": lambda x: x * x.mean(1, keepdims=True) + x.max(2, keepdims=True),
-    "least and all": lambda x: x - x.min() + (x > -9).all((1, 2), keepdims=True),
-    "softmax over space": lambda x: jax.nn.softmax(x, (1, 2)) * x.shape[1] * x.shape[2],
-    "global pools": lambda x: (
-        x * nn.avg_pool(x, x.shape[1:3]) + jaxpad.adaptive_max_pool(x, (1, 1))
-    ),
-    "pyramid": lambda x: x + jaxpad.resize(jaxpad.adaptive_avg_pool(x, (3, 3)), x.shape[1:3]),
-    "image pooling": lambda x: x + jaxpad.resize(x.mean((1, 2), keepdims=True), x.shape[1:3]),
-    "channel attention": lambda x: jnp.einsum(
-        "bhwc,bcd->bhwd", x, jnp.einsum("bhwc,bhwd->bcd", x, x) / 1e3
-    ),
-    "keys on the left": lambda x: jnp.einsum(
-        "bkwq,bkwc->bqwc", jax.nn.softmax(jnp.einsum("bkwc,bqwc->bkwq", x, jnp.sin(x)), 1), x
-    ),
-    **{f"jnp.pad {mode}": padded(mode) for mode in ("wrap", "reflect", "edge")},
-    "circular": partial(jaxpad.conv, kernel=KERNEL, padding="CIRCULAR"),
-    "circular transposed": partial(
-        jaxpad.conv_transpose, kernel=KERNEL, strides=2, padding="CIRCULAR", bias=KERNEL[0, 0, 0]
-    ),
-    "pole": partial(jaxpad.conv, kernel=KERNEL, mode="pole_symmetric"),
-    "roll": lambda x: x + jnp.roll(x, (3, -20), (1, 2)),
-    "flip": lambda x: x + x[:, ::-1, ::-1],
-    "turn": lambda x: x[:, :38] + x[:, :38].swapaxes(1, 2),
-    "halves": lambda x: jnp.concatenate([x[:, 22:] * x[:, :22], jnp.ones_like(x[:, :3]), x], 1),
-    "coordinates": lambda x: x + jnp.stack(jnp.indices(x.shape[1:3]), -1) / x.shape[1],
-    "constant": lambda x: x * normal(x.shape[1:], 5),
-    "noise": lambda x: x + jax.random.normal(jax.random.key(0), x.shape),
-    "counted mean": partial(
-        nn.avg_pool, window_shape=(3, 3), padding="SAME", count_include_pad=False
-    ),
-    "nearest": resized("nearest", 1.7),
-    "cubic": resized("cubic", 2),
-    "antialiased": resized("linear", 0.11),
-    "aligned": partial(jaxpad.resize, scale=(2, 2), coordinates="align_corners"),
-    "fold": lambda x: jaxpad.fold(jaxpad.unfold(x, (4, 4), 2, 1) ** 2, x.shape[1:3], 2, 1),
-    "unpool": pooled_and_unpooled,
-    "shuffles": lambda x: jaxpad.depth_to_space(jnp.cos(jaxpad.space_to_depth(x, (2, 2))), (2, 2)),
-    "roots": lambda x: jnp.sqrt(blur(x) ** 2) / jnp.linalg.norm(blur(x), axis=-1, keepdims=True),
-    "layers in a scan": lambda x: lax.scan(lambda x, _: (centred(blur(x)), None), x, length=2)[0],
-}
-
-
-def between_convolutions(layer):
-    return lambda x, kernel=KERNEL: conv(layer(conv(x, kernel)), kernel)
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_every_kind_of_layer(layer):
-    f = jax.jit(between_convolutions(LAYERS[layer]))
-    assert_close(in_stages(f, X, (13, 10)), f(X), 1e-4)
-
-
-@pytest.mark.parametrize(
-    "layer",
-    [
-        name if name in ("strips", "roots", "roll") else pytest.param(name, marks=pytest.mark.slow)
-        for name in LAYERS
-    ],
-)
-def test_gradients_through_every_kind_of_layer(layer):
-    f = between_convolutions(LAYERS[layer])
-
-    def step(run):
-        def loss(x, kernel):
-            return jnp.sin(run(partial(f, kernel=kernel), x)).sum() / 100
-
-        return jax.jit(jax.value_and_grad(loss, (0, 1)))(X, KERNEL)
-
-    assert_close(step(partial(in_stages, tile=(13, 10))), step(lambda f, x: f(x)), 5e-4)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("local", LOCAL_OPERATIONS)
-def test_every_local_operation(local):
-    def f(x):
-        y = centred(LOCAL_OPERATIONS[local](conv(x)))
-        return conv(y, normal((5, y.shape[-1], 1)))
-
-    x = normal((2, 120, 2))
-    assert_close(in_stages(f, x, [17]), jax.jit(f)(x), 1e-4)
 
 
 @seeds(9)
@@ -152,6 +42,7 @@ def test_random_programs(seed):
     assert_close(in_stages(f, x, tile), f(x), 1e-4)
 
 
+@pytest.mark.quick(3)
 @pytest.mark.parametrize(
     ("model", "shape"),
     [
@@ -162,12 +53,14 @@ def test_random_programs(seed):
     ],
 )
 @pytest.mark.parametrize("speed_up", [partial, jaxpad.accelerate])
+@pytest.mark.optimized
 def test_real_kinds_of_model(model, shape, speed_up):
     x = normal(shape)
     f = partial(model().apply, models.variables_for(model(), x), mutable=True)
     assert_close(tiling.apply(speed_up(f), x, 7), jax.jit(f)(x), 2e-4)
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("model", [models.Decoder, models.Classifier])
 def test_the_gradients_of_a_model(model):
     x = normal((2, 18, 15, 3))
@@ -217,6 +110,7 @@ def test_stages_that_differ_only_in_their_tables_share_no_program():
         assert_close(tiling.apply(lambda x, f=f: f(x - x.mean()), x, [100]), f(x - x.mean()))
 
 
+@pytest.mark.optimized
 def test_a_sum_over_many_tiles_does_not_drift():
     x = np.full((1, 3000, 1), 0.1, "f")
     assert tiling.apply(jnp.sum, x, [1]) == np.float32(np.float64(x).sum())
@@ -227,20 +121,21 @@ def largest_programs(monkeypatch):
     """The bytes that each stage needs on the device."""
     sizes, compiled = [], on_host._compiled
 
-    def noting(*arguments):
-        memory = (program := compiled(*arguments)).memory_analysis()
+    def noting(function, *arrays):
+        memory = jax.jit(function).lower(*arrays).compile().memory_analysis()
         parts = (
             memory.argument_size_in_bytes,
             memory.output_size_in_bytes,
             memory.temp_size_in_bytes,
         )
         sizes.append(sum(parts))
-        return program
+        return compiled(function, *arrays)
 
     monkeypatch.setattr(on_host, "_compiled", noting)
     return sizes
 
 
+@pytest.mark.optimized
 def test_memory_follows_the_tile_and_the_scratch_folder_stays_empty(tmp_path, largest_programs):
     def f(x):
         x = centred(blur(jnp.roll(blur(x), 5, 1)))
@@ -265,6 +160,7 @@ def test_memory_follows_the_tile_and_the_scratch_folder_stays_empty(tmp_path, la
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.optimized
 def test_attention_holds_the_scores_of_a_few_queries_in_memory(largest_programs):
     def f(x):
         tokens = x.reshape(1, -1, 1, 8)
@@ -290,7 +186,7 @@ def test_a_deep_model_takes_stages_in_place_of_wide_halos(monkeypatch):
 
 def test_a_jitted_function_is_planned_once_and_sees_new_weights(caplog):
     f = jax.jit(lambda kernel, x: centred(conv(x, kernel)))
-    kernel = jnp.asarray(KERNEL)
+    kernel = jnp.asarray(SQUARE)
     tiling.apply(partial(f, kernel), X, 16)
     assert compiles(caplog, lambda: tiling.apply(partial(f, kernel), X + 1, 16)) == 0
     assert_close(tiling.apply(partial(f, -kernel), X, 16), f(-kernel, X))
@@ -335,6 +231,7 @@ def test_arrays_on_disk_are_read_and_written_a_tile_at_a_time(library, kind, tmp
         file.close()
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("with_a_norm", [False, True])
 def test_a_video_streams_in_time_and_is_tiled_in_space(with_a_norm):
     def decoder(x):

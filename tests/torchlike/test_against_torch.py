@@ -136,6 +136,7 @@ def test_lp_pool(seed):
         case.check_function("lp_pool{}", *arguments)
 
 
+@pytest.mark.quick(6)
 @seeds(15)
 def test_adaptive_pools(seed):
     case = Case(seed)
@@ -222,6 +223,7 @@ def test_conv_transpose(seed):
     case.check(ours, their_call, weight, bias)
 
 
+@pytest.mark.quick(1)
 def test_conv_transpose_is_initialised_as_in_torch():
     arguments = 64, 512, (3, 4), 1, 0, 0, 2
     ours = torchlike.ConvTranspose2d(*arguments).init(jax.random.key(0), normal((64, 2, 2)))

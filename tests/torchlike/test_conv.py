@@ -77,8 +77,10 @@ LARGE_LAYERS = [  # With the kernel that each is there to reach.
 ]
 
 
+@pytest.mark.quick(15)
 @pytest.mark.parametrize("data", HARD_DATA)
 @pytest.mark.parametrize(("kernel", "name", "arguments", "shape"), LARGE_LAYERS)
+@pytest.mark.optimized
 def test_large_layers_on_hard_data(kernel, name, arguments, shape, data):
     """Each result must round as its own pixel's products do, or its own row's of the weights."""
     rng, ours = np.random.default_rng(0), getattr(torchlike, name)(*arguments, channels_first=False)

@@ -72,6 +72,7 @@ def test_nearest_takes_pytorchs_index(mode, length, count):
         ((260, 258), {"mode": "nearest"}),
     ],
 )
+@pytest.mark.optimized
 def test_large_arrays_in_both_layouts(size, options):
     x = normal((2, 3, 130, 129))
     check("interpolate", x, size, **options, tolerance=1e-4)
@@ -88,6 +89,7 @@ def test_uint8_is_rounded_and_saturated(mode):
     assert abs(np.asarray(y) - exact.clip(0, 255)).max() <= 0.5001
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("batch", [(), (2,), (2, 3)])
 def test_pixel_shuffles(batch):
     check("pixel_shuffle", normal((*batch, 18, 4, 5)), 3)

@@ -26,8 +26,9 @@ from jaxpad._plan.resampling import Resampling
 from jaxpad._plan.window import Window
 from jaxpad._primitives.stencil import stencil
 from jaxpad._program import plans
+from jaxpad._program.evaluate import compute
 from jaxpad._program.graph import Fault, Node
-from jaxpad._program.rebind import fill_of
+from jaxpad._program.rebind import fill_of, gives_taps, winning_taps
 from jaxpad.ragged._reading.formulas import lengths_in
 from jaxpad.ragged._reading.item import Item
 from jaxpad.ragged._reading.resampling import resample
@@ -130,15 +131,17 @@ def _sliding(item: Item, node: Node, x: jax.Array, *others: Any) -> Any:
     x = item.filled(node.inputs[0], x, fill)
     if any(isinstance(plan, Bins) for plan in regions):
         return _maxima_of_bins(item, node, x, fill)
-    windows = []
+    windows, is_real = [], jnp.ones_like(x, bool)
     for window in regions:
         x, _, stored = _placed(item, window, x, fill)
+        is_real = _placed(item, window, is_real, False)[0] if gives_taps(node) else is_real
         windows.append(stored)
         if is_symbolic(window.size) and (node.params.get("with_taps") or others):
             raise Fault("numbers the positions of a window whose size varies with the item")
-    return item.filled(
-        node, item.bind(node, [x, *others], **{plans.PRIMITIVES[node.name]: tuple(windows)})
-    )
+    params = item.stored(node.params) | {plans.PRIMITIVES[node.name]: tuple(windows)}
+    if gives_taps(node) and is_symbolic(*(window.before for window in regions)):
+        return item.filled(node, winning_taps(node, params, x, is_real))
+    return item.filled(node, compute(node, [x, *others], params))
 
 
 def _maxima_of_bins(item: Item, node: Node, x: jax.Array, lowest: Any) -> jax.Array:

@@ -65,6 +65,8 @@ def _with_its_bias(node: Node) -> Node | None:
     if node.name != "add" or node.inputs[0].name != "conv_general_dilated":
         return None
     convolution, bias = node.inputs
+    if not ragged_dims(convolution.shape):  # It is computed as it was traced.
+        return None
     channels = convolution.params["dimension_numbers"].out_spec[1]
     line = with_lengths([1] * len(node.shape), [(channels, convolution.shape[channels])])
     if len(convolution.inputs) > 2 or ragged_dims(bias.shape) or bias.shape != line:

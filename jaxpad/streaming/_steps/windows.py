@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
-from jaxpad._arrays.dtypes import accumulator, lowest
+from jaxpad._arrays.dtypes import accumulator
 from jaxpad._plan.border import Border
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._plan.regions import Mean
@@ -16,7 +17,15 @@ from jaxpad._plan.resampling import Resampling
 from jaxpad._primitives.stencil import stencil
 from jaxpad._program import plans, rules
 from jaxpad._program.graph import Fault, Link, Node
-from jaxpad._program.rebind import between, check_windowed, fill_of, windowed
+from jaxpad._program.rebind import (
+    between,
+    check_windowed,
+    fill_of,
+    gives_taps,
+    windowed,
+    windowed_params,
+    winning_taps,
+)
 from jaxpad.streaming._moment import Moment, Value, row
 from jaxpad.streaming._steps.base import Axis, End, Spans, Step, Want, through
 from jaxpad.streaming._steps.borders import Strip, copy_border
@@ -76,8 +85,10 @@ class Window(Step):
         def slide(*arrays: jax.Array) -> jax.Array:
             return windowed(node, self.link, dim, arrays, inputs, outputs)
 
-        if node.name == "jaxpad_window_max" and node.index == 1:
-            return self._winners(now, x, is_real, inputs, outputs)
+        if gives_taps(node):
+            params = windowed_params(node, node.params, self.link, dim, inputs, outputs)
+            marks = now.spread(is_real, node.inputs[0].track, node.inputs[0].shape, dim)
+            return now.apply(partial(winning_taps, node, params), node, [x, marks])
         y = now.apply(slide, node, [x, *others])
         if isinstance(plan, Mean):
             return self._divided(now, y, self._share_counted(now, outputs))
@@ -137,21 +148,6 @@ class Window(Step):
         return now.apply(
             lambda y, d: (y.astype(d.dtype) / d).astype(y.dtype), node, [y, divisors], True
         )
-
-    def _winners(
-        self, now: Moment, x: Value, is_real: jax.Array, inputs: range, outputs: range
-    ) -> Value:
-        """The taps of the maxima. The border can tie with the lowest value, but never wins."""
-        node, source, dim = self.node, self.node.inputs[0], self.source.dim
-
-        def search(index: int, x: jax.Array) -> jax.Array:
-            return windowed(replace(node, index=index), self.link, dim, [x], inputs, outputs)
-
-        def winners(x: jax.Array, is_real: jax.Array) -> jax.Array:
-            first_real = search(1, jnp.broadcast_to(is_real, x.shape))
-            return jnp.where(search(0, x) == lowest(x.dtype), first_real, search(1, x))
-
-        return now.apply(winners, node, [x, now.spread(is_real, source.track, source.shape, dim)])
 
 
 def _check_never_drifts(node: Node, exact: Resampling) -> None:

@@ -149,6 +149,9 @@ class Tile:
             )
             dim = uses[0].piece.cuts[axis].dim
             params = rebind.windowed_params(node, params, link, dim, inputs, outputs)
+        if windows and rebind.gives_taps(node):
+            is_real = self._masked(uses[0], jnp.ones_like(operands[0], bool), windows, False)
+            return rebind.winning_taps(node, params, operands[0], is_real)
         y = compute(node, operands, params)
         for axis, cut in piece.cuts.items():
             if node.name == "iota" and cut.dim == params["dimension"]:
