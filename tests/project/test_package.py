@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support import ROOT, python
+from tools import plant_faults
 
 LAYERS = [
     {"_plan"},
@@ -68,3 +69,10 @@ def test_imports_run_one_way_and_stay_public():
         imported = [name for name in parts_imported(source) if name in level]
         assert [name for name in imported if level[name] > own] == [], file
         assert "._src" not in source, file
+
+
+def test_every_fault_can_still_be_planted():
+    for fault in plant_faults.FAULTS.values():
+        assert ast.dump(ast.parse(fault.planted())) != ast.dump(
+            ast.parse(fault.path.read_text("utf-8"))
+        )

@@ -1,4 +1,4 @@
-"""The manual's recipes for Dask, Pillow and PyTorch's norms, against those libraries."""
+"""The manual's recipes for Pillow and PyTorch's norms, against those libraries."""
 
 from functools import partial
 
@@ -12,23 +12,11 @@ from PIL import Image
 
 import jaxpad
 from jaxpad.torchlike import functional
-from tests import manual, models
+from tests import manual
 from tests.support import assert_close, normal
 
 pytestmark = pytest.mark.usefixtures("default_promotion")
 PILLOW = dict(manual.rows("resizing.md", "to reproduce"))
-
-
-@pytest.mark.parametrize("shape", [(1, 70, 52, 2), (1, 20, 44, 2)])
-def test_tiles_with_dask(shape):
-    dask = pytest.importorskip("dask.array")
-    model = nn.Sequential([nn.Conv(4, (5, 5), 2), nn.relu, nn.ConvTranspose(3, (4, 4), (2, 2))])
-    x = normal(shape)
-    f = jax.jit(partial(model.apply, models.variables_for(model, x)))
-    y = manual.names("tiling.md")["with_dask"](f, dask.from_array(x), 15)
-    assert y.shape == f(x).shape
-    assert y.npartitions > 1
-    assert_close(y.compute(), f(x))
 
 
 @pytest.mark.parametrize(("method", "levels"), [("BILINEAR", 1), ("BICUBIC", 9), ("LANCZOS", 18)])

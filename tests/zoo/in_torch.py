@@ -1,0 +1,183 @@
+"""PyTorch's models, which reach JAX through torchax. They have their channels first."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tests.support import normal
+from tests.zoo.model import Model, load, shaken
+
+
+def from_torch(build, shape, smaller, piece, call=lambda model, x: model(x), channels_first=True):
+    torch, torchax, rng = load("torch"), load("torchax"), np.random.default_rng(0)
+
+    class Wrapper(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = build()
+
+        def forward(self, x):
+            return call(self.model, x)
+
+    torch.manual_seed(0)
+    model, x = Wrapper().eval(), normal(shape)
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            tensor.copy_(torch.tensor(shaken(name, tensor.numpy(), rng)))
+        reference = model(torch.tensor(x)).numpy()
+    # Integer buffers stay as they are, because some models need them as numbers.
+    tensors = [*model.named_parameters(), *model.named_buffers()]
+    weights = {
+        name: jnp.asarray(t.detach().numpy()) for name, t in tensors if t.is_floating_point()
+    }
+    environment = torchax.default_env()
+
+    def f(x):
+        with environment:
+            y = torch.func.functional_call(model, *environment.j2t_iso((weights, (x,))))
+        return environment.t2j_iso(y)
+
+    return Model(f, x, smaller, piece, channels_first, reference)
+
+
+def from_timm(name, smaller=(70, 85), **options):
+    timm = load("timm")
+    return from_torch(lambda: timm.create_model(name, **options), (1, 3, 96, 96), smaller, 64)
+
+
+def timm_resnet():
+    return from_timm("resnet18")
+
+
+def timm_convnext():
+    return from_timm("convnext_atto")
+
+
+def timm_efficientnet():
+    return from_timm("tf_efficientnet_lite0")
+
+
+def timm_vit():
+    torch, torchax = load("torch"), load("torchax")
+
+    def bicubic(x, size, *_):
+        return torchax.interop.call_jax(jax.image.resize, x, (*x.shape[:2], *size), "cubic")
+
+    # torchax's own form of this operator raises an error.
+    torchax.default_env().override_op_definition(torch.ops.aten._upsample_bicubic2d_aa, bicubic)
+    return from_timm("vit_tiny_patch16_224", (64, 80), dynamic_img_size=True, depth=2)
+
+
+def monai_unet():
+    nets = load("monai.networks.nets")
+    return from_torch(
+        lambda: nets.UNet(3, 1, 2, (4, 8, 8), (2, 2), num_res_units=1),
+        (1, 1, 24, 24, 24),
+        (16, 20, 12),
+        12,
+    )
+
+
+def diffusers_decoder():
+    diffusers = load("diffusers")
+
+    def build():
+        return diffusers.AutoencoderKL(
+            down_block_types=["DownEncoderBlock2D"] * 2,
+            up_block_types=["UpDecoderBlock2D"] * 2,
+            block_out_channels=(8, 16),
+            norm_num_groups=4,
+        ).decoder
+
+    return from_torch(build, (1, 4, 16, 16), (11, 14), 8)
+
+
+def diffusers_video_decoder():
+    wan = load("diffusers.models.autoencoders.autoencoder_kl_wan")
+    return from_torch(
+        lambda: wan.WanDecoder3d(4, 4, [1, 2], 1, temperal_upsample=[False]),
+        (1, 4, 8, 4, 4),
+        (5, 3, 4),
+        2,
+    )
+
+
+def spandrel_esrgan():
+    esrgan = load("spandrel.architectures.ESRGAN")
+    return from_torch(
+        lambda: esrgan.ESRGAN(num_filters=8, num_blocks=1), (1, 3, 24, 24), (17, 20), 12
+    )
+
+
+def transformers_mimi():
+    torch, transformers = load("torch"), load("transformers")
+    config = transformers.MimiConfig(
+        hidden_size=16,
+        num_filters=4,
+        upsampling_ratios=[4, 2],
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        head_dim=8,
+        intermediate_size=32,
+        upsample_groups=16,
+        codebook_size=8,
+        codebook_dim=4,
+        vector_quantization_hidden_dimension=4,
+        num_quantizers=2,
+        sliding_window=6,
+        attn_implementation="eager",
+    )
+
+    def call(model, x):
+        # transformers makes its own mask with torch.vmap, which torchax does not have.
+        positions = torch.arange(x.shape[2], device=x.device)
+        age = positions[:, None] - positions
+        mask = torch.where((age >= 0) & (age < 6), 0.0, -1e9)[None, None]
+        return model.decoder(model.decoder_transformer(x.mT, attention_mask=mask)[0].mT)
+
+    return from_torch(lambda: transformers.MimiModel(config), (1, 16, 24), (13,), 2, call)
+
+
+def transformers_dac():
+    transformers = load("transformers")
+    config = transformers.DacConfig(4, [2, 4], 16, n_codebooks=1, codebook_size=4, codebook_dim=2)
+    return from_torch(lambda: transformers.DacModel(config).decoder, (1, 16, 24), (13,), 4)
+
+
+def transformers_encodec(layers=None):
+    transformers = load("transformers")
+    config = transformers.EncodecConfig(hidden_size=8, num_filters=4, upsampling_ratios=[2, 2])
+    parametrize = load("torch.nn.utils.parametrize")
+
+    def build():
+        encoder = transformers.EncodecModel(config).encoder
+        for layer in filter(parametrize.is_parametrized, list(encoder.modules())):
+            parametrize.remove_parametrizations(layer, "weight")  # torchax cannot swap those.
+        encoder.layers = encoder.layers[:layers]
+        return encoder
+
+    return from_torch(build, (1, 1, 48), (5,), 8)
+
+
+def transformers_encodecs_first_layer():
+    """It pads an item that is shorter than its window in another way."""
+    return transformers_encodec(layers=1)
+
+
+def transformers_mistral():
+    transformers = load("transformers")
+    config = transformers.MistralConfig(50, 16, 32, 2, 2, 1, sliding_window=6, use_cache=False)
+    # Its usual masks need torch.vmap. It has these for runtimes that lack that.
+    name = config._attn_implementation = "sdpa_without_vmap"
+    masks = load("transformers.integrations.executorch").sdpa_mask_without_vmap
+    transformers.AttentionMaskInterface.register(name, masks)
+    transformers.AttentionInterface.register(name, transformers.AttentionInterface()["sdpa"])
+
+    def call(model, x):
+        return model(inputs_embeds=x)[0]
+
+    build = partial(transformers.MistralModel, config)
+    return from_torch(build, (1, 24, 16), (13,), 4, call, channels_first=False)
