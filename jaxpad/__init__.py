@@ -31,7 +31,7 @@ from jaxpad._ops.sample import sample, warp, warp_affine
 from jaxpad._ops.shuffle import depth_to_space, space_to_depth
 from jaxpad._ops.unpool import max_unpool
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "accelerate",
