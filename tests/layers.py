@@ -244,6 +244,11 @@ def stft_with_indices(x):
     return jnp.zeros_like(x, "f").at[:, index].add(frames)
 
 
+def overlap_and_add(x):
+    index = 2 * jnp.arange((x.shape[1] - 6) // 2 + 1)[:, None] + jnp.arange(6)
+    return jnp.zeros_like(x).at[:, index].add(jnp.cos(x[:, index]))
+
+
 def valid(x):
     return conv(x, padding="VALID")
 
@@ -305,7 +310,7 @@ LAYERS = {
     },
     "zeros joined on": Layer(lambda x: valid(jnp.concatenate([jnp.zeros_like(x[:, :2]), x], 1))),
     "edges joined on": Layer(
-        lambda x: valid(jnp.concatenate([x[:, :1], x[:, :1], x, x[:, -1:]], 1))
+        lambda x: valid(jnp.concatenate([x[:, :1], x[:, :1], x, 2 * x[:, -1:]], 1))
     ),
     "a learned start": Layer(
         lambda x: conv(jnp.concatenate([jnp.broadcast_to(TABLE[:3], (len(x), 3, 2)), x], 1))
@@ -415,6 +420,7 @@ LAYERS = {
     "Flax's attention": Layer(with_parameters(Attention())),
     "JAX's attention": Layer(heads, refused="ragged"),
     "STFT by fold": Layer(stft_with_fold),
+    "overlap and add": Layer(overlap_and_add, refused="tiles"),
     "STFT by indices": Layer(stft_with_indices, refused="tiles"),
     "a dense layer on merged frames": Layer(
         lambda x: (conv(x).reshape(-1, 2) + x.reshape(-1, 2) @ KERNEL[0]).reshape(x.shape)

@@ -67,7 +67,8 @@ def assert_gradients(f, variables, x, sizes, tolerance=2e-4):
 
 def test_an_empty_item_adds_nothing_to_the_gradients():
     def f(kernel, x):
-        return LAYERS["roots"].f(conv(x, kernel) + kernel[0, 0])
+        y = LAYERS["roots"].f(conv(x, kernel) + kernel[0, 0])
+        return y + kernel[0, 1] / jnp.square(x).sum(1, keepdims=True)  # Infinite with no pixels.
 
     assert_gradients(f, KERNEL / 2, X, np.array([[0], [13], [24]]), 2e-3)
 

@@ -171,6 +171,13 @@ def joined(x):
     return conv(jnp.concatenate([x[:, :1], x[:, :1], x, x[:, -1:]], 1), 4, padding="VALID")
 
 
+def crossed(x):
+    """Its branches have different rates, and the second is used first."""
+    coarse = conv(conv(x, 4, strides=2), 5, seed=1)
+    fine = conv(conv(x, 5, seed=2), 4, strides=2, seed=3)
+    return fine - coarse
+
+
 MODELS = {
     **{
         f.__name__: f
@@ -191,6 +198,7 @@ MODELS = {
             video,
             spectral,
             joined,
+            crossed,
         )
     },
     **{f"{mode}_pads": partial(padded, mode=mode) for mode in ("constant", "reflect", "edge")},

@@ -121,7 +121,7 @@ def test_the_programs_of_a_released_manual(page, downloads, default_promotion):
     assert manual.run(page, downloads)
 
 
-QUICK = [("gated", "accelerated"), ("reflect_pads", "accelerated"), ("recurrent", "plain")]
+QUICK = [("gated", "accelerated"), ("reflect_pads", "accelerated"), ("crossed", "plain")]
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from jaxpad.streaming import Stream
 from tests.support import assert_close
 
 
-def feed(stream, x, frames, lengths, *args, axis=1, step=None):
-    """Each item's valid frames, joined. The filler after its length is NaN."""
+def feed(stream, x, frames, lengths, *args, axis=1, step=None, filler=np.nan):
+    """Each item's valid frames, joined."""
     step, state, pieces = step or stream.step, stream.initial_state(), [[] for _ in lengths]
     x, lengths, start = np.moveaxis(x, axis, 1), np.array(lengths), 0
     while not np.all(stream.finished(state)):
-        chunk = np.full((len(x), frames, *x.shape[2:]), np.nan, x.dtype)
+        chunk = np.full((len(x), frames, *x.shape[2:]), filler, x.dtype)
         sizes = np.clip(lengths - start, 0, frames)
         for item, size in enumerate(sizes):
             chunk[item, :size] = x[item, start : start + size]

@@ -284,7 +284,7 @@ def rnn_both_ways(x):
             attention(lambda s, n: jnp.where(band(n, 3) | (jnp.arange(n) < 2)[:, None], s, -1e9)),
             "all positions",
         ),
-        (attention(lambda s, n: jnp.where(band(n, 3), s, -5)), "all positions"),
+        (attention(lambda s, n: jnp.where(band(n, 3), s, -200)), "all positions"),
         (attention(lambda s, n: s * band(n, 3)), "all positions"),
         (attention(lambda s, n: jnp.where(band(n, 3, -1), s, -1e9)), "hides every key"),
         (
@@ -335,6 +335,6 @@ def test_an_end_that_would_have_moved_the_windows_is_an_error_or_nan():
     stream = Stream(partial(conv, stride=2), X[:2, :4])
     with pytest.raises(ValueError, match=r"after 7 frames, .*aligns its windows.* a multiple of 2"):
         feed(stream, X[:2], 4, [8, 7])
-    even, odd = feed(stream, X[:2], 4, [8, 7], step=jax.jit(stream.step))
+    even, odd = feed(stream, X[:2], 4, [8, 7], step=jax.jit(stream.step), filler=0)
     assert_close(even, conv(X[:1, :8], stride=2)[0])
     assert np.isnan(odd[-1]).all()

@@ -133,6 +133,16 @@ def test_scan_and_grad_give_the_whole_calls_gradients(stream, variables):
     assert_close(gradients(partial(scanned, stream)), gradients(codec), 1e-4)
 
 
+def test_filler_does_not_reach_the_gradient_of_the_first_layer():
+    x = np.concatenate([X[:, :3], np.full((2, 1, 2), np.nan, "f")], 1)
+    stream = Stream(jnp.matmul, x, KERNEL[0], axis=1)
+
+    def loss(weights):
+        return stream.step(stream.initial_state(), x, weights, sizes=3)[1].sum()
+
+    assert_close(jax.grad(loss)(KERNEL[0]), jax.grad(lambda w: (X[:, :3] @ w).sum())(KERNEL[0]))
+
+
 def test_vmap_runs_several_streams(stream, variables):
     xs = np.stack([X, -X])
     together = jax.jit(jax.vmap(lambda x: scanned(stream, x, variables)))(xs)

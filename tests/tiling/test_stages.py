@@ -103,6 +103,15 @@ def test_inputs_at_several_resolutions(variant):
     assert_close(variant(partial(tiling.apply, f, tile=(12, 12)))(inputs), f(inputs), 1e-4)
 
 
+def test_a_sum_along_one_axis_is_counted_once():
+    def f(inputs):
+        x, column = inputs
+        return x.sum((1, 2)), (x.sum((1, 2), keepdims=True) * 0 + column).sum(1), column.sum(1)
+
+    inputs = X, X[:, :, :1]
+    assert_close(tiling.apply(f, inputs, tile=(12, 12)), f(inputs), 1e-4)
+
+
 def test_stages_that_differ_only_in_their_tables_share_no_program():
     x = normal((1, 600, 2))
     for mode in "reflect", "symmetric":
