@@ -21,6 +21,7 @@ def interior_spread(init, sizes, strides, groups=1):
     return np.ptp(interior, axis=0).max()
 
 
+@pytest.mark.quick(4)
 @pytest.mark.parametrize("groups", [1, 2])
 @pytest.mark.parametrize(
     ("sizes", "strides"),

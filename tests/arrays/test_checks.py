@@ -32,7 +32,7 @@ def report(function, *arguments):
     return jax.jit(checkify.checkify(function, checkify.index_checks))(*arguments)[0].get()
 
 
-@pytest.mark.quick(10)
+@pytest.mark.quick(6)
 @pytest.mark.parametrize("layer", RAGGED)
 @pytest.mark.parametrize("size", [-1, 7, 2**31 - 1])
 def test_an_item_with_a_size_outside_the_array_is_nan(layer, size):

@@ -142,7 +142,7 @@ def test_random_geometry_on_the_matrix_unit(seed, monkeypatch):
         chex.assert_trees_all_equal(lowered.compile()(cotangent, *arrays), expected)
 
 
-@pytest.mark.quick(16)
+@pytest.mark.quick(10)
 @seeds(8)
 @pytest.mark.parametrize("kernel", ["dense", "winograd", "depthwise", "planes"])
 def test_random_geometry(kernel, seed, monkeypatch):

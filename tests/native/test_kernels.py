@@ -153,7 +153,7 @@ def all_results(function, arrays, cotangent):
 DRAWS = [draw_pad, draw_average, draw_maximum, draw_unpool, draw_resampling, draw_patches]
 
 
-@pytest.mark.quick(16)
+@pytest.mark.quick(12)
 @seeds(4)
 @pytest.mark.parametrize("draw", [*DRAWS, draw_ragged, draw_norm])
 def test_random_geometry(draw, seed, request):
@@ -245,6 +245,7 @@ def test_a_split_batch_gets_the_kernels(style):
     )
 
 
+@pytest.mark.slow
 def test_the_environment_sets_the_ceiling():
     code = "import jaxpad; print(jaxpad.cpu_kernels())"
     assert python(code, JAXPAD_CPU_KERNELS="Baseline").stdout.strip() == "baseline"
@@ -273,6 +274,7 @@ def test_a_library_built_for_a_newer_jaxlib_is_not_used(monkeypatch):
     assert library._best_level.__wrapped__("avx512") == "jax"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot limit the threads")
 def test_results_do_not_depend_on_the_threads():
     code = """
@@ -377,6 +379,7 @@ def test_a_kernel_refuses_a_malformed_field(groups, problem, recorded):
     assert problem in refuses("dense", arrays, types, fields | {"groups": groups})
 
 
+@pytest.mark.slow
 @seeds(1)
 def test_a_kernel_refuses_or_survives_damaged_arguments(seed, recorded):
     rng, refusals = np.random.default_rng(seed), set()

@@ -31,6 +31,7 @@ wide_layer(512)()
 """
 
 
+@pytest.mark.slow
 def test_a_call_that_ran_out_of_memory_works_when_it_is_tried_again():
     code = """
 run = wide_layer(2**14)
@@ -46,6 +47,7 @@ print(jnp.unique(run()))
     assert "jaxpad: out of memory" in result.stdout and "[192.]" in result.stdout, result.stderr
 
 
+@pytest.mark.slow
 def test_a_thread_does_not_keep_the_scratch_space_of_a_large_task():
     code = """
 import time

@@ -105,6 +105,7 @@ def test_a_no_data_pixel_keeps_to_its_windows(layer, convolve):
         assert_own_rounding(np.asarray(convolve(x, kernel)), direct, x, kernel)
 
 
+@pytest.mark.quick(3)
 @layers
 def test_a_no_data_pixel_that_the_loss_leaves_out_stays_out_of_the_gradient(layer):
     for value, channels in itertools.product([-9999, 1e20, -3.4e38], [3, slice(None)]):

@@ -113,7 +113,7 @@ def test_adaptive_max_pool(seed):
     case.check(jaxpad.adaptive_max_pool, reference.maximum, jaxpad.adaptive_max_pool_with_indices)
 
 
-@pytest.mark.quick(3)
+@pytest.mark.quick(2)
 @pytest.mark.parametrize(
     ("spatial", "size", "stride", "padding"),
     [

@@ -90,7 +90,7 @@ def test_against_loops(seed, path):
     assert_close(in_either_layout(rng, options)(x, positions), np.array(expected), 2e-5)
 
 
-@pytest.mark.quick(5)
+@pytest.mark.quick(3)
 @pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off")
 @seeds(16)
 def test_random_geometry_on_every_level(seed):
@@ -258,7 +258,7 @@ def test_an_aligned_axis_of_length_one():
     assert_close(functional.grid_sample(ROW, grid.at[..., 1].set(5), align_corners=True), ROW)
 
 
-@pytest.mark.quick(14)
+@pytest.mark.quick(6)
 @pytest.mark.torch
 @pytest.mark.parametrize("aligned", [False, True])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
@@ -438,6 +438,7 @@ def test_the_steps_of_a_loop_over_boxes_follow_their_total_size():
     assert (np.bincount(slots.owners[0], slots.lengths[0]) == counts[0].prod(-1)).all()
 
 
+@pytest.mark.quick(4)
 @pytest.mark.parametrize("coordinates", ["half_pixel", "output_half_pixel"])
 @pytest.mark.parametrize("samples", [0, 3])
 @pytest.mark.parametrize("mode", ["avg", "max"])
@@ -475,6 +476,7 @@ def test_the_recipe_for_a_deformable_convolution():
     assert_close(np.moveaxis(y, -1, 1), expected, 1e-4)
 
 
+@pytest.mark.quick(3)
 @pytest.mark.parametrize("method", ["nearest", "linear", "cubic", "lanczos", "area"])
 @pytest.mark.parametrize("scale", [2, 0.25])
 def test_a_wrapped_resize_has_no_seam(method, scale, path):

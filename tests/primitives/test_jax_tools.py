@@ -26,6 +26,7 @@ def products(function, platform="cuda"):
     return re.findall(r"stablehlo\.(?:convolution|dot_general).*", text)
 
 
+@pytest.mark.quick(9)
 @pytest.mark.parametrize("layer", CONVOLUTIONS)
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
 def test_a_precision_set_inside_jit_reaches_every_product(layer, platform):

@@ -16,6 +16,7 @@ OPTIONS = {"k": [2, 3, 4], "s": [1, 2, 3], "d": [1, 2], "q": [0, 1], "padding": 
 pytestmark = pytest.mark.usefixtures("default_promotion")
 
 
+@pytest.mark.quick(6)
 @pytest.mark.parametrize(
     "share", [slice(1, None, 7), pytest.param(slice(None), marks=pytest.mark.slow)]
 )

@@ -90,6 +90,7 @@ def test_only_halos_travel(name, forms, shards, axis_type):
     assert largest_transfer(program) < max(x.size, results[0].size) // np.prod(shards)
 
 
+@pytest.mark.quick(4)
 @pytest.mark.parametrize("forms", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     ("ours", "theirs"),

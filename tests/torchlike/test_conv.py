@@ -77,7 +77,7 @@ LARGE_LAYERS = [  # With the kernel that each is there to reach.
 ]
 
 
-@pytest.mark.quick(15)
+@pytest.mark.quick(9)
 @pytest.mark.parametrize("data", HARD_DATA)
 @pytest.mark.parametrize(("kernel", "name", "arguments", "shape"), LARGE_LAYERS)
 @pytest.mark.optimized

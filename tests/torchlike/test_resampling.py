@@ -64,6 +64,7 @@ def test_nearest_takes_pytorchs_index(mode, length, count):
     np.testing.assert_array_equal(functional.interpolate(x, count, mode=mode), expected)
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize(
     ("size", "options"),
     [
