@@ -151,11 +151,8 @@ def _swap_two_scales(
 ) -> str:
     grid, (of_rows, of_channels) = equation.outvars[0].aval, product.invars
     chain, operands = [product, equation], {"rows": of_rows, "channels": of_channels}
-    x, earlier, later = (
-        equation.invars[0],
-        wiring.before(equation.invars[0]),
-        wiring.after(equation),
-    )
+    x = equation.invars[0]
+    earlier, later = wiring.before(x), wiring.after(equation)
     centred, shifted = _by_channel(earlier, "sub"), _by_channel(later, "add")
     if earlier and centred and _alike(grid, [centred[1].aval]) == rows:
         chain.insert(0, earlier)

@@ -49,10 +49,8 @@ def compute(node: Node, operands: Sequence[Any], params: dict[str, Any] | None =
     if node.name == "conv_general_dilated":
         given = Padded(operands[0], params["padding"], params["lhs_dilation"])
         x, padding, spacings = cropped_first(given, params["dimension_numbers"].lhs_spec[2:])
-        operands, params = (
-            [x, *operands[1:]],
-            params | {"padding": padding, "lhs_dilation": spacings},
-        )
+        operands = [x, *operands[1:]]
+        params = params | {"padding": padding, "lhs_dilation": spacings}
     assert node.equation
     return calls.bind(node.equation, operands, params)[node.index]
 

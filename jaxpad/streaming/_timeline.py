@@ -89,9 +89,8 @@ class _Reader(Follower):
         self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
     ) -> list[Node]:
         if is_a_resize(equation) and results[0].name != "gather":
-            with contextlib.suppress(
-                Left, ArgumentError
-            ):  # Its dense matrices become jaxpad's own taps.
+            # Its dense matrices become jaxpad's own taps.
+            with contextlib.suppress(Left, ArgumentError):
                 program = jax.make_jaxpr(resizing(equation))(*calls.types_of(equation.invars))
                 return self.call(program, inputs, here)
         if not (is_a_pad(equation) and (borders := borders_between(inputs[0], results[0]))):
