@@ -134,8 +134,9 @@ def variant(request):
     return jax.jit if request.param == "jit" else lambda function: function
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def release_compiled_programs():
-    """Thousands of live executables would exhaust the process's memory maps."""
+    """Tests share them, but many thousands would exhaust the process's memory maps."""
     yield
-    jax.clear_caches()
+    if len(jax.devices("cpu")[0].client.live_executables()) > 2500:
+        jax.clear_caches()
