@@ -276,6 +276,17 @@ def skip(x):
     return x + jnp.repeat(coarse + nn.avg_pool(x, (3,), (2,), [(1, 1)]), 2, 1)[:, : x.shape[1]]
 
 
+def unit(x):
+    return x / jnp.linalg.norm(x, axis=-1, keepdims=True)
+
+
+def summed_directions(x):
+    def step(total, frame):
+        return (total + unit(frame),) * 2
+
+    return lax.scan(step, jnp.zeros_like(x[:, 0]), x.swapaxes(0, 1))[1].swapaxes(0, 1)
+
+
 def centred(x):
     return x - x.mean(space(x), keepdims=True)
 
@@ -355,6 +366,8 @@ LAYERS = {
         for mode in ("reflect", "symmetric")
     },
     "U-Net": Layer(unet),
+    "extremes in one channel": Layer(lambda x: x.at[..., 0].max(x[..., 1]).at[..., 1].min(0.5)),
+    "less in one channel": Layer(lambda x: x.at[..., 0].subtract(x[..., 1])),
     "nearest of jax.image": Layer(
         lambda x: jax.image.resize(x, (len(x), 2 * x.shape[1], 2), "nearest")
     ),

@@ -69,3 +69,8 @@ def lowest(dtype: DTypeLike) -> np.ndarray:
         return np.array(False)
     infinity = np.array(-np.inf).astype(dtype)
     return infinity if np.isinf(infinity) else np.array(jnp.finfo(dtype).min, dtype)
+
+
+def highest(dtype: DTypeLike) -> np.ndarray:
+    bottom = lowest(dtype)
+    return -bottom if jnp.issubdtype(dtype, jnp.floating) else ~bottom

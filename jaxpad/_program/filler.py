@@ -4,17 +4,28 @@ Those lie outside the grid in a tile, and after the item in a ragged batch. Thei
 So as long as their values and slopes are finite, they reach no gradient.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpad._arrays.dtypes import lowest
+from jaxpad._arrays.dtypes import highest, lowest
 from jaxpad._program import calls
-from jaxpad._program.graph import Node
-from jaxpad._program.rebind import highest
+from jaxpad._program.evaluate import value_of
+from jaxpad._program.graph import Fault, Node
 from jaxpad._program.rules import RULES, pointwise
 
+_NEUTRAL: dict[Callable[[np.dtype], np.ndarray], str] = {
+    partial(np.zeros, ()): "add cumsum dot_general jaxpad_moments reduce_or reduce_sum reduce_xor",
+    partial(np.ones, ()): "cumprod mul reduce_prod",
+    lambda dtype: ~np.zeros((), dtype): "reduce_and",
+    lowest: "argmax cumlogsumexp cummax jaxpad_window_max reduce_max reduce_window_max",
+    highest: "argmin cummin reduce_min reduce_window_min",
+}
+_NEUTRAL_OF = {name: value for value, names in _NEUTRAL.items() for name in names.split()}
 # These are finite, and have a finite slope, wherever their operands are finite.
 _TAME = """
     abs add add_any asinh atan broadcast_in_dim ceil clamp complex conj convert_element_type copy
@@ -46,13 +57,37 @@ def _is_tame(equation: Any) -> bool:
     return all(map(_is_tame, calls.jaxpr_of(program).eqns))
 
 
-def neutral_value(node: Node) -> Any:
+def neutral_value(node: Node) -> np.ndarray:
     """The operand that a reduction, or a running one, is not changed by."""
-    dtype, name = node.inputs[0].dtype, node.name
-    if name.endswith(("max", "logsumexp")):
-        return lowest(dtype)
-    if name.endswith("min"):
-        return highest(dtype)
-    if name == "reduce_and":
-        return ~np.zeros((), dtype)
-    return np.array(name.endswith("prod")).astype(dtype)
+    return _NEUTRAL_OF[node.name](node.inputs[0].dtype)
+
+
+def fill_of(node: Node, operands: Sequence[Any]) -> Any:
+    """What a window's constant border holds."""
+    if node.name == "reduce_window" and (name := _sum_or_product(node)):
+        return _NEUTRAL_OF[name](node.dtype)  # XLA counts the initial value once.
+    if node.name in ("pad", "reduce_window"):
+        return operands[1]
+    return neutral_value(node) if node.name in _NEUTRAL_OF else 0
+
+
+def check_fill(node: Node) -> None:
+    """Raises for a window whose border holds nothing that could be written out."""
+    if node.name != "reduce_window" or _sum_or_product(node):
+        return
+    if len(node.inputs) > 2:
+        raise Fault("slides over several arrays at once")
+    if node.inputs[1].is_known:
+        initial = value_of(node.inputs[1])
+        with jax.core.eval_context():
+            reducer = node.params["jaxpr"], node.params["consts"]
+            if jax.core.eval_jaxpr(*reducer, initial, initial)[0] != initial:
+                raise Fault(
+                    f"starts from {initial}, which changes its result",
+                    way_out="start from a neutral value, and combine the other with the result",
+                )
+
+
+def _sum_or_product(node: Node) -> str | None:
+    names = [equation.primitive.name for equation in node.params["jaxpr"].eqns]
+    return names[0] if names in (["add"], ["mul"]) else None

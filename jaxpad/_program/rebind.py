@@ -18,6 +18,7 @@ from jaxpad._plan.resampling import Resampling
 from jaxpad._plan.window import Window
 from jaxpad._program import plans, rules
 from jaxpad._program.evaluate import compute
+from jaxpad._program.filler import check_fill
 from jaxpad._program.graph import Fault, Link, Node, Shape, Slide
 
 
@@ -90,15 +91,6 @@ def windowed_params(
     return params
 
 
-def fill_of(node: Node, operands: Sequence[Any]) -> Any:
-    """What a window's constant border holds."""
-    if node.name in ("pad", "reduce_window"):
-        return operands[1]
-    if node.name in ("reduce_window_max", "jaxpad_window_max"):
-        return lowest(node.inputs[0].dtype)
-    return highest(node.dtype) if node.name == "reduce_window_min" else 0
-
-
 def winning_taps(node: Node, params: dict[str, Any], x: jax.Array, is_real: jax.Array) -> jax.Array:
     """Those of a pool over a border that is written out. It can tie, but must never win."""
 
@@ -113,18 +105,12 @@ def gives_taps(node: Node) -> bool:
     return node.name == "jaxpad_window_max" and node.index == 1
 
 
-def highest(dtype: Any) -> Any:
-    bottom = lowest(dtype)
-    return -bottom if jax.dtypes.issubdtype(dtype, jnp.floating) else ~bottom
-
-
 def check_windowed(node: Node, link: Link) -> None:
     """Raises for a window that `windowed` cannot move."""
     plan = link.window.regions if isinstance(link.window, Mean) else link.window
     if not isinstance(plan, Slide | Window | Border | Resampling | Fir):
         raise Fault("divides the whole axis into bins")
-    if node.name == "reduce_window" and len(node.inputs) > 2:
-        raise Fault("slides over several arrays at once")
+    check_fill(node)
     if isinstance(plan, Resampling) and plan.to_bytes and (plan.overshoots or plan.exclude_outside):
         raise Fault("rounds its weights for bytes by the whole axis", way_out="resize floats")
 

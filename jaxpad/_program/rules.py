@@ -270,7 +270,9 @@ _KINDS: dict[Rule, tuple[str, str]] = {
     pad: ("pad", "padding_config"),
     concatenate: ("concatenate", "dimension"),
     indexing: (
-        "dynamic_slice dynamic_update_slice gather scatter scatter-add scatter-mul",
+        """
+        dynamic_slice dynamic_update_slice gather scatter scatter-add scatter-max scatter-min
+        scatter-mul scatter-sub""",
         """
         dimension_numbers fill_value indices_are_sorted mode slice_sizes unique_indices
         update_consts update_jaxpr""",

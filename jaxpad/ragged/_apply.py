@@ -21,6 +21,7 @@ from jaxpad._plan.arguments import flag
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import Layout
 from jaxpad._program import plans
+from jaxpad._program.effects import refuse_effects
 from jaxpad._program.graph import Fault, Node, ancestors
 from jaxpad.ragged._reading import formulas, program
 from jaxpad.ragged._reading.comparisons import compared_by_value
@@ -58,6 +59,7 @@ def apply(
     item_type = jax.ShapeDtypeStruct((1,) * len(batch) + x.shape[len(batch) :], x.dtype)
     trace = trace_item(f, item_type, dims)
     try:
+        refuse_effects(trace.program)
         with compared_by_value(trace.formulas, trace.symbols[0]):
             return _run(trace, x, sizes, items, dims)
     except Fault as fault:
@@ -94,7 +96,7 @@ def _conditions(trace: Trace, results: list[Node], sizes: Any) -> Iterator[_Cond
         holds = (sizes[:, axis] % multiple == 0) & (sizes[:, axis] >= least)
         yield _Condition(holds, f"on spatial axis {axis} it takes {need}, as {trace.limit}")
     for difference, place in {str(a.difference): a for a in trace.formulas.assumptions}.values():
-        holds = formulas.evaluate(difference, symbols) != 0
+        holds = trace.formulas.at(difference, symbols) != 0
         yield _Condition(holds, f"{place} branches on a length, and takes the other way for it")
     least_lengths: dict[str, tuple[Any, Node]] = {}
     for node in ancestors(results):
@@ -106,7 +108,7 @@ def _conditions(trace: Trace, results: list[Node], sizes: Any) -> Iterator[_Cond
                 least_lengths.setdefault(str(margin), (margin, node))
     for margin, node in least_lengths.values():
         yield _Condition(
-            formulas.evaluate(margin, symbols) >= 0, f"it is too small for {node.place}"
+            trace.formulas.at(margin, symbols) >= 0, f"it is too small for {node.place}"
         )
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxpad._program import rules
 from jaxpad._program.evaluate import compute, value_of
-from jaxpad.streaming._demands import demands_of, evaluate
+from jaxpad.streaming._demands import demands_of, evaluate, in_order
 from jaxpad.streaming._moment import FAR, Moment
 from jaxpad.streaming._steps.base import Step, Want
 
@@ -121,8 +121,8 @@ def _measure(step: Step) -> list[Outside | None]:
         sides.append(Outside(value, reach) if is_band else None)
 
     # A mask of blocks reaches further from some queries, and any mask may differ near the start.
-    covered = 0
-    while (size := _size_to_cover(sides, second)) > covered:
+    covered, longest = 0, _longest_pattern(step)
+    while (size := _size_to_cover(sides, second, longest)) > covered:
         if size > 4 * WIDEST:
             return [None, None]
         covered = size
@@ -156,10 +156,28 @@ def _further(found: Outside, reach: Fraction) -> Outside | None:
     return Outside(found.value, reach) if reach < WIDEST else None
 
 
-def _size_to_cover(sides: list[Outside | None], rate: Fraction) -> int:
+def _longest_pattern(step: Step) -> int:
+    """The positions within which a mask may single one out, or begin to repeat.
+
+    It can only do so by its integers, as `t == 100` and `t % 128` do.
+    """
+    largest, divisors = 0, []
+    for each in in_order([step]):
+        if each.axes and rules.RULES.get(each.node.name) is rules.pointwise:
+            for place, operand in enumerate(each.operands):
+                node = operand.node
+                if operand.axes or not jnp.issubdtype(node.dtype, jnp.integer):
+                    continue
+                numbers = [n for n in np.unique(abs(value_of(node))).tolist() if 0 < n <= WIDEST]
+                largest = max([largest, *numbers])
+                divisors += numbers if place and each.node.name in ("div", "rem") else []
+    return min(max(largest, math.lcm(*divisors)), WIDEST)
+
+
+def _size_to_cover(sides: list[Outside | None], rate: Fraction, pattern: int) -> int:
     """A power of two, so that few shapes are ever compiled."""
     width = sum(side.reach * rate for side in sides if side and side.reach > 0)
-    return 2 ** math.ceil(math.log2(width + 32)) if any(sides) else 0
+    return 2 ** math.ceil(math.log2(max(width, pattern) + 32)) if any(sides) else 0
 
 
 def _slabs(step: Step, size: int) -> Iterator[tuple[range, range]]:

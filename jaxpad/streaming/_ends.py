@@ -9,25 +9,15 @@ some layer has not yet been seen at the remainder that it would give there.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxpad._program.graph import Fault, Node
-from jaxpad._program.probes import Probes
-from jaxpad._program.twins import DIFFERS, ENDS, has_same_form
+from jaxpad._program.graph import Fault
+from jaxpad._program.twins import DIFFERS
+from jaxpad.streaming._samples import REFUSED, Sample, Samples
 from jaxpad.streaming._steps.base import End, Step
-from jaxpad.streaming._timeline import Timeline
 
-_REFUSED = -(2**40)  # In place of an end, from the first step on that a trace does otherwise.
 _MOST_PERIODS = 64  # After which the ends must repeat.
-
-
-class Sample(NamedTuple):
-    """The ends in one trace. If the stream cannot end there, `cause` says why."""
-
-    ends: np.ndarray | None  # None if `f` raised.
-    cause: str | None
 
 
 class Ends:
@@ -39,46 +29,49 @@ class Ends:
         is_allowed: Whether the frames that have been given out were right for such a signal.
     """
 
-    def __init__(self, timeline: Timeline, columns: Sequence[End]) -> None:
-        ends = [end for step in timeline.steps for end in step.ends]
-        self._timeline, self._ends, period = timeline, ends, timeline.period
-        self._base = timeline.length - timeline.length % period
-        self._earlier = _earlier_ends(timeline.steps, ends)
-        own = np.array([end.measure(end.node) for end in ends])
-        self._samples = {timeline.length: Sample(own, None)}
-        self._each = each = np.array([int(end.rate * period) for end in ends])
-        self.cycle = period * self._periods_in_a_cycle(own, each)
+    def __init__(self, samples: Samples, columns: Sequence[End]) -> None:
+        self._samples, self._timeline, self._ends = samples, samples.timeline, samples.ends
+        self._earlier, period = (
+            _earlier_ends(self._timeline.steps, self._ends),
+            self._timeline.period,
+        )
+        self._seen = {self._timeline.length: samples.at(self._timeline.length)}
+        self.cycle = period * self._periods_in_a_cycle()
 
-        lengths = self._base + np.arange(self.cycle)
-        found = self._find(lengths)
-        self._offsets = found - (lengths // period)[:, None] * each
-        least = own - self._base // period * each
+        lengths = samples.base + np.arange(self.cycle)
+        self._offsets = self._find(lengths) - (lengths // period)[:, None] * samples.each
+        least = samples.own - samples.base // period * samples.each
         self.is_allowed = (self._offsets >= least).all(1)
-        self._offsets[~self.is_allowed] = least + each
-        places = {end: place for place, end in enumerate(ends)}
+        self._offsets[~self.is_allowed] = least + samples.each
+        places = {end: place for place, end in enumerate(self._ends)}
         self.offsets = self._offsets[:, [places[end] for end in columns]]
 
-    def holds_for(self, probes: Probes, length: int) -> bool:
+    def at(self, length: int) -> np.ndarray:
+        """The ends for a signal of a length that is allowed."""
+        periods = length // self._timeline.period
+        return self._offsets[length % self.cycle] + periods * self._samples.each
+
+    def holds_for(self, samples: Samples, length: int) -> bool:
         """Whether another function, whose steps are the same, also ends as this table says."""
-        length = self._base + length % self._base
-        ends, cause = self._trace(probes, length)
-        if ends is None or cause or not self.is_allowed[length % self.cycle]:
+        length = samples.base + length % samples.base
+        sample = samples.at(length)
+        if sample.ends is None or sample.cause or not self.is_allowed[length % self.cycle]:
             return False
-        offsets = ends - length // self._timeline.period * self._each
-        return np.array_equal(offsets, self._offsets[length % self.cycle])
+        return np.array_equal(sample.ends, self.at(length))
 
     def cause(self, remainder: int) -> str:
         """Why a signal cannot end there."""
-        sample = self._sample(self._base + remainder)
+        sample = self._samples.at(self._samples.base + remainder)
         return sample.cause or "f crops frames that have been given out"
 
-    def _periods_in_a_cycle(self, own: np.ndarray, each: np.ndarray) -> int:
+    def _periods_in_a_cycle(self) -> int:
         """More than 1 only if `f` pads or crops to a multiple that none of its strides need."""
         timeline = self._timeline
         for count in range(1, _MOST_PERIODS + 1):
-            if self._base // timeline.period % count == 0:
-                ends = self._sample(timeline.length + count * timeline.period).ends
-                if ends is not None and (ends == own + count * each).all():
+            if self._samples.base // timeline.period % count == 0:
+                length = timeline.length + count * timeline.period
+                ends = self._sample(length).ends
+                if ends is not None and (ends == self._samples.extended(length)).all():
                     return count
         raise Fault(DIFFERS, timeline.result_nodes[0], "pad the signal to a multiple outside f")
 
@@ -95,21 +88,21 @@ class Ends:
                 return found
 
     def _predict(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        traced = {length: s.ends for length, s in self._samples.items() if s.ends is not None}
+        traced = {length: s.ends for length, s in self._seen.items() if s.ends is not None}
         seen = np.array([[length, *ends] for length, ends in traced.items()])
         found = np.zeros((len(lengths), seen.shape[1]), np.int64)
         found[:, 0] = lengths
-        is_refused = np.isin(lengths, list(set(self._samples) - set(traced)))
+        is_refused = np.isin(lengths, list(set(self._seen) - set(traced)))
         is_known = np.ones(len(lengths), bool)
         for column in range(1, seen.shape[1]):
-            seen = seen[seen[:, column - 1] != _REFUSED]
+            seen = seen[seen[:, column - 1] != REFUSED]
             source, modulus, step, table = self._explain(column, seen)
             cycles, remainders = np.divmod(found[:, source], modulus)
             values = np.array([table.get(remainder, 0) for remainder in remainders.tolist()])
             is_known &= is_refused | np.isin(remainders, list(table))
-            is_refused |= is_known & (values == _REFUSED)
+            is_refused |= is_known & (values == REFUSED)
             found[:, column] = cycles * step + values
-        found[is_refused] = _REFUSED
+        found[is_refused] = REFUSED
         return found[:, 1:], is_known
 
     def _explain(self, column: int, seen: np.ndarray) -> tuple[int, int, int, dict[int, int]]:
@@ -120,7 +113,7 @@ class Ends:
         ends = seen[:, column]
         for modulus, source, step in simplest_first:
             cycles, remainders = np.divmod(seen[:, source], modulus)
-            values = np.where(ends == _REFUSED, _REFUSED, ends - cycles * step)
+            values = np.where(ends == REFUSED, REFUSED, ends - cycles * step)
             pairs = set(zip(remainders.tolist(), values.tolist()))
             if len(table := dict(pairs)) == len(pairs):
                 return source, modulus, step, table
@@ -136,41 +129,8 @@ class Ends:
                     yield modulus, source, int(modulus * ratio)
 
     def _sample(self, length: int) -> Sample:
-        if length not in self._samples:
-            self._samples[length] = self._trace(self._timeline.probes, length)
-            self._timeline.probes.forget(length)
-        return self._samples[length]
-
-    def _trace(self, probes: Probes, length: int) -> Sample:
-        try:
-            program = probes.trace(length)[0]
-        except Exception as error:  # A function may refuse a shape in any way.
-            return Sample(None, f"f raises {type(error).__name__}: {error}")
-        twins, ends = self._timeline.twins_in(program), np.full(len(self._ends), _REFUSED)
-        # Where the two programs part, the nodes before that have no twins. The last is the cause.
-        lost = [
-            s
-            for s in self._timeline.steps
-            if s.node in twins and not has_same_form(s.node, twins[s.node])
-        ]
-        if lost or not twins:
-            return Sample(None, f"{(lost or self._timeline.results)[-1].node.place} {DIFFERS}")
-        count = 0
-        for step in self._timeline.steps:
-            twin = twins.get(step.node, step.node)
-            if not _agrees(step, twin):
-                ends[min(count, len(ends) - 1)] = _REFUSED
-                return Sample(ends, f"{step.node.place} then aligns its windows otherwise")
-            for end in step.ends:
-                ends[count], count = end.measure(twin), count + 1
-        return Sample(ends, None)
-
-
-def _agrees(step: Step, twin: Node) -> bool:
-    try:
-        return step.agrees(twin, ENDS)
-    except Fault:
-        return False
+        """The table is explained by these alone. Other samples may lie past a limit."""
+        return self._seen.setdefault(length, self._samples.at(length))
 
 
 def _earlier_ends(steps: Sequence[Step], ends: Sequence[End]) -> dict[End, int]:

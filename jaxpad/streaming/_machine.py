@@ -13,11 +13,14 @@ import numpy as np
 from jaxpad._accelerate.rewrite import Rewriter
 from jaxpad._arrays.axes import keep
 from jaxpad._arrays.checks import report_outside
+from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program.graph import Shape, Track
 from jaxpad.streaming._demands import evaluate
 from jaxpad.streaming._ends import Ends
+from jaxpad.streaming._limits import Limits
 from jaxpad.streaming._moment import FAR, Moment, Value
 from jaxpad.streaming._reading import batch_dim
+from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._schedule import Schedule
 from jaxpad.streaming._state import FORMAT, State, ends_of, fingerprint_of, names_of
 from jaxpad.streaming._steps.base import Step, Want
@@ -33,8 +36,8 @@ class Output(NamedTuple):
 
 
 class Machine:
-    def __init__(self, timeline: Timeline, mark: str = "") -> None:
-        """The `mark` ends its fingerprint."""
+    def __init__(self, timeline: Timeline, mark: str = "", limits: Limits | None = None) -> None:
+        """The `mark` ends its fingerprint. `limits` are given if another reading has found them."""
         self.timeline, self.schedule = timeline, Schedule(timeline)
         self.ends = ends_of(timeline.steps)
         self.names, self.fingerprint = names_of(self.schedule), fingerprint_of(self.schedule) + mark
@@ -52,12 +55,14 @@ class Machine:
         self._batch_dim = batch_dim(signal.ndim, timeline.probes.dims[0])
         is_single = self._batch_dim is not None and signal.shape[self._batch_dim] == 1
         self.batch: Shape = (timeline.items,) if timeline.items else (1,) * is_single
+        self._samples = Samples(timeline, timeline.probes)
+        self.limits = limits or Limits(self._samples, lambda: self.table)
         self._jitted = jax.jit(self._advance_on_any_mesh)
 
     @functools.cached_property
     def table(self) -> Ends:
         """It takes more traces, so it is made only for a stream that is told of an end."""
-        return Ends(self.timeline, self.ends)
+        return Ends(self._samples, self.ends)
 
     def state_types(self) -> State:
         items = self.timeline.items
@@ -148,6 +153,8 @@ class Machine:
         if sizes is not None:
             ends, is_wrong = self._ends_after([s.reshape(-1) for s in sizes], frames, seen, ends)
             spoiled |= is_wrong
+        elif longest := self.limits.longest:
+            spoiled |= (ends[:, 0] == FAR) & (self._length(seen, frames) > longest.length)
 
         given = dict(zip([*timeline.arguments, *self.constants], [*signals, *others, *constants]))
         old = {key: state["kept"][name] for key, name in self.names.items()}
@@ -155,7 +162,7 @@ class Machine:
         now = Moment(timeline.items, period, seen, columns, given, old)
         demands = schedule.demands(frames)
         values = evaluate(now, demands)
-        can_spoil = sizes is not None or bool(now.faults)
+        can_spoil = sizes is not None or bool(now.faults or self.limits.longest)
         spoiled = functools.reduce(jnp.logical_or, now.faults, spoiled)
         if can_spoil:
             report_outside(spoiled.astype(jnp.int32), 1)
@@ -164,8 +171,11 @@ class Machine:
         for result in timeline.results:
             spans = demands[result].fresh or ()
             is_real = now.is_real(result.ends[0], spans[0])
-            ys.append(_spoil(now, result, values[Want(result, spans)], is_real & spoiled[:, None]))
-            valid.append(is_real.reshape(*self.batch, -1))
+            y, is_wrong = values[Want(result, spans)], is_real & spoiled[:, None]
+            mark = Value(np.nan if _has_nan(result) else 0)
+            ys.append(now.keep(~is_wrong, y, result.node, result.axes[0].dim, mark).array)
+            is_valid = is_real if _has_nan(result) else is_real & ~is_wrong
+            valid.append(is_valid.reshape(*self.batch, -1))
         periods = frames // period
         ends = keep(ends < FAR, jnp.maximum(ends - self._each * periods, -FAR), FAR)
         state = State(
@@ -195,12 +205,33 @@ class Machine:
         is_running = ends[:, 0] == FAR
         stops = is_running & (size < frames)
         is_refused = stops & ~is_empty & ~jnp.asarray(table.is_allowed)[remainder]
+        if shortest := self.limits.shortest:
+            is_refused |= stops & ~is_empty & (self._length(seen, size) < shortest.length)
+        if longest := self.limits.longest:
+            is_wrong |= self._length(seen, size) > longest.length
         ends = jnp.where(stops[:, None], keep(~is_empty[:, None], found, -FAR), ends)
         return ends, (is_running & is_wrong) | is_refused
 
+    def _length(self, seen: jax.Array, size: jax.Array | int) -> jax.Array:
+        """That of each signal with `size` more frames. It stops growing far past any limit."""
+        return jnp.minimum(seen, FAR // self.timeline.period) * self.timeline.period + size
 
-def _spoil(now: Moment, result: Step, y: Value, is_wrong: jax.Array) -> jax.Array:
-    node = result.node
-    if jnp.issubdtype(node.dtype, jnp.inexact):
-        y = now.keep(~is_wrong, y, node, result.axes[0].dim, Value(np.nan))
-    return y.array
+    @property
+    def is_checked(self) -> bool:
+        """Whether an eager step must look for a spoiled item, which then waits for the device."""
+        return bool(self.limits.longest) or not all(map(_has_nan, self.timeline.results))
+
+    def check_step(self, before: State, after: State, sizes: int | np.ndarray) -> None:
+        """Raises if a step that took so many frames has spoiled an item."""
+        is_new = np.asarray(after["spoiled"]) & ~np.asarray(before["spoiled"])
+        if is_new.any():
+            lengths = np.asarray(before["seen"], np.int64) * self.timeline.period + sizes
+            self.limits.check_reach(int(lengths[is_new].max()))
+            raise ArgumentValueError(
+                "the signal is shorter than a border that f copies from it, or longer than a table "
+                "that f cuts to its length; call f on the whole signal"
+            )
+
+
+def _has_nan(result: Step) -> bool:
+    return jnp.issubdtype(result.node.dtype, jnp.inexact)

@@ -5,9 +5,10 @@ each call of a layer: its `frames`, how many it has `seen`, and with a mask whic
 linen model's are filed under each layer's path, and then "past". Those of an NNX model are in the
 order of the calls.
 
-Format 2 numbered its arrays and its ends in the order of `in_order`, and had no fingerprint. It was
-the state of the program as given. `accelerate` can change a program's delays, and frames that have
-been given out cannot be taken back. So such a state keeps its layout, which its fingerprint marks.
+Format 2 numbered its arrays and its ends in the order of `in_order`, and had no fingerprint. Its
+running totals were as narrow as their frames. It was the state of the program as given.
+`accelerate` can change a program's delays, and frames that have been given out cannot be taken
+back. So such a state keeps its layout, which its fingerprint marks.
 """
 
 from __future__ import annotations
@@ -100,13 +101,18 @@ class Migration:
         ours, theirs = (each.trace(timeline.length)[0] for each in (timeline.probes, probes))
         if Structure.of(ours) == Structure.of(theirs):
             return self._machine
-        return Machine(read(probes), mark=_AS_GIVEN)
+        return Machine(read(probes), _AS_GIVEN, self._machine.limits)
 
 
 def _from_format_2(saved: Entry, machine: Machine) -> State:
-    numbers = {machine.names[key]: str(number) for number, key in enumerate(machine.schedule.kept)}
+    schedule = machine.schedule
+    numbers = {machine.names[key]: str(number) for number, key in enumerate(schedule.kept)}
     types: dict[str, Any] = dict(machine.state_types())
-    types["kept"] = {numbers[name]: kept for name, kept in types["kept"].items()}
+    wanted, types["kept"] = types["kept"], {}
+    for key, name in machine.names.items():
+        is_total = schedule.kept[key].kind == "total"
+        dtype = schedule.keepers[key].node.dtype if is_total else wanted[name].dtype
+        types["kept"][numbers[name]] = jax.ShapeDtypeStruct(wanted[name].shape, dtype)
     del types["format"]
     if not has_types(saved, types):
         raise _mismatch(2)
@@ -117,7 +123,7 @@ def _from_format_2(saved: Entry, machine: Machine) -> State:
         seen=saved["seen"],
         ends=saved["ends"][..., np.array([columns[end] for end in machine.ends])],
         spoiled=saved["spoiled"],
-        kept={name: saved["kept"][number] for name, number in numbers.items()},
+        kept={name: saved["kept"][n].astype(wanted[name].dtype) for name, n in numbers.items()},
     )
 
 

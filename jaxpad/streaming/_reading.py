@@ -61,7 +61,8 @@ def _lengths(
         lengths = 2 * unit + remainder, 3 * unit + remainder
         try:
             for length in reversed(lengths):
-                probes.trace(length)
+                if any(result.size == 0 for result in probes.trace(length)[0].out_avals):
+                    raise ValueError(f"a result is empty for a signal of {length} frames")
             return lengths
         except Exception as error:  # A function may refuse a shape in any way.
             errors.append(error)

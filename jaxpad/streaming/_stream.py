@@ -15,6 +15,7 @@ from jaxpad._accelerate.rewrite import suspended
 from jaxpad._arrays.arguments import Sizes, as_array, as_positions
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
+from jaxpad._program.effects import refuse_effects
 from jaxpad._program.graph import Fault
 from jaxpad._program.probes import Probes
 from jaxpad._program.structure import Structure
@@ -79,13 +80,14 @@ class Stream:
         with _explained(dims):
             timeline = find_time(probes, choose) if axis is None else read(probes)
         with _explained(timeline.probes.dims):
+            refuse_effects(timeline.probes.trace(timeline.length)[0])
             if timeline.fault:
                 raise timeline.fault
             if not timeline.results:
                 raise ArgumentValueError(
                     "f returns no arrays; it must return a signal, or a tree of them"
                 )
-        self._machine = Machine(timeline)
+            self._machine = Machine(timeline)
         self._migration = Migration(self._machine, self._flat(f))
         self._first = arguments.placed_type(jax.tree.leaves(chunk)[0])
         self.delay, self.multiple = self._machine.schedule.look_ahead(), timeline.period
@@ -140,9 +142,12 @@ class Stream:
         self.check_chunk(chunk)
         (machine, state), signals = self._resume(state), jax.tree.leaves(chunk)
         given = None if sizes is None else self._sizes(machine, sizes, signals, state)
-        state, ys, valid = machine.advance(state, signals, self._others(args), given)
+        after, ys, valid = machine.advance(state, signals, self._others(args), given)
+        if machine.is_checked and not isinstance(after["spoiled"], jax.core.Tracer):
+            taken = np.max(given, 0).reshape(machine.batch) if given else self._frames(signals)
+            machine.check_step(state, after, taken)
         structure = machine.timeline.structure
-        return state, jax.tree.unflatten(structure, ys), jax.tree.unflatten(structure, valid)
+        return after, jax.tree.unflatten(structure, ys), jax.tree.unflatten(structure, valid)
 
     @named
     def finished(self, state: State) -> jax.Array:
@@ -293,6 +298,7 @@ def restart(state: State, items: Sizes) -> State:
 def _check_length(machine: Machine, length: int) -> None:
     with _explained(machine.timeline.probes.dims):
         table = machine.table
+        machine.limits.check_end(length)
     if length and not table.is_allowed[length % table.cycle]:
         remainder = machine.timeline.length % table.cycle
         raise ArgumentValueError(

@@ -129,7 +129,8 @@ class Timeline:
     def __init__(
         self, probes: Probes, length: int, longer: int, batch_dims: Sequence[int] | None
     ) -> None:
-        self.probes, self.length, self._growth = probes, length, longer - length
+        self.probes, self.length, self.longer = probes, length, longer
+        self._growth = longer - length
         (program, self.structure), other = probes.trace(length), probes.trace(longer)[0]
         self._unrolled = list(map(_is_over_layers, calls.loops_in(program), calls.loops_in(other)))
         self.arguments = list(map(argument, program.in_avals))
@@ -164,8 +165,8 @@ class Timeline:
             return {}
         twins = pair_up(self.result_nodes, results)
         for node, twin in zip(self.arguments, arguments):
-            if twins.setdefault(node, twin) is not twin:
-                del twins[node]
+            if twins.setdefault(node, twin) is not twin and twins[node].name == "input":
+                twins[node] = Node("another input", node.shape, node.dtype)
         return twins
 
     def _step_or_fault(self, node: Node) -> Step | Fault:
@@ -250,8 +251,7 @@ class Timeline:
 
     def _indexing(self, node: Node, twin: Node) -> Step | None:
         """For one that moves along time. Its indices are computed now, and not in the stream."""
-        is_indexing = rules.RULES.get(node.name) is rules.indexing
-        if not is_indexing or node.name in ("dynamic_slice", "scatter-mul"):
+        if node.name not in ("dynamic_update_slice", "gather", "scatter", "scatter-add"):
             return None
         (target,) = self._operands(node.inputs[:1])
         if len(target.axes) != 1 or target.axes[0].outer > 1:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxpad._program import calls
 from jaxpad._program.derivatives import derivative_program, first_not_linear, inexact_places
@@ -31,6 +32,16 @@ def when_differentiated(check: Callable[[], None], results: Any) -> Any:
         return primals[0], tangents[0]
 
     return watched(results)
+
+
+def widened(shared: jax.Array) -> jax.Array:
+    """What every tile reads. Each narrows it again, so that their gradients are summed widely."""
+    is_narrow = isinstance(shared, jax.core.Tracer) and shared.dtype in (jnp.bfloat16, jnp.float16)
+    return shared.astype(jnp.float32) if is_narrow else shared
+
+
+def narrowed(shared: jax.Array, like: jax.Array) -> jax.Array:
+    return shared if shared is like else shared.astype(like.dtype)
 
 
 def check_derivatives(whole: Analysis, tile: Analysis) -> None:

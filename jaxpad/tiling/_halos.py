@@ -16,12 +16,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import ClosedJaxpr
 
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.graph import Shape
-from jaxpad.tiling._gradients import check_derivatives, when_differentiated
+from jaxpad.tiling._gradients import check_derivatives, narrowed, when_differentiated, widened
 from jaxpad.tiling._grids import slices
 from jaxpad.tiling._reach import Analysis, scale_of
 from jaxpad.tiling._traces import Traces
@@ -65,7 +66,7 @@ class Halos:
     def run_traced(self, x: jax.Array) -> Any:
         if not self.cuts:
             return self.traces.f(x)
-        results = _in_a_scan(self.traces.f, x, self.cuts, self.types)
+        results = _in_a_scan(self.traces.program(self.shape)[0], x, self.cuts, self.types)
         if not any(cut.whole.custom_calls for cut in self.cuts):
             return results
         check = named(partial(_check_derivatives, self.traces, self.cuts), "apply")
@@ -121,15 +122,17 @@ def _cut(traces: Traces, shape: Shape, dim: int, advance: int) -> _Cut | None:
     return _Cut(dim, whole, tile, advance, length)
 
 
-def _in_a_scan(f: Callable[[Any], Any], x: jax.Array, cuts: list[_Cut], types: Any) -> Any:
+def _in_a_scan(program: ClosedJaxpr, x: jax.Array, cuts: list[_Cut], types: Any) -> Any:
     counts, dims = [cut.count for cut in cuts], tuple(cut.dim for cut in cuts)
     shape = with_lengths(x.shape, [(cut.dim, cut.length) for cut in cuts])
+    shared = list(map(widened, program.consts))
 
     @partial(jax.checkpoint, prevent_cse=False)
     def run(starts: jax.Array) -> list[jax.Array]:
         # A gather's gradient is added in place. A slice's would go through an array of zeros.
         numbers = lax.GatherDimensionNumbers(tuple(range(x.ndim)), (), dims)
-        return jax.tree.leaves(f(lax.gather(x, starts, numbers, shape, mode="promise_in_bounds")))
+        tile = lax.gather(x, starts, numbers, shape, mode="promise_in_bounds")
+        return jax.core.eval_jaxpr(program.jaxpr, list(map(narrowed, shared, program.consts)), tile)
 
     def step(targets: list[jax.Array], number: jax.Array) -> tuple[list[jax.Array], None]:
         indices, filled = jnp.unravel_index(number, counts), []

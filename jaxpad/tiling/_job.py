@@ -19,6 +19,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, subjaxprs
 from jaxpad._native import library
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.lengths import ceil_div
+from jaxpad._program.effects import refuse_effects
 from jaxpad._program.graph import Fault
 from jaxpad._program.structure import Contents
 from jaxpad.tiling._halos import Halos
@@ -88,6 +89,7 @@ class Job:
         counts = list(map(max, zip(*wanted)))
         dims = [[dim for (dim, _), count in zip(own, counts) if count > 1] for own in self.tiles]
         try:
+            refuse_effects(self.program)
             return Plan(self.program, dims, [count for count in counts if count > 1], is_traced)
         except Fault as fault:
             axes = " or ".join(f"axis {dim}" for dim in dims[0])

@@ -11,6 +11,8 @@ import numpy as np
 from jaxpad._plan.arguments import integer
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
+from jaxpad.streaming._limits import Limits
+from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._stream import ReusableStream
 
 
@@ -105,14 +107,22 @@ class _BlockStream(ReusableStream):
         """Also whether it is an earlier one, with its compiled step, that has the same program."""
         for reader in tuple(cls._recent):
             fits = reader.axis == axis and reader._has_types_of(first, ())
-            if fits and reader.is_reading_of(f):
+            if fits and reader.is_reading_of(f) and reader._has_limits_of(f):
                 return reader, True
         reader = cls(f, first, axis)
         cls._recent.appendleft(reader)
         return reader, False
 
     def ends_as(self, f: Any, length: int) -> bool:
-        return self._machine.table.holds_for(self._probes_of(f), length)
+        return self._machine.table.holds_for(self._samples_of(f), length)
+
+    def _has_limits_of(self, f: Any) -> bool:
+        ours = self._machine.limits
+        theirs = Limits(self._samples_of(f), lambda: self._machine.table)
+        return (theirs.shortest, theirs.longest) == (ours.shortest, ours.longest)
+
+    def _samples_of(self, f: Any) -> Samples:
+        return Samples(self._machine.timeline, self._probes_of(f))
 
     def advance(self, state: Any, frames: np.ndarray, block: int) -> tuple[Any, list[Any]]:
         """Also a list with the piece that is valid, if any is."""
@@ -120,20 +130,15 @@ class _BlockStream(ReusableStream):
         if size < block:
             filler = np.zeros(with_lengths(frames.shape, [(self.dim, block - size)]), frames.dtype)
             frames = np.concatenate([frames, filler], self.dim)
-        state, ys, valid = machine.advance(
-            state, [frames], [], [np.full(machine.batch, size, np.int32)]
-        )
-        if np.asarray(state["spoiled"]).any():
-            raise ArgumentValueError(
-                "the signal is shorter than a border that f copies from it, or longer than a table "
-                "that f cuts to its length; call f on the whole signal"
-            )
+        sizes = np.full(machine.batch, size, np.int32)
+        after, ys, valid = machine.advance(state, [frames], [], [sizes])
+        machine.check_step(state, after, sizes)
         parts = []
         for y, is_real, result in zip(ys, valid, machine.timeline.results):
             of_the_first_item = np.asarray(is_real).reshape(-1, is_real.shape[-1])[0]
             parts.append(np.compress(of_the_first_item, np.asarray(y), result.axes[0].dim))
         piece = jax.tree.unflatten(machine.timeline.structure, jax.device_put(parts))
-        return state, [piece] if any(part.size for part in parts) else []
+        return after, [piece] if any(part.size for part in parts) else []
 
     def flush(self, state: Any, frames: np.ndarray, block: int) -> list[Any]:
         """Ends the signal with `frames`, which are fewer than a block."""

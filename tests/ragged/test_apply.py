@@ -12,7 +12,7 @@ from jax.experimental import checkify
 import jaxpad
 from jaxpad import ragged
 from tests import models
-from tests.layers import LAYERS, draw_any_layer
+from tests.layers import LAYERS, draw_any_layer, summed_directions
 from tests.programs import (
     KERNEL,
     assert_most_are_taken,
@@ -109,6 +109,18 @@ def test_real_kinds_of_model(model, sizes, path):
     assert_gradients(jaxpad.accelerate(f), models.variables_for(model(), x), x, sizes, 5e-3)
 
 
+def test_a_loop_sees_no_filler():
+    assert_gradients(lambda kernel, x: summed_directions(x @ kernel[0]), KERNEL, X, SIZES)
+
+
+def test_a_length_whose_formula_overflows_int32():
+    def f(x):
+        return jaxpad.resize(x, [x.shape[1] * 16000 // 44100])
+
+    x, sizes = normal((2, 220_500, 1)), np.array([[220_500], [140_001]])
+    assert_each_alone(f, x, sizes)
+
+
 def test_one_program_serves_every_size(caplog):
     run = jax.jit(partial(ragged.apply, lambda x: conv(x, stride=2).mean(1)))
     run(X, SIZES)
@@ -143,6 +155,7 @@ def test_tokens_need_no_channels_and_any_batch_axes_do():
         (lambda x: jnp.pad(x, [(0, 0), (0, 6), (0, 0)], "reflect"), 3, "at least 7"),
         (partial(jaxpad.conv, kernel=KERNEL, padding="VALID"), 2, r"too small for conv"),
         (lambda x: 2 * x if x.shape[1] == 13 else x, 13, r"test_apply.py:\d+ branches"),
+        (lambda x: 2 * x if x.shape[1] == 13.0 else x, 13, "branches on a length"),
         (lambda x: x[:, 1:] if x.shape[1] % 2 else x, 12, "branches on a length"),
         (lambda x: 2 * x if x.shape[1] > 15 else x, 13, r"at least 16, as .*test_apply.py"),
     ],

@@ -34,6 +34,7 @@ def compared_by_value(formulas: Formulas, symbol: Any) -> Iterator[None]:
         return getattr(length, "scope", None) is symbol.scope
 
     def equals(a: Any, b: Any) -> bool:
+        b = int(b) if is_ours(a) and isinstance(b, float) and b.is_integer() else b
         answer = their_equals(a, b)
         if answer or not is_ours(a) or not (is_ours(b) or isinstance(b, int | np.integer)):
             return answer

@@ -8,9 +8,12 @@ import operator
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpad._plan.lengths import is_symbolic, larger, smaller
+from jaxpad._program.graph import Fault
 
 _FUNCTIONS = {"floordiv": operator.floordiv, "mod": operator.mod, "max": larger, "min": smaller}
 _MOST_TRIALS = 2**18  # Sizes that a formula is tried on. Past that, those at both ends are.
@@ -69,6 +72,7 @@ class Formulas:
         self.ranges = ranges
         self.assumptions: list[Assumption] = []
         self._extremes: dict[Hashable, tuple[int, int]] = {}
+        self._overflows = functools.cache(self._find_overflow)
 
     def trials(self, *lengths: Any) -> dict[str, np.ndarray]:
         """Values for the symbols of those lengths, which broadcast to every combination."""
@@ -78,6 +82,27 @@ class Formulas:
             parts = [values] if len(values) <= 2 * most else [values[:most], values[-most:]]
             vectors.append(np.concatenate([np.arange(part.start, part.stop) for part in parts]))
         return dict(zip(names, np.ix_(*vectors)))
+
+    def at(self, length: Any, symbols: Mapping[str, Any]) -> Any:
+        """Traced sizes are int32. If a part of the formula would overflow, it is looked up."""
+        is_traced = any(isinstance(value, jax.Array) for value in symbols.values())
+        if not (is_symbolic(length) and is_traced and self._overflows(length)):
+            return evaluate(length, symbols)
+        names = list(self.trials(length))
+        every = np.ix_(*(np.array(self.ranges[name]) for name in names))
+        table = evaluate(length, dict(zip(names, every)))
+        if abs(table).max() > np.iinfo(np.int32).max:
+            raise Fault(f"f computes {length}, which is too large for int32", way_out="use floats")
+        places = (symbols[name] - self.ranges[name].start for name in names)
+        return jnp.asarray(table, jnp.int32)[tuple(places)]
+
+    def _find_overflow(self, length: Any) -> bool:
+        trials = self.trials(length)
+        narrow = {name: values.astype(np.int32) for name, values in trials.items()}
+        try:
+            return not np.array_equal(evaluate(length, narrow), evaluate(length, trials))
+        except OverflowError:  # One of its constants is too large.
+            return True
 
     def extremes(self, length: Any) -> tuple[int, int]:
         if not is_symbolic(length):

@@ -15,7 +15,7 @@ from jaxpad._plan.border import Border
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._program.evaluate import compute
 from jaxpad._program.graph import Node, Shape
-from jaxpad.ragged._reading.formulas import Formulas, evaluate, substituted
+from jaxpad.ragged._reading.formulas import Formulas, substituted
 
 
 def ragged_dims(shape: Shape) -> list[int]:
@@ -49,7 +49,7 @@ class Item:
 
     def own(self, value: Any) -> Any:
         """A length, a shape or a plan, for this item. Its lengths are traced."""
-        return substituted(value, lambda length: evaluate(length, self.symbols))
+        return substituted(value, lambda length: self.formulas.at(length, self.symbols))
 
     def stored(self, value: Any) -> Any:
         """Likewise, with the largest that each length can be."""

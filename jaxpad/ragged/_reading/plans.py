@@ -27,8 +27,9 @@ from jaxpad._plan.window import Window
 from jaxpad._primitives.stencil import stencil
 from jaxpad._program import plans
 from jaxpad._program.evaluate import compute
+from jaxpad._program.filler import fill_of
 from jaxpad._program.graph import Fault, Node
-from jaxpad._program.rebind import fill_of, gives_taps, winning_taps
+from jaxpad._program.rebind import gives_taps, winning_taps
 from jaxpad.ragged._reading.formulas import lengths_in
 from jaxpad.ragged._reading.item import Item
 from jaxpad.ragged._reading.resampling import resample

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxpad._arrays.axes import arange
+from jaxpad._arrays.axes import arange, take
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._program import calls, rules
@@ -225,7 +225,10 @@ def _scan(item: Item, node: Node, operands: list[Any]) -> list[Any]:
             new = [jnp.where(is_within, after, before) for after, before in zip(new, carry)]
         return new, ys
 
-    steps = arange(item.stored(loop.length)), loop.of_role("stacked", operands)
+    numbers, stacks = arange(item.stored(loop.length)), loop.of_role("stacked", operands)
+    if is_symbolic(loop.length):  # The body may give NaN for filler, so it sees the last row again.
+        stacks = [take(x, jnp.minimum(numbers, item.own(loop.length) - 1), 0) for x in stacks]
+    steps = numbers, stacks
     carry, ys = lax.scan(step, loop.of_role("carried", operands), steps, reverse=loop.reverse)
     return [*carry, *ys]
 

@@ -12,8 +12,8 @@ from jaxpad._accelerate.convolutions import LaxConvolution
 from jaxpad._accelerate.swap import Left
 from jaxpad._arrays.axes import lay_along
 from jaxpad._plan.lengths import is_symbolic
+from jaxpad._program.filler import check_fill, fill_of
 from jaxpad._program.graph import Fault, Node, Slide
-from jaxpad._program.rebind import fill_of
 from jaxpad.ragged._reading.item import Aligned, Item, ragged_dims
 
 
@@ -39,8 +39,7 @@ def pad(item: Item, node: Node, x: jax.Array, fill: Any) -> jax.Array:
 
 
 def pool(item: Item, node: Node, x: jax.Array, *others: Any) -> jax.Array:
-    if len(others) > 1:
-        raise Fault("slides over several arrays at once")
+    check_fill(node)
     params, fill, padding = node.params, fill_of(node, [x, *others]), []
     x = item.filled(node.inputs[0], x, fill)
     for dim, size in enumerate(params["window_dimensions"]):

@@ -8,15 +8,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxpad._arrays.dtypes import lowest
+from jaxpad._arrays.dtypes import accumulator
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.calls import Loop
 from jaxpad._program.evaluate import compute
+from jaxpad._program.filler import neutral_value
 from jaxpad._program.graph import Fault, Node, Track
-from jaxpad._program.rebind import highest
 from jaxpad.streaming._moment import Moment, Value, row
 from jaxpad.streaming._steps.base import Axis, Kept, Spans, Step, Want
 from jaxpad.streaming._steps.framewise import joined, part
@@ -109,24 +108,21 @@ class RunningTotal(Step):
         super().__init__(node, [axis], [operand])
         self.looks_at = "neighbours"
         shape = with_lengths(node.shape, [(axis.dim, 1)])
-        self.kept = {self: Kept("total", shape, node.dtype, node.track)}
+        self.kept = {self: Kept("total", shape, accumulator(node.dtype), node.track)}
 
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(self.operands[0], spans)]
 
     def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
         node, (axis,), (span,) = self.node, self.axes, spans
-        x = now.apply(
-            lambda a, b: joined(a, b, axis), node, [now.recall(self, node.track), operands[0]], True
-        )
+
+        def after_the_total(total: jax.Array, x: jax.Array) -> jax.Array:
+            return joined(total, x.astype(total.dtype), axis)
+
+        x = now.apply(after_the_total, node, [now.recall(self, node.track), operands[0]], True)
         has_begun = row(range(span.start - 1, span.stop)) >= now.start(axis.rate)
-        x = now.keep(has_begun, x, node, axis.dim, Value(self._neutral()))
+        neutral = neutral_value(node).astype(self.kept[self].dtype)
+        x = now.keep(has_begun, x, node, axis.dim, Value(neutral))
         totals = now.apply(lambda x: compute(node, [x]), node, [x])
         now.remember(self, part(totals, axis, len(span), 1))
-        return part(totals, axis, 1, len(span))
-
-    def _neutral(self) -> np.ndarray:
-        name, dtype = self.node.name, self.node.dtype
-        if name in ("cumsum", "cumprod"):
-            return np.array(name == "cumprod", dtype)
-        return highest(dtype) if name == "cummin" else lowest(dtype)
+        return now.apply(lambda y: y.astype(node.dtype), node, [part(totals, axis, 1, len(span))])

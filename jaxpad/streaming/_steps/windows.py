@@ -16,11 +16,11 @@ from jaxpad._plan.regions import Mean
 from jaxpad._plan.resampling import Resampling
 from jaxpad._primitives.stencil import stencil
 from jaxpad._program import plans, rules
+from jaxpad._program.filler import fill_of
 from jaxpad._program.graph import Fault, Link, Node
 from jaxpad._program.rebind import (
     between,
     check_windowed,
-    fill_of,
     gives_taps,
     windowed,
     windowed_params,

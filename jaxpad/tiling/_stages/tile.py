@@ -15,7 +15,7 @@ from jaxpad._arrays.axes import along, arange, keep, part
 from jaxpad._primitives.picking import last_writers, place
 from jaxpad._program import rebind
 from jaxpad._program.evaluate import compute
-from jaxpad._program.filler import harmless_value, neutral_value
+from jaxpad._program.filler import fill_of, harmless_value, neutral_value
 from jaxpad._program.graph import Node
 from jaxpad.tiling._stages import custom, tables
 from jaxpad.tiling._stages.cuts import tile_shape
@@ -139,9 +139,7 @@ class Tile:
         params = rebind.resized_params(node, operands, shape)
         windows = uses[0].windows if uses else {}
         if windows and node.name != "slice":
-            operands[0] = self._masked(
-                uses[0], operands[0], windows, rebind.fill_of(node, operands)
-            )
+            operands[0] = self._masked(uses[0], operands[0], windows, fill_of(node, operands))
         for axis, link in windows.items():
             inputs, outputs = (
                 range(int(span.starts[0]), int(span.starts[0]) + span.length)

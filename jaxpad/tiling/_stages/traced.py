@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpad._arrays.axes import along, arange, keep
+from jaxpad._arrays.dtypes import accumulator
 from jaxpad._program.graph import Node
-from jaxpad.tiling._gradients import when_differentiated
+from jaxpad.tiling._gradients import narrowed, when_differentiated, widened
 from jaxpad.tiling._stages.custom import lost_derivative
 from jaxpad.tiling._stages.demands import Demands, Piece, Use
 from jaxpad.tiling._stages.plan import Plan, inputs_of
@@ -36,10 +37,14 @@ def run_traced(plan: Plan, arrays: Sequence[jax.Array]) -> list[jax.Array]:
 
 def _run_stage(demands: Demands, sources: dict[Piece, Any]) -> list[jax.Array]:
     counts = demands.stage.counts
+    shared = {piece: widened(source) for piece, source in sources.items() if not piece.cuts}
 
     @partial(jax.checkpoint, prevent_cse=False)
     def run(indices: jax.Array) -> list[jax.Array]:
-        given = {piece: _read(source, piece, indices) for piece, source in sources.items()}
+        given = {
+            piece: _read(source, piece, indices) if piece.cuts else narrowed(shared[piece], source)
+            for piece, source in sources.items()
+        }
         return Tile(demands, indices).run(given)
 
     def step(targets: list[jax.Array], number: jax.Array) -> tuple[list[jax.Array], None]:
@@ -49,19 +54,21 @@ def _run_stage(demands: Demands, sources: dict[Piece, Any]) -> list[jax.Array]:
 
     def blank(use: Use) -> jax.Array:
         lengths = {axis: counts[axis] * span.length for axis, span in use.spans.items()}
-        return jnp.zeros(use.piece.factors.of_a_tile(lengths), use.piece.node.dtype)
+        node = use.piece.node
+        dtype = accumulator(node.dtype) if demands.flows.of[node].summed else node.dtype
+        return jnp.zeros(use.piece.factors.of_a_tile(lengths), dtype)
 
     filled = lax.scan(step, list(map(blank, demands.outputs)), arange(math.prod(counts)))[0]
     return [
-        lax.slice(y, (0,) * y.ndim, use.piece.factors.shape).reshape(use.piece.node.shape)
+        lax.slice(y, (0,) * y.ndim, use.piece.factors.shape)
+        .reshape(use.piece.node.shape)
+        .astype(use.piece.node.dtype)
         for y, use in zip(filled, demands.outputs)
     ]
 
 
 def _read(source: Any, piece: Piece, indices: jax.Array) -> Any:
     """A gather's gradient is added in place. A slice's would go through an array of zeros."""
-    if not piece.cuts:
-        return source
     factors = piece.factors
     axes = sorted(piece.cuts, key=factors.dims.__getitem__)
     positions = []
@@ -92,5 +99,6 @@ def _write(
     if demands.flows.of[use.piece.node].summed:
         for axis in demands.axes_without(use):
             y = keep(indices[axis] == 0, y)
-        y = y + lax.dynamic_slice(target, corner, y.shape, allow_negative_indices=False)
+        so_far = lax.dynamic_slice(target, corner, y.shape, allow_negative_indices=False)
+        y = so_far + y.astype(so_far.dtype)
     return lax.dynamic_update_slice(target, y, corner, allow_negative_indices=False)

@@ -1,0 +1,49 @@
+"""An effect runs or is refused. It is never dropped."""
+
+import jax
+import pytest
+from jax import lax
+from jax.experimental import checkify, io_callback
+
+from jaxpad import ragged, streaming, tiling
+from tests.programs import conv
+from tests.support import assert_close, normal
+
+X = normal((2, 48, 2))
+EFFECTS = {
+    "callback": lambda x: jax.debug.callback(len, x),
+    "print": lambda x: jax.debug.print("{}", x),
+    "io_callback": lambda x: io_callback(lambda _: None, None, x),
+    "check": lambda x: checkify.check(x.sum() > 0, "it is negative"),
+    "in a call": jax.jit(lambda x: jax.debug.callback(len, x)),
+    "in a loop": lambda x: lax.map(lambda row: jax.debug.callback(len, row), x),
+    "in a branch": lambda x: lax.cond(x.sum() > 0, lambda: jax.debug.print("up"), lambda: None),
+}
+CLIENTS = {
+    "stream": lambda f: streaming.Stream(f, X, axis=1),
+    "stages": lambda f: tiling.apply(lambda x: f(x - x.mean()), X, [16]),
+    "ragged": lambda f: ragged.apply(f, X, [[48], [32]]),
+}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("effect", EFFECTS)
+def test_an_effect_is_refused_at_its_line(effect, client):
+    def f(x):
+        EFFECTS[effect](x)
+        return conv(x)
+
+    with pytest.raises(ValueError, match=r"test_effects.py:\d+ is an effect"):
+        CLIENTS[client](f)
+
+
+def test_tiles_of_a_local_function_run_its_effects():
+    seen = []
+
+    def f(x):
+        jax.debug.callback(seen.append, x)
+        return conv(x)
+
+    assert_close(tiling.apply(f, X, [16]), conv(X))
+    jax.effects_barrier()
+    assert len(seen) == 3

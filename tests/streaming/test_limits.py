@@ -1,0 +1,105 @@
+"""A stream is right up to the length at which its function becomes another, and fails there."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxpad import tiling
+from jaxpad.streaming import Stream
+from tests.layers import attention, band
+from tests.programs import conv
+from tests.streaming.feeding import assert_streams, feed
+from tests.support import assert_close, normal
+
+pytestmark = pytest.mark.usefixtures("default_promotion")
+X = normal((2, 9600, 2))
+
+
+def louder_past(length):
+    return lambda x: conv(x) * (2 if x.shape[1] > length else 1)
+
+
+def with_positions_from_numpy(x):
+    return x + np.arange(x.shape[1], dtype="f")[:, None] * (2 if x.shape[1] > 8000 else 1)
+
+
+LONG = {
+    "a branch": louder_past(8000),
+    "an echo": lambda x: x.at[:, 8000:].add(x[:, :-8000] / 2),
+    "a crop": lambda x: conv(x)[:, :8000],
+    "a branch in NumPy": with_positions_from_numpy,
+}
+
+
+@pytest.mark.quick(2)
+@pytest.mark.parametrize("name", LONG)
+def test_a_signal_may_reach_the_longest_length_and_no_more(name):
+    stream = assert_streams(LONG[name], X, 320, [8000, 7001])
+    place = "f" if name == "a crop" else r".*limits.py:\d+"
+    with pytest.raises(ValueError, match=f"8001 frames, but with more than 8000, {place} does"):
+        feed(stream, X, 320, [8001, 7001])
+    too_long, right = feed(stream, X, 320, [8001, 7001], step=jax.jit(stream.step))
+    assert np.isnan(too_long[-1]).all()
+    assert_close(right, LONG[name](X[:, :7001])[1])
+
+
+def test_an_endless_signal_stops_at_the_longest_length():
+    stream = Stream(louder_past(100_000), X, axis=1)
+    state, step = stream.initial_state(), jax.jit(stream.step)
+    for _ in range(10):
+        state, y, _ = stream.step(state, X)
+    assert np.isfinite(y).all() and np.isnan(step(state, X)[1]).all()
+    with pytest.raises(ValueError, match="105600 frames, but with more than 100000"):
+        stream.step(state, X)
+
+
+def test_a_signal_may_end_at_the_shortest_length_and_no_sooner():
+    stream = assert_streams(louder_past(2048), X, 1600, [2049, 3000])
+    with pytest.raises(ValueError, match=r"2048 frames, but with fewer than 2049, mul at"):
+        feed(stream, X, 1600, [2048, 3000])
+    too_short, right = feed(stream, X, 1600, [2048, 3000], step=jax.jit(stream.step))
+    assert np.isnan(too_short[-1]).all() and np.isfinite(right).all()
+
+
+def test_a_signal_may_not_end_where_python_pads_it():
+    def f(x):
+        return conv(jnp.pad(x, [(0, 0), (0, 1), (0, 0)]) if x.shape[1] % 2 else x, stride=2)
+
+    stream = assert_streams(f, X, 320, [400, 320])
+    with pytest.raises(ValueError, match="ended after 401 frames"):
+        feed(stream, X, 320, [401, 320])
+
+
+def test_a_generator_does_not_take_a_function_for_one_with_other_limits():
+    def joined(f, x):
+        return np.concatenate(list(tiling.stream(f, np.split(x, 30, 1), axis=1)), 1)
+
+    assert_close(joined(lambda x: conv(x) * 1, X), conv(X))
+    with pytest.raises(ValueError, match=r"^stream: .* with more than 8000"):
+        joined(louder_past(8000), X)
+
+
+@pytest.mark.slow
+def test_a_difference_over_a_far_distance():
+    assert_streams(lambda x: x[:, 8000:] - x[:, :-8000], X, 1600, [9600, 8100])
+
+
+def test_integers_are_not_valid_once_a_table_has_run_out():
+    tokens, table = np.ones((1, 4), "int32"), jnp.arange(6, dtype="int32")
+    stream = Stream(lambda x: x + table[: x.shape[1]], tokens[:, :2], axis=1)
+    state, y, valid = stream.step(stream.initial_state(), tokens)
+    assert y.tolist() == [[1, 2, 3, 4]] and valid.all()
+    assert not jax.jit(stream.step)(state, tokens)[2].any()
+    with pytest.raises(ValueError, match="longer than a table"):
+        stream.step(state, tokens)
+
+
+@pytest.mark.quick(1)
+@pytest.mark.parametrize("is_wide", [lambda t: t % 128 == 100, lambda t: t == 300])
+def test_a_mask_whose_band_is_wider_for_a_few_queries(is_wide):
+    def hide(scores, n):
+        is_seen = band(n, 3) | (is_wide(jnp.arange(n))[:, None] & band(n, 50))
+        return jnp.where(is_seen, scores, -1e9)
+
+    assert_streams(attention(hide), X[:1], 160, [480], tolerance=1e-4)
