@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +22,9 @@ from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._steps.borders import Strip
 from jaxpad.streaming._steps.indexing import Gathering, Scattering
 
-_MOST_ELEMENTS = 2**24  # On one axis of a trace, or in the arrays that NumPy makes for it.
-_FIRST_GROWTH, _GROWTH = 6, 32  # From one long trace to the next.
+_MOST_FRAMES = 2**21  # Of any value in a trace. Past that, positions in float32 begin to round.
+_MOST_ELEMENTS = 2**24  # In the arrays that are computed for a trace.
+_MULTIPLES = (8, 1024)  # Of the timeline's length. The first is for models that refuse the second.
 
 
 class Limit(NamedTuple):
@@ -102,16 +103,16 @@ class Limits:
         # A crop at the far end has no step, so there is no line to name.
         return None if np.array_equal(sample.ends, expected) else f"f {DIFFERS}"
 
-    def _long_lengths(self) -> Iterator[int]:
+    def _long_lengths(self) -> list[int]:
         timeline, base = self._timeline, self._samples.base
+        if timeline.has_dense_resizes:
+            return []
         fastest = max(axis.rate for step in timeline.steps for axis in step.axes)
         # An array from NumPy may grow with the square of the length, as a mask does.
         affordable = math.sqrt(_MOST_ELEMENTS / max(self._elements_that_grow(), 1))
-        most = min(_MOST_ELEMENTS // (fastest * base), int(affordable))
-        times = _FIRST_GROWTH
-        while times < most * _GROWTH and most > 1:
-            yield timeline.length + (min(times, most) - 1) * base
-            times *= _GROWTH
+        most = min(_MOST_FRAMES // (fastest * base), int(affordable))
+        multiples = {min(multiple, most) for multiple in _MULTIPLES}
+        return [timeline.length + (times - 1) * base for times in sorted(multiples) if times > 1]
 
     def _elements_that_grow(self) -> int:
         """Those of the constants, and of the indices that are computed to compare a trace."""

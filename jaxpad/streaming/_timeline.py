@@ -78,6 +78,7 @@ class _Reader(Follower):
 
     def __init__(self, program: ClosedJaxpr, unrolled: Sequence[bool]) -> None:
         super().__init__(checks_constants=False)
+        self.has_dense_resizes = False
         self._unrolled = {
             id(loop) for loop, is_so in zip(calls.loops_in(program), unrolled) if is_so
         }
@@ -92,6 +93,7 @@ class _Reader(Follower):
             # Its dense matrices become jaxpad's own taps.
             with contextlib.suppress(Left, ArgumentError):
                 program = jax.make_jaxpr(resizing(equation))(*calls.types_of(equation.invars))
+                self.has_dense_resizes = True
                 return self.call(program, inputs, here)
         if not (is_a_pad(equation) and (borders := borders_between(inputs[0], results[0]))):
             return results
@@ -124,6 +126,8 @@ class Timeline:
         fault: Why it cannot be streamed, if it cannot.
         period: The frames of input after which all strides line up again.
         items: The size of the batch, if its items are independent. Otherwise `mixer` says why not.
+        has_dense_resizes: Whether it holds the matrices of `jax.image.resize`, which cannot be read
+            in a much longer trace.
     """
 
     def __init__(
@@ -138,6 +142,7 @@ class Timeline:
             node.track = Track(dim)
         self._reader, self._bands = _Reader(program, self._unrolled), Bands()
         self.result_nodes = self._reader.results(program, self.arguments)
+        self.has_dense_resizes = self._reader.has_dense_resizes
         self._twins = self.twins_in(other)
 
         signals = zip(self.arguments, probes.dims, probes.rates)

@@ -83,8 +83,12 @@ def test_the_delay_of_a_local_layer_is_its_reach(local):
 
 
 def stream_for(f, x, chunks):
-    multiple = Stream(f, jax.ShapeDtypeStruct((len(x), 8640, 2), x.dtype), axis=1).multiple
-    return Stream(f, jax.ShapeDtypeStruct((len(x), multiple * chunks, 2), x.dtype), axis=1)
+    try:
+        return Stream(f, jax.ShapeDtypeStruct((len(x), chunks, 2), x.dtype), axis=1)
+    except ValueError as error:
+        if not (found := re.search(r"each chunk a multiple of (\d+)", str(error))):
+            raise
+    return Stream(f, jax.ShapeDtypeStruct((len(x), int(found[1]) * chunks, 2), x.dtype), axis=1)
 
 
 def assert_exact(rng, f, x):

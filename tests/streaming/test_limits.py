@@ -7,6 +7,7 @@ import pytest
 
 from jaxpad import tiling
 from jaxpad.streaming import Stream
+from jaxpad.torchlike import functional
 from tests.layers import attention, band
 from tests.programs import conv
 from tests.streaming.feeding import assert_streams, feed
@@ -41,7 +42,7 @@ def test_a_signal_may_reach_the_longest_length_and_no_more(name):
         feed(stream, X, 320, [8001, 7001])
     too_long, right = feed(stream, X, 320, [8001, 7001], step=jax.jit(stream.step))
     assert np.isnan(too_long[-1]).all()
-    assert_close(right, LONG[name](X[:, :7001])[1])
+    assert_close(right, jax.jit(LONG[name])(X[:, :7001])[1])
 
 
 def test_an_endless_signal_stops_at_the_longest_length():
@@ -78,6 +79,19 @@ def test_a_generator_does_not_take_a_function_for_one_with_other_limits():
     assert_close(joined(lambda x: conv(x) * 1, X), conv(X))
     with pytest.raises(ValueError, match=r"^stream: .* with more than 8000"):
         joined(louder_past(8000), X)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: jax.image.resize(x, (2, x.shape[1] // 10, 2), "linear"),
+        lambda x: jax.image.resize(x, (2, x.shape[1] * 2, 2), "nearest"),
+        lambda x: functional.interpolate(x.swapaxes(1, 2), scale_factor=3).swapaxes(1, 2),
+    ],
+)
+def test_a_resize_sets_no_limit(f):
+    Stream(f, X[:, :10], axis=1).check_length(10**8)
 
 
 @pytest.mark.slow
