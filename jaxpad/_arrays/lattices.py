@@ -36,8 +36,10 @@ class Slots(NamedTuple):
         steps = _fewest_steps(totals, numbers.shape[0])
         needed = ceil_div(totals, steps)
         ends = needed.cumsum(1, dtype=np.int32)
-        owners = jax.vmap(lambda ends: jnp.searchsorted(ends, numbers, "right"))(ends)
-        is_used, owners = owners < lattices, jnp.minimum(owners, lattices - 1).astype(np.int32)
+        # `jnp.searchsorted` fails within a `shard_map` over some of the axes.
+        ending = jax.vmap(lambda ends: jnp.zeros_like(numbers).at[ends].add(1, mode="drop"))(ends)
+        owners = ending.cumsum(1, dtype=np.int32)
+        is_used, owners = owners < lattices, jnp.minimum(owners, lattices - 1)
         firsts = keep(is_used, numbers[None] - take_per_item(ends - needed, [owners], 1)) * steps
         lengths = keep(is_used, jnp.minimum(take_per_item(totals, [owners], 1) - firsts, steps))
         return cls(owners, firsts, lengths, take_per_item(counts, [owners], 1), steps)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import along, arange, keep
 from jaxpad._plan.limits import MAX_LENGTH
@@ -38,7 +39,7 @@ class Lattice(NamedTuple):
 def lattice_of(corners: jax.Array, axis: int, bins: Bins) -> Lattice:
     rank = len(bins.size)
     corners = keep(jnp.isfinite(corners), corners) * bins.scale[axis] - 0.5 * bins.aligned
-    corners = jnp.clip(corners, -_FURTHEST, _FURTHEST)
+    corners = _clamped(corners, -_FURTHEST, _FURTHEST)
     start, stop = (jnp.expand_dims(c, range(-rank, 0)) for c in jnp.unstack(corners, axis=-1))
     width = (stop - start if bins.aligned else jnp.maximum(stop - start, 1)) / bins.size[axis]
     if bins.samples is None:
@@ -57,9 +58,9 @@ def near_the_grid(
     parts = []
     for axis, (first, spacing, count) in zip(axes, lattices):
         start, step = lax.stop_gradient((first, keep(spacing > 0, spacing, 1)))
-        skipped = jnp.clip(jnp.ceil((-1 - start) / step), 0, count)
-        reached = jnp.clip(jnp.floor((axis.length - start) / step) + 1, 0, count)
-        samples = jnp.clip(reached - skipped, 0, 2 * axis.length + 3)
+        skipped = _clamped(jnp.ceil((-1 - start) / step), 0, count)
+        reached = _clamped(jnp.floor((axis.length - start) / step) + 1, 0, count)
+        samples = _clamped(reached - skipped, 0, 2 * axis.length + 3)
         parts.append(Lattice(first + skipped * spacing, spacing, samples))
     has_too_many = total_samples(parts) >= MAX_LENGTH
     return [p._replace(samples=keep(~has_too_many, p.samples)) for p in parts], has_too_many
@@ -67,3 +68,8 @@ def near_the_grid(
 
 def total_samples(lattices: list[Lattice]) -> jax.Array:
     return functools.reduce(operator.mul, (lattice.samples for lattice in lattices))
+
+
+def _clamped(x: jax.Array, least: ArrayLike, most: ArrayLike) -> jax.Array:
+    """`jet` cannot take the minimum of arrays that are broadcast, and so not `jnp.clip`."""
+    return jnp.where(x > most, most, jnp.maximum(x, least))
