@@ -64,6 +64,10 @@ def test_a_pool_counts_its_initial_value_once(reducer):
     assert_close(tiling.apply(lambda x: f(x - x.mean()), x, [8]), f(x - x.mean()))
 
 
+def test_a_border_never_wins_a_maximum():
+    assert_each_alone(pooled_from(-np.inf, lax.max), -abs(normal((3, 24, 2))))
+
+
 def test_any_other_pool_must_start_from_a_neutral_value():
     x = normal((3, 24, 2))
     assert_each_alone(pooled_from(-np.inf, jnp.logaddexp), x)
