@@ -175,12 +175,18 @@ def loop_of(equation: JaxprEqn) -> Loop | None:
     return Loop(params["jaxpr"], roles, params["length"], params["reverse"], by_reference=False)
 
 
+def body_of(equation: JaxprEqn) -> ClosedJaxpr | None:
+    """That of a call, or of a loop."""
+    loop = loop_of(equation)
+    return loop.body if loop else inner_program(equation)
+
+
 def loops_in(program: ClosedJaxpr) -> Iterator[JaxprEqn]:
     """Those inside calls and other loops too, in the order of the program."""
     for equation in jaxpr_of(program).eqns:
-        if loop := loop_of(equation):
+        if loop_of(equation):
             yield equation
-        if inner := loop.body if loop else inner_program(equation):
+        if inner := body_of(equation):
             yield from loops_in(inner)
 
 
@@ -188,6 +194,6 @@ def constants_in(program: ClosedJaxpr) -> list[Any]:
     """Those of its calls and loops too."""
     constants = list(getattr(program, "consts", ()))
     for equation in jaxpr_of(program).eqns:
-        if inner := loop.body if (loop := loop_of(equation)) else inner_program(equation):
+        if inner := body_of(equation):
             constants += constants_in(inner)
     return constants

@@ -20,6 +20,6 @@ def refuse_effects(program: ClosedJaxpr | Jaxpr, sources: Sources = ()) -> None:
                 "return the value from f, and check or print it outside",
             )
         if equation.effects:
-            body = loop.body if (loop := calls.loop_of(equation)) else calls.inner_program(equation)
+            body = calls.body_of(equation)
             for inner in jaxprs_in_params(equation.params) if body is None else [body]:
                 refuse_effects(inner, here)

@@ -31,16 +31,14 @@ class Ends:
 
     def __init__(self, samples: Samples, columns: Sequence[End]) -> None:
         self._samples, self._timeline, self._ends = samples, samples.timeline, samples.ends
-        self._earlier, period = (
-            _earlier_ends(self._timeline.steps, self._ends),
-            self._timeline.period,
-        )
+        self._earlier = _earlier_ends(self._timeline.steps, self._ends)
+        base, period = self._timeline.base, self._timeline.period
         self._seen = {self._timeline.length: samples.at(self._timeline.length)}
         self.cycle = period * self._periods_in_a_cycle()
 
-        lengths = samples.base + np.arange(self.cycle)
+        lengths = base + np.arange(self.cycle)
         self._offsets = self._find(lengths) - (lengths // period)[:, None] * samples.each
-        least = samples.own - samples.base // period * samples.each
+        least = samples.own - base // period * samples.each
         self.is_allowed = (self._offsets >= least).all(1)
         self._offsets[~self.is_allowed] = least + samples.each
         places = {end: place for place, end in enumerate(self._ends)}
@@ -53,7 +51,7 @@ class Ends:
 
     def holds_for(self, samples: Samples, length: int) -> bool:
         """Whether another function, whose steps are the same, also ends as this table says."""
-        length = samples.base + length % samples.base
+        length = self._timeline.base + length % self._timeline.base
         sample = samples.at(length)
         if sample.ends is None or sample.cause or not self.is_allowed[length % self.cycle]:
             return False
@@ -61,14 +59,14 @@ class Ends:
 
     def cause(self, remainder: int) -> str:
         """Why a signal cannot end there."""
-        sample = self._samples.at(self._samples.base + remainder)
+        sample = self._samples.at(self._timeline.base + remainder)
         return sample.cause or "f crops frames that have been given out"
 
     def _periods_in_a_cycle(self) -> int:
         """More than 1 only if `f` pads or crops to a multiple that none of its strides need."""
         timeline = self._timeline
         for count in range(1, _MOST_PERIODS + 1):
-            if self._samples.base // timeline.period % count == 0:
+            if timeline.base // timeline.period % count == 0:
                 length = timeline.length + count * timeline.period
                 ends = self._sample(length).ends
                 if ends is not None and (ends == self._samples.extended(length)).all():

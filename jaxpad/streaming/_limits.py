@@ -98,13 +98,13 @@ class Limits:
         samples, sample = self._samples, self._samples.at(length)
         if sample.ends is None or sample.cause:
             return None if sample.has_raised else sample.cause
-        is_aligned = (length - self._timeline.length) % samples.base == 0
+        is_aligned = (length - self._timeline.length) % self._timeline.base == 0
         expected = samples.extended(length) if is_aligned else self._table().at(length)
         # A crop at the far end has no step, so there is no line to name.
         return None if np.array_equal(sample.ends, expected) else f"f {DIFFERS}"
 
     def _long_lengths(self) -> list[int]:
-        timeline, base = self._timeline, self._samples.base
+        timeline, base = self._timeline, self._timeline.base
         if timeline.has_dense_resizes:
             return []
         fastest = max(axis.rate for step in timeline.steps for axis in step.axes)

@@ -30,7 +30,6 @@ class Samples:
     Attributes:
         own: Where each of the `ends` lies in the timeline's trace.
         each: How far each of them moves with a period.
-        base: The whole periods of that trace, in frames.
     """
 
     def __init__(self, timeline: Timeline, probes: Probes) -> None:
@@ -38,7 +37,6 @@ class Samples:
         self.ends = [end for step in timeline.steps for end in step.ends]
         self.own = np.array([end.measure(end.node) for end in self.ends])
         self.each = np.array([int(end.rate * timeline.period) for end in self.ends])
-        self.base = timeline.length - timeline.length % timeline.period
         self._taken = {timeline.length: Sample(self.own, None)}
 
     def at(self, length: int) -> Sample:

@@ -69,8 +69,7 @@ class Schedule:
 
     def offset(self, step: Step, axis: Axis) -> int:
         """By how much a value is longer than its rate says, after a whole number of periods."""
-        whole = self.timeline.length - self.timeline.length % self.period
-        return axis.length(step.node) - int(whole * axis.rate)
+        return axis.length(step.node) - int(self.timeline.base * axis.rate)
 
     def _frames(self, axis: Axis) -> int:
         return int(axis.rate * self.period)

@@ -125,6 +125,7 @@ class Timeline:
     Attributes:
         fault: Why it cannot be streamed, if it cannot.
         period: The frames of input after which all strides line up again.
+        base: The whole periods in `length`, in frames.
         items: The size of the batch, if its items are independent. Otherwise `mixer` says why not.
         has_dense_resizes: Whether it holds the matrices of `jax.image.resize`, which cannot be read
             in a much longer trace.
@@ -157,6 +158,7 @@ class Timeline:
         self.all_steps = [step for step in self._steps.values() if isinstance(step, Step)]
         self.steps = in_order([*self.signals, *self.results])
         self.period = math.lcm(*(axis.rate.denominator for s in self.steps for axis in s.axes))
+        self.base = length - length % self.period
         self.mixer = next(self._mixers(), None)
         self.items = (
             self.arguments[0].shape[batch_dims[0]] if batch_dims and not self.mixer else None

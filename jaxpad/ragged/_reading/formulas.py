@@ -72,7 +72,7 @@ class Formulas:
         self.ranges = ranges
         self.assumptions: list[Assumption] = []
         self._extremes: dict[Hashable, tuple[int, int]] = {}
-        self._overflows = functools.cache(self._find_overflow)
+        self._table = functools.cache(self._table_if_needed)
 
     def trials(self, *lengths: Any) -> dict[str, np.ndarray]:
         """Values for the symbols of those lengths, which broadcast to every combination."""
@@ -86,17 +86,23 @@ class Formulas:
     def at(self, length: Any, symbols: Mapping[str, Any]) -> Any:
         """Traced sizes are int32. If a part of the formula would overflow, it is looked up."""
         is_traced = any(isinstance(value, jax.Array) for value in symbols.values())
-        if not (is_symbolic(length) and is_traced and self._overflows(length)):
+        table = self._table(length) if is_traced and is_symbolic(length) else None
+        if table is None:
             return evaluate(length, symbols)
+        places = (symbols[name] - self.ranges[name].start for name in self.trials(length))
+        return jnp.asarray(table)[tuple(places)]
+
+    def _table_if_needed(self, length: Any) -> np.ndarray | None:
+        if not self._overflows(length):
+            return None
         names = list(self.trials(length))
         every = np.ix_(*(np.array(self.ranges[name]) for name in names))
         table = evaluate(length, dict(zip(names, every)))
         if abs(table).max() > np.iinfo(np.int32).max:
             raise Fault(f"f computes {length}, which is too large for int32", way_out="use floats")
-        places = (symbols[name] - self.ranges[name].start for name in names)
-        return jnp.asarray(table, jnp.int32)[tuple(places)]
+        return table.astype(np.int32)
 
-    def _find_overflow(self, length: Any) -> bool:
+    def _overflows(self, length: Any) -> bool:
         trials = self.trials(length)
         narrow = {name: values.astype(np.int32) for name, values in trials.items()}
         try:
