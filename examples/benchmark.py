@@ -9,7 +9,18 @@ import jax
 import torch
 
 import jaxpad
-from benchmarks import layers, memory, models, ragged, report, sampling, situations, streams, timing
+from benchmarks import (
+    layers,
+    memory,
+    models,
+    ragged,
+    reading,
+    report,
+    sampling,
+    situations,
+    streams,
+    timing,
+)
 
 SUITES = (
     "models",
@@ -25,10 +36,17 @@ SUITES = (
     "ragged",
     "situations",
     "streams",
+    "reading",
     "memory",
     "scaling",
 )
-TABLES = {"situations": situations, "ragged": ragged, "streams": streams, "memory": memory}
+TABLES = {
+    "situations": situations,
+    "ragged": ragged,
+    "streams": streams,
+    "reading": reading,
+    "memory": memory,
+}
 # Without these glibc returns each large buffer to the system, and page faults swamp the work.
 MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
@@ -117,7 +135,7 @@ def main() -> None:
     suites["models"], suites["situations"] = models.SPECS, situations.SPECS
     suites["streams"], suites["bfloat16"] = streams.SPECS, models.SPECS
     suites["requests"], suites["sampling"] = models.REQUESTS, sampling.SPECS
-    suites["memory"] = memory.SPECS
+    suites["memory"], suites["reading"] = memory.SPECS, reading.SPECS
     suites["convolutions"] = layers.read_specs("workloads-conv.json")
     suites["growth"] = with_tenfold(suites["growth"])
     suites["scaling"] = layers.read_specs("workloads.json")

@@ -1,11 +1,11 @@
 """`jnp.pad` and `jax.image.resize`, which a jaxpr shows only as the calls that they are made of."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
@@ -16,16 +16,16 @@ from jaxpad._ops.resize import plan_axes, resize
 from jaxpad._plan.border import Border
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_symbolic
-from jaxpad._plan.resampling import Resampling, counts_for_size
-from jaxpad._program.calls import inner_program, is_call_of, types_of
-from jaxpad._program.evaluate import value_of
-from jaxpad._program.graph import Node, ancestors
-from jaxpad._program.pads import borders_between
-from jaxpad._program.twins import grown_dims
-from jaxpad._program.walk import Walk, argument, constant
+from jaxpad._plan.resampling import counts_for_size
+from jaxpad._program.read.calls import inner_program, is_call_of, types_of
+from jaxpad._program.read.compute import value_of
+from jaxpad._program.read.graph import Node, ancestors
+from jaxpad._program.read.pads import borders_between
+from jaxpad._program.read.structure import Structure
+from jaxpad._program.read.walk import Walk, argument, constant
 
-_LARGEST_MATRIX = 2**24  # Of `jax.image.resize`'s weights, to be compared with jaxpad's.
-_METHODS = [("nearest", False), *itertools.product(("linear", "cubic", "lanczos"), (False, True))]
+# jaxpad's name for each of JAX's methods.
+_METHODS = {"nearest": "nearest", "linear": "linear", "cubic": "cubic", "lanczos3": "lanczos"}
 
 
 def is_a_resize(equation: JaxprEqn) -> bool:
@@ -75,9 +75,8 @@ def copying_pad(borders: Sequence[Border]) -> Replacement:
 
 
 def resizing(equation: JaxprEqn) -> Replacement:
-    """The method is not in the jaxpr, so it is told by the weights or the indices."""
     source, result = _nodes(equation)
-    changed = grown_dims(source, result)
+    changed = [dim for dim, length in enumerate(source.shape) if length != result.shape[dim]]
     if not changed or len(equation.invars) > 1 or source.dtype != result.dtype:
         raise Left("it changes no size, or changes the type")
     channels_first = changed[-1] == len(source.shape) - 1
@@ -85,47 +84,38 @@ def resizing(equation: JaxprEqn) -> Replacement:
     layout = Layout(source.shape, len(size), channels_first)
     if layout.rank > RANK or layout.rank == len(source.shape):
         raise Left(f"the kernels serve 1 to {RANK} spatial axes, beside the channels")
-    if any(source.shape[dim] * result.shape[dim] > _LARGEST_MATRIX for dim in changed):
-        raise Left("an axis is too long for its weights to be checked")
-    tables = list(_tables(result))
-    for method, antialias in _METHODS:
-        options: dict[str, Any] = {
-            "method": method,
-            "coordinates": "half_pixel",
-            "rounding": "round_prefer_ceil",
-            "antialias": antialias,
-            "cubic_coefficient": -0.5,
-            "exclude_outside": True,
-        }
+    method, antialias = _method_of(equation, result)
+    options: dict[str, Any] = {
+        "method": method,
+        "coordinates": "half_pixel",
+        "rounding": "round_prefer_ceil",
+        "antialias": antialias,
+        "cubic_coefficient": -0.5,
+        "exclude_outside": True,
+    }
+    if method == "nearest":  # JAX finds its positions in float32, so it may pick a neighbour.
         plans = plan_axes(layout, *counts_for_size(layout, size), **options)
-        moving = [plan for plan in plans if plan.length != plan.count]
-        has_tables = (any(_is_table_of(table, plan) for table in tables) for plan in moving)
-        if len(moving) == len(tables) and all(has_tables):
-            return partial(resize, size=size, **options, channels_first=channels_first)
+        ours = (plan.taps(np.arange(plan.count))[0] for plan in plans if plan.length != plan.count)
+        gathers = (node for node in ancestors([result]) if node.name == "gather")
+        if not all(np.array_equal(a, value_of(b.inputs[1])) for a, b in zip(ours, gathers)):
+            raise Left("jaxpad has no method with these weights")
+    return partial(resize, size=size, **options, channels_first=channels_first)
+
+
+def _method_of(equation: JaxprEqn, result: Node) -> tuple[str, bool]:
+    """It is not in the jaxpr, so each is traced in turn. Also whether it antialiases."""
+    products = (node for node in ancestors([result]) if node.name == "dot_general")
+    precision = next((node.params["precision"] for node in products), None)
+    given = Structure.of(equation.params["jaxpr"])
+    for method, antialias in itertools.product(_METHODS, (True, False)):
+        call = partial(
+            jax.image.resize,
+            shape=result.shape,
+            method=method,
+            antialias=antialias,
+            precision=precision,
+        )
+        *_, traced = jax.make_jaxpr(call)(*types_of(equation.invars)).eqns
+        if Structure.of(traced.params["jaxpr"]) == given:
+            return _METHODS[method], antialias
     raise Left("jaxpad has no method with these weights")
-
-
-def _tables(result: Node) -> Iterator[np.ndarray]:
-    """The indices, or the weights with a row for each input."""
-    for node in ancestors([result]):
-        if node.name not in ("dot_general", "gather") or node.is_known:
-            continue
-        for side, operand in enumerate(node.inputs):
-            if operand.is_known and node.name == "gather":
-                yield value_of(operand)
-            elif operand.is_known:
-                (summed,) = node.params["dimension_numbers"][0][side]
-                yield np.moveaxis(value_of(operand), summed, 0)
-
-
-def _is_table_of(table: np.ndarray, plan: Resampling) -> bool:
-    positions, weights = plan.taps(np.arange(plan.count))
-    if (plan.method == "nearest") != (table.dtype.kind == "i"):
-        return False
-    if plan.method == "nearest":
-        return np.array_equal(table.ravel(), positions.ravel())
-    matrix = np.zeros((plan.length, plan.count))
-    np.add.at(matrix, (positions, np.arange(plan.count)[:, None]), weights)
-    # JAX finds its positions in float32, so they drift along the axis.
-    tolerance = max(4 * np.finfo("float32").eps * plan.length, float(jnp.finfo(table.dtype).eps))
-    return table.shape == matrix.shape and np.abs(table.astype(float) - matrix).max() <= tolerance

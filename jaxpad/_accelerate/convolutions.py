@@ -23,7 +23,7 @@ from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.window import Window
 from jaxpad._primitives.convolution import conv_kernel_gradient
-from jaxpad._program.calls import types_of
+from jaxpad._program.read.calls import types_of
 
 
 @dataclass(frozen=True)

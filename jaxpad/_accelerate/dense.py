@@ -13,7 +13,7 @@ from jaxpad._ops.convolution import Call
 from jaxpad._plan.convolution import Convolution
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.window import Window
-from jaxpad._program.calls import types_of
+from jaxpad._program.read.calls import types_of
 
 _FEWEST = 16  # Positions, inputs and outputs. XLA serves a smaller product as well.
 

@@ -17,7 +17,7 @@ from jaxpad._accelerate.swap import Task
 from jaxpad._native.seam import FLOATS
 from jaxpad._ops import convolution
 from jaxpad._plan.lengths import is_symbolic
-from jaxpad._program import calls
+from jaxpad._program.read import calls
 
 
 def is_own_convolution(equation: JaxprEqn) -> bool:

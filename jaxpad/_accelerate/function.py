@@ -14,7 +14,7 @@ import jax
 
 from jaxpad._accelerate.rewrite import Finding, Rewriter
 from jaxpad._plan.errors import ArgumentTypeError, named
-from jaxpad._program.trees import Form, split
+from jaxpad._program.read.trees import Form, split
 
 P = ParamSpec("P")
 R = TypeVar("R")

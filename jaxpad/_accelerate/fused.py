@@ -17,10 +17,10 @@ from jaxpad._native.epilogue import OPERATIONS, Epilogue, Value
 from jaxpad._native.seam import FLOATS
 from jaxpad._primitives import tools
 from jaxpad._primitives.rules import bind, define
-from jaxpad._program.evaluate import compute
-from jaxpad._program.graph import Node, ancestors
-from jaxpad._program.structure import interned
-from jaxpad._program.walk import Walk, constant
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Node, ancestors
+from jaxpad._program.read.structure import interned
+from jaxpad._program.read.walk import Walk, constant
 
 _CONVOLUTIONS = {"jaxpad_conv": native.conv, "jaxpad_conv_transpose": native.conv_transpose}
 _MIRRORED = {"lt": "gt", "le": "ge"}

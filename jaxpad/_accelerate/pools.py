@@ -12,7 +12,7 @@ from jaxpad._accelerate.swap import Left, Replacement, require_floats
 from jaxpad._native.seam import RANK
 from jaxpad._ops.avg_pool import avg_pool
 from jaxpad._ops.max_pool import max_pool, min_pool
-from jaxpad._program.calls import types_of
+from jaxpad._program.read.calls import types_of
 
 _POOLS: dict[str, tuple[str, Callable[..., Any]]] = {
     "reduce_window_max": ("max_pool", max_pool),

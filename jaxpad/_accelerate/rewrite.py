@@ -21,12 +21,11 @@ from jaxpad._accelerate.dense import Dense, is_dense
 from jaxpad._accelerate.fused import fused
 from jaxpad._accelerate.swap import Left, Replacement, Task, Wiring
 from jaxpad._plan.errors import ArgumentError
-from jaxpad._program import calls
-from jaxpad._program.derivatives import inexact_places, varying_places
-from jaxpad._program.graph import Node
-from jaxpad._program.pads import is_a_pad
-from jaxpad._program.structure import compiled
-from jaxpad._program.walk import Sources
+from jaxpad._program.read import calls
+from jaxpad._program.read.calls import inexact_places, varying_places
+from jaxpad._program.read.graph import Sources, place_of
+from jaxpad._program.read.pads import is_a_pad
+from jaxpad._program.read.structure import compiled
 
 # The equations that take their inner programs back as they gave them, and those parameters.
 _HOLDERS = {
@@ -77,7 +76,7 @@ class Rewriter:
         if is_traced or self._findings is not None:
             results = self.run(program, (), *leaves)
         else:
-            results = list(compiled(program, _evaluate)(program.consts, *leaves))
+            results = list(compiled(program, accelerated_jaxpr)(program.consts, *leaves))
         return jax.tree.unflatten(jax.tree.structure(types), results)
 
     def run(self, program: Any, sources: Sources, *arrays: Any) -> list[Any]:
@@ -216,14 +215,16 @@ class Rewriter:
         )
 
 
-def _evaluate(jaxpr: Jaxpr, constants: Sequence[jax.Array], *arrays: jax.Array) -> list[jax.Array]:
+def accelerated_jaxpr(
+    jaxpr: Jaxpr, constants: Sequence[jax.Array], *arrays: jax.Array
+) -> list[jax.Array]:
     return Rewriter().run_jaxpr(jaxpr, (), [*constants, *arrays])
 
 
 def _place(equation: JaxprEqn, sources: Sources) -> str:
     is_jitted = equation.primitive.name == "jit"
     name = equation.params["name"].lstrip("_") if is_jitted else calls.name_of(equation)
-    return Node(name, (), np.dtype(bool), sources=(*sources, equation.source_info)).place
+    return place_of(name, (*sources, equation.source_info))
 
 
 def _is_a_layer(equation: JaxprEqn, wiring: Wiring) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxpad._plan.arguments import flag, rank_of
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, arg
-from jaxpad._plan.lengths import is_an_items, is_symbolic
+from jaxpad._plan.lengths import ItemLength, is_symbolic
 from jaxpad._plan.limits import check_lengths
 
 
@@ -49,7 +49,9 @@ class Layout:
         )
 
     def require_known(self, subject: str, *, serves_items: bool = False) -> None:
-        if is_symbolic(*(n for n in self.spatial if not (serves_items and is_an_items(n)))):
+        if is_symbolic(
+            *(n for n in self.spatial if not (serves_items and isinstance(n, ItemLength)))
+        ):
             raise ArgumentTypeError(
                 f"{arg('x')} of shape {self.shape} has a symbolic spatial axis, but {subject} "
                 "needs to know its length; export once per spatial shape"

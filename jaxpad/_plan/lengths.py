@@ -1,30 +1,33 @@
 """Arithmetic on lengths: ints, the symbols of `jax.export`, or an array with one for each item."""
 
-import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jax
 from jax.extend.core import InconclusiveDimensionOperation
 
-ITEM = "item"  # The names of the symbols for the sizes in `ragged.apply` start with this.
+# While this is true, a comparison of symbols that could go either way must raise.
+wants_certainty = ContextVar("wants_certainty", default=False)
 
 
-def is_symbolic(*lengths: Any) -> bool:
-    return any(map(jax.export.is_symbolic_dim, lengths))
+class ItemLength:
+    """A length in `ragged.apply`. It is never lowered: a traced one is put in its place."""
 
 
-def is_an_items(length: Any) -> bool:
-    """Such a length is never lowered: `ragged.apply` puts a traced one in its place."""
-    return is_symbolic(length) and re.search(rf"\b{ITEM}\d+_\b", str(length)) is not None
+def is_symbolic(*lengths: object) -> bool:
+    return any(isinstance(n, ItemLength) or jax.export.is_symbolic_dim(n) for n in lengths)  # type: ignore[arg-type]
 
 
-def certainly(test: Callable[[], Any]) -> bool:
+def certainly(test: Callable[[], object]) -> bool:
     """Whether `test` holds for every value of the symbols in it."""
+    token = wants_certainty.set(True)
     try:
         return bool(test())
     except InconclusiveDimensionOperation:
         return False
+    finally:
+        wants_certainty.reset(token)
 
 
 def ceil_div(a: Any, b: Any) -> Any:

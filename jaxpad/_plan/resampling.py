@@ -13,7 +13,7 @@ from jaxpad._plan.arguments import integer, real
 from jaxpad._plan.errors import ArgumentValueError, arg
 from jaxpad._plan.filters import sum_taps, weights_at
 from jaxpad._plan.layout import Layout
-from jaxpad._plan.lengths import is_an_items, is_symbolic
+from jaxpad._plan.lengths import ItemLength, is_symbolic
 from jaxpad._plan.limits import MAX_LENGTH, check_elements, check_lengths
 
 Method: TypeAlias = Literal["nearest", "linear", "cubic", "lanczos", "area"]
@@ -173,7 +173,7 @@ def counts_for_size(layout: Layout, size: Any) -> tuple[list[int], list[Fraction
         length
         if entry is None
         else entry
-        if is_an_items(entry)
+        if isinstance(entry, ItemLength)
         else integer("size", entry, minimum=1)
         for entry, length in zip(size, layout.spatial)
     ]

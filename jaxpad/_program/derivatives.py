@@ -1,7 +1,11 @@
-"""What the custom derivative of a call computes."""
+"""Custom derivatives, for values of other shapes than a call was traced with."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,115 +13,118 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxpad._program import calls
-from jaxpad._program.evaluate import value_of
-from jaxpad._program.graph import Node, ancestors
+from jaxpad._program.read import calls
+from jaxpad._program.read.graph import Params, Program
 
-_MOVES = """
-    add add_any broadcast_in_dim complex concatenate conj convert_element_type copy custom cumsum
-    fft imag neg pad real reduce_precision reduce_sum reduce_window_sum reshape result rev slice
-    split squeeze stack sub transpose unstack"""
-_PRODUCTS = """
-    conv_general_dilated dot_general mul jaxpad_conv jaxpad_conv_kernel_gradient
-    jaxpad_conv_transpose"""
-_SCALES_THE_FIRST = """
-    div dynamic_slice gather jaxpad_channel_sums jaxpad_fold jaxpad_pick jaxpad_place jaxpad_stencil
-    jaxpad_unfold"""
+P = TypeVar("P")  # A jaxpr, or what has been read from one.
+T = TypeVar("T")
+Arrays = Sequence[jax.Array]
 
 
-def inexact_places(types: Any) -> list[int]:
-    return [i for i, t in enumerate(types) if jnp.issubdtype(t.dtype, jnp.inexact)]
+@dataclass(frozen=True, eq=False)
+class Custom(Generic[P]):
+    """A call with a custom derivative.
 
-
-def varying_places(equation: JaxprEqn) -> list[int]:
-    """The operands of a call with a custom derivative that it may be differentiated for."""
-    fixed = equation.params.get("num_consts", 0)
-    return [i for i in inexact_places(calls.types_of(equation.invars)) if i >= fixed]
-
-
-def derivative_program(equation: JaxprEqn, varying: list[int]) -> ClosedJaxpr:
-    """It takes the call's operands, and then tangents or cotangents.
-
-    For a custom JVP, it takes tangents for the `varying` operands to those of the inexact results.
-    For a custom VJP, it takes the inexact results' cotangents to those of the `varying` operands.
+    Attributes:
+        is_forward: Whether it has a JVP, and not a VJP.
+        varying: The operands that it may be differentiated for.
+        outputs: Its inexact results.
+        rule: Traces a part of the rule for some varying operands. The part "results" takes the
+            operands, and gives the results as they are under `grad`, which need not be the body's.
+            "changes" also takes the tangents of those operands, and gives those of the outputs; or
+            for a VJP, the other way round.
     """
+
+    body: P
+    is_forward: bool
+    varying: tuple[int, ...]
+    outputs: tuple[int, ...]
+    rule: Callable[[str, tuple[int, ...]], P]
+
+
+def programs_in(params: Params) -> list[Program]:
+    """The inner programs that have been read as graphs."""
+    values = [v for value in params.values() for v in (value if type(value) is tuple else [value])]
+    bodies = (value.body if isinstance(value, Custom) else value for value in values)
+    return [body for body in bodies if isinstance(body, Program)]
+
+
+def custom_of(equation: JaxprEqn, body: ClosedJaxpr, read: Callable[[ClosedJaxpr], P]) -> Custom[P]:
     operands, results = calls.types_of(equation.invars), calls.types_of(equation.outvars)
-    is_forward, outputs = calls.custom_derivative(equation) == "jvp", inexact_places(results)
+    is_forward, outputs = calls.custom_derivative(equation) != "vjp", calls.inexact_places(results)
 
-    def derivative(primals: list[jax.Array], changes: list[jax.Array]) -> Any:
-        def call(*chosen: jax.Array) -> list[jax.Array]:
-            ys = calls.bind_with(equation, primals, varying, *chosen)
-            return [ys[i] for i in outputs]
+    @cache
+    def rule(part: str, varying: tuple[int, ...]) -> P:
+        def run(primals: Arrays, changes: Arrays = ()) -> Arrays:
+            def call(*chosen: jax.Array) -> tuple[Arrays, Arrays]:
+                ys = calls.bind_with(equation, primals, varying, *chosen)
+                return [ys[i] for i in outputs], ys
 
-        chosen = [primals[i] for i in varying]
-        if is_forward:
-            return jax.jvp(call, chosen, changes)[1]
-        return jax.vjp(call, *chosen)[1](changes)
+            chosen = [primals[i] for i in varying]
+            if is_forward:  # The rule is linear in its tangents, so any will do for the results.
+                _, tangents, ys = jax.jvp(call, chosen, list(changes or chosen), has_aux=True)
+                return tangents if part == "changes" else ys
+            _, pullback, ys = jax.vjp(call, *chosen, has_aux=True)
+            return pullback(list(changes)) if part == "changes" else ys
 
-    changes = [operands[i] for i in varying] if is_forward else [results[i] for i in outputs]
-    return jax.make_jaxpr(derivative)(operands, changes)
+        changes = [operands[i] for i in varying] if is_forward else [results[i] for i in outputs]
+        return read(jax.make_jaxpr(run)(operands, changes if part == "changes" else ()))
+
+    varying = tuple(calls.varying_places(equation))
+    return Custom(read(body), is_forward, varying, tuple(outputs), rule)
 
 
 def with_derivative(
-    equation: JaxprEqn, run: Callable[..., list[Any]], operands: Sequence[Any], context: Any
-) -> list[Any]:
-    """The results of a call with a custom derivative, at other shapes than it was traced with.
+    custom: Custom[P], run: Callable[[P, Arrays, T], Arrays], operands: Arrays, context: T
+) -> Arrays:
+    """`run` evaluates a program. It may close over nothing traced, so it is given the `context`."""
 
-    `run(program, arrays, context)` evaluates its body, or its `derivative_program`. `context` is a
-    tree of integer arrays, which `run` may not close over.
-    """
-    outputs = inexact_places(calls.types_of(equation.outvars))
+    def body(context: T, *operands: jax.Array) -> Arrays:
+        return list(run(custom.body, operands, context))
 
-    def body(context: Any, *operands: Any) -> list[Any]:
-        return run(calls.inner_program(equation), operands, context)
-
-    def tangents(primals: Sequence[Any], changes: Sequence[Any]) -> Any:
-        (context, *operands), changes = primals, changes[1:]
-        varying = [i for i in varying_places(equation) if not isinstance(changes[i], SymbolicZero)]
-        results = forward(*primals)
+    def with_tangents(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Arrays, list[Any]]:
+        (context, *operands), changes = primals, tangents[1:]
+        varying = tuple(i for i in custom.varying if not isinstance(changes[i], SymbolicZero))
+        results = run(custom.rule("results", varying), operands, context)
         arrays = [*operands, *(changes[i] for i in varying)]
-        given = dict(zip(outputs, run(derivative_program(equation, varying), arrays, context)))
+        given = dict(zip(custom.outputs, run(custom.rule("changes", varying), arrays, context)))
         blanks = (np.zeros(jnp.shape(result), jax.dtypes.float0) for result in results)
-        return results, [given.get(i, blank) for i, blank in enumerate(blanks)]
+        return list(results), [given.get(i, blank) for i, blank in enumerate(blanks)]
 
-    def cotangents(primals: Sequence[Any], changes: Sequence[Any]) -> Any:
-        (context, *operands), varying = primals, varying_places(equation)
-        arrays = [*operands, *(changes[i] for i in outputs)]
-        given = dict(zip(varying, run(derivative_program(equation, varying), arrays, context)))
+    def with_primals(context: T, *operands: jax.Array) -> tuple[Arrays, tuple[T, Arrays]]:
+        results = run(custom.rule("results", custom.varying), operands, context)
+        return list(results), (context, operands)
+
+    def cotangents(primals: tuple[T, Arrays], changes: Arrays) -> tuple[jax.Array | None, ...]:
+        context, operands = primals
+        arrays = [*operands, *(changes[i] for i in custom.outputs)]
+        found = run(custom.rule("changes", custom.varying), arrays, context)
+        given = dict(zip(custom.varying, found))
         return None, *(given.get(i) for i in range(len(operands)))
 
-    if calls.custom_derivative(equation) == "jvp":
+    if custom.is_forward:
         forward = jax.custom_jvp(body)
-        forward.defjvp(tangents, symbolic_zeros=True)
+        forward.defjvp(with_tangents, symbolic_zeros=True)
         return forward(context, *operands)
     backward = jax.custom_vjp(body)
-    backward.defvjp(lambda *primals: (backward(*primals), primals), cotangents)
+    backward.defvjp(with_primals, cotangents)
     return backward(context, *operands)
 
 
-def first_not_linear(results: list[Node], variables: list[Node]) -> Node | None:
-    """The first operation that keeps the results from being linear in the `variables`, if any."""
-    linear = set(variables)
-    for node in ancestors(results):
-        varies = [operand in linear for operand in node.inputs]
-        if not any(varies):
-            continue
-        if node.name in _PRODUCTS.split():
-            is_linear = sum(varies) == 1
-        elif node.name in _SCALES_THE_FIRST.split():
-            is_linear = not any(varies[1:])
-        elif node.name in _MOVES.split() or (node.name == "select_n" and not varies[0]):
-            terms = node.inputs[1:] if node.name == "select_n" else node.inputs
-            is_linear = all(term in linear or _is_zero(term) for term in terms)
-        else:
-            is_linear = False
-        if not is_linear or not jnp.issubdtype(node.dtype, jnp.inexact):
-            return node
-        linear.add(node)
-    return None
+def differentiated_as(careful: Callable[..., T], plain: Callable[..., T], *trees: object) -> T:
+    """`plain(*trees)`. `careful` gives the same, and pays for whatever only derivatives need."""
+    leaves, structure = jax.tree.flatten(trees)
+    function = jax.custom_jvp(lambda *arrays: plain(*jax.tree.unflatten(structure, arrays)))
 
+    def rule(primals: Arrays, tangents: Arrays) -> tuple[T, T]:
+        varying = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
 
-def _is_zero(node: Node) -> bool:
-    while node.name in ("broadcast_in_dim", "convert_element_type"):
-        node = node.inputs[0]
-    return node.is_known and not value_of(node).any()
+        def run(*chosen: jax.Array) -> T:
+            given = dict(zip(varying, chosen))
+            arrays = [given.get(i, primal) for i, primal in enumerate(primals)]
+            return careful(*jax.tree.unflatten(structure, arrays))
+
+        return jax.jvp(run, [primals[i] for i in varying], [tangents[i] for i in varying])
+
+    function.defjvp(rule, symbolic_zeros=True)
+    return function(*leaves)

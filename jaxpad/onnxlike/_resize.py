@@ -17,7 +17,7 @@ from jaxpad._ops.resize import plan_axes, resample
 from jaxpad._plan.arguments import integers, per_axis, real
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout
-from jaxpad._plan.lengths import is_an_items
+from jaxpad._plan.lengths import ItemLength
 from jaxpad._plan.limits import MAX_LENGTH
 from jaxpad._plan.resampling import scaled, step_between, step_for
 from jaxpad.onnxlike._conventions import (
@@ -90,7 +90,11 @@ def _for_scale(length: int, scale: Any) -> tuple[int, Fraction]:
     factor = real("scales", scale)
     if factor == 1:  # The batch may be symbolic.
         return length, Fraction(1)
-    if is_an_items(length) and factor > 0 and (factor.is_integer() or math.log2(factor) % 1 == 0):
+    if (
+        isinstance(length, ItemLength)
+        and factor > 0
+        and (factor.is_integer() or math.log2(factor) % 1 == 0)
+    ):
         return scaled(length, factor), step_for(factor)
     if not 0 < factor <= MAX_LENGTH or (count := int(np.float32(factor) * np.float32(length))) == 0:
         raise ArgumentValueError(f"scales holds {factor:g}, which cannot resize {length} samples")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +14,19 @@ from jax.typing import ArrayLike
 
 from jaxpad._accelerate.rewrite import Rewriter
 from jaxpad._arrays.arguments import Sizes, as_array, as_positions
-from jaxpad._arrays.axes import all_of, keep
+from jaxpad._arrays.axes import keep
 from jaxpad._arrays.checks import report_outside
 from jaxpad._ops.sizes import Items, read_sizes
 from jaxpad._plan.arguments import flag
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import Layout
-from jaxpad._program import plans
-from jaxpad._program.effects import refuse_effects
-from jaxpad._program.graph import Fault, Node, ancestors
-from jaxpad.ragged._reading import formulas, program
-from jaxpad.ragged._reading.comparisons import compared_by_value
-from jaxpad.ragged._reading.item import Item, fitted, ragged_dims
-from jaxpad.ragged._reading.trace import Trace, trace_item
+from jaxpad._program.derivatives import programs_in
+from jaxpad._program.errors import explained
+from jaxpad._program.items import Item, fitted, ragged_dims
+from jaxpad._program.read.graph import Node, Program, ancestors
+from jaxpad._program.rules.convolutions import with_its_bias
+from jaxpad.ragged._reading import Reading, read_for_items
+from jaxpad.ragged._traces import Traces
 
 
 @named
@@ -57,14 +57,18 @@ def apply(
     storage = tuple(x.shape[dim] for dim in dims)
     items = read_sizes(sizes, Layout((*batch, *storage, 1), len(dims), False))
     item_type = jax.ShapeDtypeStruct((1,) * len(batch) + x.shape[len(batch) :], x.dtype)
-    trace = trace_item(f, item_type, dims)
-    try:
-        refuse_effects(trace.program)
-        with compared_by_value(trace.formulas, trace.symbols[0]):
-            return _run(trace, x, sizes, items, dims)
-    except Fault as fault:
-        way_out = fault.way_out or "move the layer out of f"
-        raise ArgumentValueError(f"f cannot take items of any size: {fault}; {way_out}") from None
+    traces = Traces(f, item_type, dims)
+    rows = [] if items.is_wrong is not None else np.reshape(sizes, (-1, len(dims))).tolist()
+    known = sorted({tuple(map(int, row)) for row in rows if all(row)})
+    with explained("f cannot take items of any size", "move the layer out of f"):
+        reading = read_for_items(traces, known)
+        for size in known:
+            if not reading.domain.holds(size):
+                raise ArgumentValueError(
+                    f"sizes holds {size}, which f does not take: {reading.objection(size)}"
+                )
+        ys, counts = _run(reading, x, items, dims)
+    return jax.tree.unflatten(traces.structure, ys), jax.tree.unflatten(traces.structure, counts)
 
 
 def _read_layout(x: jax.Array, sizes: Sizes, channels_first: bool) -> tuple[tuple[int, ...], range]:
@@ -82,91 +86,56 @@ def _read_layout(x: jax.Array, sizes: Sizes, channels_first: bool) -> tuple[tupl
     return tuple(batch), range(first, first + rank)
 
 
-class _Condition(NamedTuple):
-    holds: Any  # For each item.
-    need: str
-
-
-def _conditions(trace: Trace, results: list[Node], sizes: Any) -> Iterator[_Condition]:
-    """What f asks of sizes of shape (items, rank), which are NumPy's or traced."""
-    ranges, symbols = trace.formulas.ranges, _symbols(trace, sizes)
-    for axis, (name, multiple) in enumerate(zip(ranges, trace.multiples)):
-        least = ranges[name][0] * multiple
-        need = f"multiples of {multiple} from {least} on" if multiple > 1 else f"at least {least}"
-        holds = (sizes[:, axis] % multiple == 0) & (sizes[:, axis] >= least)
-        yield _Condition(holds, f"on spatial axis {axis} it takes {need}, as {trace.limit}")
-    for difference, place in {str(a.difference): a for a in trace.formulas.assumptions}.values():
-        holds = trace.formulas.at(difference, symbols) != 0
-        yield _Condition(holds, f"{place} branches on a length, and takes the other way for it")
-    least_lengths: dict[str, tuple[Any, Node]] = {}
-    for node in ancestors(results):
-        margins = list(node.shape)
-        if node.name in plans.PRIMITIVES and node.name != "jaxpad_channel_sums":
-            margins += [plan.count - 1 for plan in plans.plans_of(node)]
-        for margin in formulas.lengths_in(margins):
-            if trace.formulas.extremes(margin)[0] < 0:
-                least_lengths.setdefault(str(margin), (margin, node))
-    for margin, node in least_lengths.values():
-        yield _Condition(
-            trace.formulas.at(margin, symbols) >= 0, f"it is too small for {node.place}"
-        )
-
-
-def _symbols(trace: Trace, sizes: Any) -> dict[str, Any]:
-    each = enumerate(zip(trace.formulas.ranges, trace.multiples))
-    return {name: sizes[..., axis] // multiple for axis, (name, multiple) in each}
-
-
-def _refuse_known_sizes(trace: Trace, results: list[Node], sizes: np.ndarray) -> None:
-    for condition in _conditions(trace, results, sizes):
-        if (wrong := ~condition.holds & sizes.all(1)).any():
-            size = tuple(sizes[wrong][0].tolist())
-            raise ArgumentValueError(f"sizes holds {size}, which f does not take: {condition.need}")
-
-
-def _run(trace: Trace, x: jax.Array, given: Sizes, items: Items, dims: range) -> tuple[Any, Any]:
-    (source,), results = program.read(trace.program)
+def _run(
+    reading: Reading, x: jax.Array, items: Items, dims: range
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    ((source,), results), domain = reading.program, reading.domain
+    _fuse_biases(reading.program)
     batch, sizes = items.sizes.shape[:-1], items.sizes.reshape(-1, len(dims))
-    if items.is_wrong is None:
-        _refuse_known_sizes(trace, results, np.asarray(given).astype(int).reshape(sizes.shape))
     is_empty = (sizes == 0).any(1)
-    fits = all_of(condition.holds for condition in _conditions(trace, results, sizes))
+    fits = Item(domain, jnp.unstack(sizes, axis=1)).is_in_the_domain() & ~is_empty
     report_outside((~fits & ~is_empty).astype(np.int32), 1)
     is_wrong = None if items.is_wrong is None else items.is_wrong.ravel() | (~fits & ~is_empty)
 
-    def one_item(x: jax.Array, size: jax.Array, is_real: jax.Array) -> tuple[list[Any], list[Any]]:
-        item = Item(trace.formulas, _symbols(trace, size))
+    def one_item(x: jax.Array, size: jax.Array, is_real: jax.Array) -> list[list[jax.Array]]:
+        item = Item(domain, jnp.unstack(size))
         x = item.filled(source, fitted(x, item.stored(source.shape)))
         item.clean.add(source)
-        ys = program.evaluate(item, results, {source: x})
+        ys = item.evaluate(results, {source: x})
         spatial = [_spatial_dims(node, x.ndim, dims) for node in results]
-        return (
+        return [
             [keep(is_real, item.filled(node, jnp.asarray(y))) for node, y in zip(results, ys)],
             [
                 keep(is_real, jnp.array([item.own(node.shape[dim]) for dim in own], np.int32))
                 for node, own in zip(results, spatial)
             ],
-        )
+        ]
 
     x = x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :])
-    x, sizes = _with_stand_ins(trace, x, sizes, fits)
+    x, sizes = _with_stand_ins(reading, x, sizes, fits)
     ys, counts = Rewriter().call(jax.vmap(one_item), x, sizes, fits)
     ys = [_unflattened(Items(sizes, is_wrong).spoil(y), batch) for y in ys]
-    counts = [count.reshape(*batch, count.shape[1]) for count in counts]
-    return jax.tree.unflatten(trace.structure, ys), jax.tree.unflatten(trace.structure, counts)
+    return ys, [count.reshape(*batch, count.shape[1]) for count in counts]
 
 
-def _with_stand_ins(trace: Trace, x: jax.Array, sizes: jax.Array, fits: jax.Array) -> Sequence[Any]:
+def _fuse_biases(program: Program) -> None:
+    for node in ancestors(program.results):
+        if convolution := with_its_bias(node):
+            vars(node).update(vars(convolution))
+        for inner in programs_in(node.params):
+            _fuse_biases(inner)
+
+
+def _with_stand_ins(
+    reading: Reading, x: jax.Array, sizes: jax.Array, fits: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """An item that f cannot take could give NaN, which would reach the weights' gradients.
 
     So the smallest one that it can take runs in its place, or else one of ones.
     """
     areas = functools.reduce(jnp.multiply, jnp.unstack(sizes.astype(np.float32), axis=1))
     smallest = jnp.where(fits, areas, np.inf).argmin()
-    tops = [
-        own[-1] * multiple for own, multiple in zip(trace.formulas.ranges.values(), trace.multiples)
-    ]
-    size = jnp.where(fits.any(), sizes[smallest], np.array(tops, np.int32))
+    size = jnp.where(fits.any(), sizes[smallest], np.array(reading.usual_size, np.int32))
     stand_in = keep(fits.any(), jax.lax.stop_gradient(x)[smallest], 1)
     x = jnp.where(jnp.expand_dims(fits, range(1, x.ndim)), x, stand_in[None])
     return x, jnp.where(fits[:, None], sizes, size[None])

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 
 from jaxpad._plan.arguments import integer
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
-from jaxpad._program import trees
-from jaxpad._program.trees import Form, is_array
+from jaxpad._program.read import trees
+from jaxpad._program.read.trees import Form, is_array
 
 
 def has_structure(tree: Any, structure: Any) -> bool:

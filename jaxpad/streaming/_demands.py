@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from jaxpad.streaming._moment import Moment, Value
+from jaxpad.streaming._moment import Frames, Moment
 from jaxpad.streaming._steps.base import Spans, Step, Want
 from jaxpad.streaming._steps.framewise import joined, part
 
@@ -55,10 +55,10 @@ def demands_of(wants: list[Want], fresh: Mapping[Step, Spans] | None = None) -> 
     return demands
 
 
-def evaluate(now: Moment, demands: Mapping[Step, Demand]) -> dict[Want, Value]:
-    values: dict[Want, Value] = {}
+def evaluate(now: Moment, demands: Mapping[Step, Demand]) -> dict[Want, Frames]:
+    values: dict[Want, Frames] = {}
 
-    def make(step: Step, spans: Spans) -> Value:
+    def make(step: Step, spans: Spans) -> Frames:
         return step.run(now, spans, [values[want] for want in step.wants(spans)])
 
     for step, demand in demands.items():

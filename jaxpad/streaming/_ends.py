@@ -2,47 +2,64 @@
 
 Strides and pads treat the last frames by the length's remainder, in Python, so only a trace at that
 remainder shows it. A codec has hundreds of remainders, but each of its layers tells only a few
-apart. So each end is explained by the remainder of an earlier one, and a length is traced only if
-some layer has not yet been seen at the remainder that it would give there.
+apart. So each end is explained as a `Length` of an earlier one, and a length is traced only if it
+would settle a doubt.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+import operator
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxpad._program.graph import Fault
-from jaxpad._program.twins import DIFFERS
-from jaxpad.streaming._samples import REFUSED, Sample, Samples
-from jaxpad.streaming._steps.base import End, Step
+from jaxpad._program.lengths.domain import Domain, Test
+from jaxpad._program.lengths.fit import Fit
+from jaxpad._program.lengths.length import Size, at
+from jaxpad._program.lengths.twins import DIFFERS
+from jaxpad._program.read.graph import Fault
+from jaxpad.streaming._samples import Samples
+from jaxpad.streaming._steps.base import End
+from jaxpad.streaming._steps.windows import Windowing
 
-_MOST_PERIODS = 64  # After which the ends must repeat.
+_LARGEST_TABLE = 64  # Remainders, of which each takes a trace.
+_SMALL_STRIDE = 16  # Up to this, a layer is seen at every remainder, even if a formula fits.
 
 
 class Ends:
     """A table with a row for each remainder of a signal's length.
 
+    `answers` are those that the function got for its comparisons of the length.
+
     Attributes:
         cycle: The frames of input after which the ends repeat. It is a multiple of the period.
-        offsets: For each of the `columns`, how far it lies past the last whole period.
         is_allowed: Whether the frames that have been given out were right for such a signal.
     """
 
-    def __init__(self, samples: Samples, columns: Sequence[End]) -> None:
-        self._samples, self._timeline, self._ends = samples, samples.timeline, samples.ends
-        self._earlier = _earlier_ends(self._timeline.steps, self._ends)
+    def __init__(self, samples: Samples, answers: Sequence[Test]) -> None:
+        self._samples, self._timeline = samples, samples.timeline
         base, period = self._timeline.base, self._timeline.period
-        self._seen = {self._timeline.length: samples.at(self._timeline.length)}
         self.cycle = period * self._periods_in_a_cycle()
-
         lengths = base + np.arange(self.cycle)
-        self._offsets = self._find(lengths) - (lengths // period)[:, None] * samples.each
+        places = [0, 1 % self.cycle, self.cycle * 5 // 13, self.cycle * 8 // 11, -1]
+        self._tried = {self._timeline.length, *lengths[places].tolist()}
+        for answer in answers:
+            if np.all(answer.at([np.array(sorted(self._tried))])):
+                self._tried.update(lengths[~answer.at([lengths])][:1].tolist())
+        while not (found := self._explained()):
+            pass
+        domain, ends = found
+        columns = (np.broadcast_to(at(end, [lengths]), lengths.shape) for end in ends)
+        self._offsets = np.stack(list(columns), 1) - (lengths // period)[:, None] * samples.each
         least = samples.own - base // period * samples.each
-        self.is_allowed = (self._offsets >= least).all(1)
+        self.is_allowed = domain.holds([lengths]) & (self._offsets >= least).all(1)
         self._offsets[~self.is_allowed] = least + samples.each
-        places = {end: place for place, end in enumerate(self._ends)}
-        self.offsets = self._offsets[:, [places[end] for end in columns]]
+
+    def offsets(self, columns: Sequence[End]) -> np.ndarray:
+        """How far each of those ends lies past the last whole period."""
+        places = {end: place for place, end in enumerate(self._samples.ends)}
+        return self._offsets[:, [places[end] for end in columns]]
 
     def at(self, length: int) -> np.ndarray:
         """The ends for a signal of a length that is allowed."""
@@ -53,9 +70,8 @@ class Ends:
         """Whether another function, whose steps are the same, also ends as this table says."""
         length = self._timeline.base + length % self._timeline.base
         sample = samples.at(length)
-        if sample.ends is None or sample.cause or not self.is_allowed[length % self.cycle]:
-            return False
-        return np.array_equal(sample.ends, self.at(length))
+        is_allowed = not sample.cause and self.is_allowed[length % self.cycle]
+        return is_allowed and np.array_equal(sample.ends, self.at(length))
 
     def cause(self, remainder: int) -> str:
         """Why a signal cannot end there."""
@@ -65,84 +81,76 @@ class Ends:
     def _periods_in_a_cycle(self) -> int:
         """More than 1 only if `f` pads or crops to a multiple that none of its strides need."""
         timeline = self._timeline
-        for count in range(1, _MOST_PERIODS + 1):
-            if timeline.base // timeline.period % count == 0:
-                length = timeline.length + count * timeline.period
-                ends = self._sample(length).ends
-                if ends is not None and (ends == self._samples.extended(length)).all():
-                    return count
-        raise Fault(DIFFERS, timeline.result_nodes[0], "pad the signal to a multiple outside f")
 
-    def _find(self, lengths: np.ndarray) -> np.ndarray:
-        """The ends at each length. Those of a refused one are far below zero."""
-        for index in {0, 1, len(lengths) * 5 // 13, len(lengths) * 8 // 11, len(lengths) - 1}:
-            self._sample(int(lengths[index % len(lengths)]))
-        while True:
-            found, is_known = self._predict(lengths)
-            for length in lengths[~is_known].tolist():
-                if self._sample(length).ends is not None:
-                    break
-            if is_known.all():
-                return found
+        def repeats_after(count: int) -> bool:
+            sample = self._samples.at(length := timeline.length + count * timeline.period)
+            return not sample.cause and np.array_equal(sample.ends, self._samples.extended(length))
 
-    def _predict(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        traced = {length: s.ends for length, s in self._seen.items() if s.ends is not None}
-        seen = np.array([[length, *ends] for length, ends in traced.items()])
-        found = np.zeros((len(lengths), seen.shape[1]), np.int64)
-        found[:, 0] = lengths
-        is_refused = np.isin(lengths, list(set(self._seen) - set(traced)))
-        is_known = np.ones(len(lengths), bool)
-        for column in range(1, seen.shape[1]):
-            seen = seen[seen[:, column - 1] != REFUSED]
-            source, modulus, step, table = self._explain(column, seen)
-            cycles, remainders = np.divmod(found[:, source], modulus)
-            values = np.array([table.get(remainder, 0) for remainder in remainders.tolist()])
-            is_known &= is_refused | np.isin(remainders, list(table))
-            is_refused |= is_known & (values == REFUSED)
-            found[:, column] = cycles * step + values
-        found[is_refused] = REFUSED
-        return found[:, 1:], is_known
+        if repeats_after(1):
+            return 1
+        count = math.gcd(timeline.base, timeline.longer - timeline.length) // timeline.period
+        for factor in _divisors(count)[1:]:
+            is_prime = len(_divisors(factor)) == 2
+            while is_prime and count % factor == 0 and repeats_after(count // factor):
+                count //= factor
+        return count
 
-    def _explain(self, column: int, seen: np.ndarray) -> tuple[int, int, int, dict[int, int]]:
-        """The simplest rule that fits: an earlier column, a modulus of it, what this column gains
-        for each, and what it holds at each remainder. Column 0 is the length of the input.
-        """
-        simplest_first = sorted(self._rules(column), key=lambda rule: (rule[0], -rule[1]))
-        ends = seen[:, column]
-        for modulus, source, step in simplest_first:
-            cycles, remainders = np.divmod(seen[:, source], modulus)
-            values = np.where(ends == REFUSED, REFUSED, ends - cycles * step)
-            pairs = set(zip(remainders.tolist(), values.tolist()))
-            if len(table := dict(pairs)) == len(pairs):
-                return source, modulus, step, table
-        raise Fault(DIFFERS, self._ends[column - 1].node)
+    def _explained(self) -> tuple[Domain, list[Size]] | None:
+        """The lengths at which a signal may end, and the ends. None if it has tried another."""
+        timeline = self._timeline
+        domain = Domain([range(timeline.base, timeline.base + self.cycle)], (timeline.length,))
+        samples = {length: self._samples.at(length) for length in sorted(self._tried)}
+        moduli = [m for m in _divisors(self.cycle) if 1 < m <= _LARGEST_TABLE]
+        fit = Fit(domain, [(length,) for length in samples], moduli)
+        steps = [step for step in timeline.steps for _ in step.ends]
+        ends: list[Size] = []
+        for column, step in enumerate([*steps, None]):
+            goes_on = [len(s.ends) > column or not s.cause for s in samples.values()]
+            if not all(goes_on):
+                _allow_only(fit, list(samples), goes_on, ends[-1:])
+                if self._tries(fit.telling_sizes([(length,) for length in samples]).values()):
+                    return None
+                samples = {n: sample for n, sample in samples.items() if domain.holds([n])}
+                fit = fit.for_fewer([(length,) for length in samples])
+                if len(samples) < 3 and self._tries(set(domain.trials[0].tolist()) - self._tried):
+                    return None
+            if step is None:
+                break
+            try:
+                ends.append(fit.integer([s.ends[column] for s in samples.values()], ends[-1:]))
+            except Fault:
+                raise Fault(DIFFERS, step.node, "pad the signal to a multiple outside f") from None
+        if self._tries(fit.telling_sizes([(length,) for length in self._tried]).values()):
+            return None
+        for step, end in zip(steps, ends):
+            if isinstance(step, Windowing) and step.link.ratio.denominator <= _SMALL_STRIDE:
+                remainders = end % step.link.ratio.denominator
+                seen = at(remainders, [np.array(list(samples))])
+                is_new = ~np.isin(at(remainders, domain.trials), seen)
+                if is_new.any() and self._tries(domain.trials[0][is_new][-1:].tolist()):
+                    return None
+        return domain, ends
 
-    def _rules(self, column: int) -> Iterator[tuple[int, int, int]]:
-        end = self._ends[column - 1]
-        for source in {0, self._earlier[end]}:
-            rate = self._ends[source - 1].rate if source else 1
-            ratio, whole = end.rate / rate, int(self.cycle * rate)
-            for modulus in _divisors(whole):
-                if modulus % ratio.denominator == 0:
-                    yield modulus, source, int(modulus * ratio)
-
-    def _sample(self, length: int) -> Sample:
-        """The table is explained by these alone. Other samples may lie past a limit."""
-        return self._seen.setdefault(length, self._samples.at(length))
+    def _tries(self, lengths: Iterable[int]) -> bool:
+        """Whether there was a new one. Only one is tried, as it may settle the others."""
+        new = max(set(lengths) - self._tried, default=None)
+        self._tried.update([new] if new else [])
+        return new is not None
 
 
-def _earlier_ends(steps: Sequence[Step], ends: Sequence[End]) -> dict[End, int]:
-    """For each end, the column of the latest one that its value is made from."""
-    columns = {end: column for column, end in enumerate(ends, 1)}
-    latest: dict[Step, int] = {}
-    earlier = {}
-    for step in steps:
-        latest[step] = max((latest[operand] for operand in step.operands), default=0)
-        for end in step.ends:
-            earlier[end], latest[step] = latest[step], columns[end]
-    return earlier
+def _allow_only(fit: Fit, lengths: list[int], is_allowed: list[bool], near: list[Size]) -> None:
+    """If those follow no formula, only the lengths that are like the reading's own are left."""
+    domain = fit.domain
+    try:
+        domain.require(Test(fit.integer(list(map(int, is_allowed)), near), operator.ne))
+    except Fault:
+        distances = np.subtract(lengths, domain.witness)
+        step = math.gcd(*distances[is_allowed].tolist(), len(domain.ranges[0]))
+        is_right = ((distances % step == 0) == is_allowed).all()
+        distance = domain.lengths[0] - domain.witness[0]
+        domain.require(Test(distance % step if is_right else distance, operator.eq))
 
 
-def _divisors(number: int) -> set[int]:
-    small = [n for n in range(1, int(number**0.5) + 1) if number % n == 0]
-    return {*small, *(number // n for n in small)}
+def _divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})

@@ -1,7 +1,8 @@
 """Finds the lengths for which the reading of a function holds.
 
 Python may branch on the length, and a far slice is empty in a short trace. So the function is
-traced at a few long lengths and at a short one. Where it differs, bisection finds the change.
+traced with a symbol, which shows where its comparisons change. Plain traces are then compared with
+the reading there, and at a few long and short lengths. Where one differs, bisection finds the change.
 """
 
 from __future__ import annotations
@@ -9,22 +10,24 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxpad._plan.errors import ArgumentValueError
-from jaxpad._program.calls import constants_in
-from jaxpad._program.twins import DIFFERS
+from jaxpad._program.lengths.domain import Domain, Test
+from jaxpad._program.lengths.length import Length
+from jaxpad._program.lengths.symbols import with_symbols
+from jaxpad._program.lengths.twins import DIFFERS
 from jaxpad.streaming._ends import Ends
 from jaxpad.streaming._samples import Samples
-from jaxpad.streaming._steps.borders import Strip
 from jaxpad.streaming._steps.indexing import Gathering, Scattering
+from jaxpad.streaming._steps.windows import Windowing
 
-_MOST_FRAMES = 2**21  # Of any value in a trace. Past that, positions in float32 begin to round.
-_MOST_ELEMENTS = 2**24  # In the arrays that are computed for a trace.
-_MULTIPLES = (8, 1024)  # Of the timeline's length. The first is for models that refuse the second.
+_MOST_FRAMES = 2**29  # Of any value in a trace.
+_MOST_IN_FLOAT32 = 2**21  # Past that, the positions of some resizes begin to round.
+_MOST_INDICES = 2**24  # That are computed to compare a trace.
 
 
 class Limit(NamedTuple):
@@ -35,23 +38,46 @@ class Limit(NamedTuple):
 
 
 class Limits:
-    """`table` takes more traces, so it is called only to find a change, or the shortest length."""
+    """`table` has the ends of another function with the same steps, if they are known."""
 
-    def __init__(self, samples: Samples, table: Callable[[], Ends]) -> None:
-        self._samples, self._timeline, self._table = samples, samples.timeline, table
+    def __init__(self, samples: Samples, table: Ends | None = None) -> None:
+        self._samples, self.timeline, self._table = samples, samples.timeline, table
+        fastest = max(axis.rate for step in self.timeline.steps for axis in step.axes)
+        self._lengths = range(1, max(int(_MOST_FRAMES // fastest), 2 * self.timeline.longer))
+        self._answers = with_symbols(
+            lambda lengths: samples.probes.traced(*lengths),
+            [self._lengths],
+            (self.timeline.length,),
+        ).answers
+        self._changes = sorted({n for answer in self._answers for n in self._changes_of(answer)})
         self.longest = self._find_longest()
+
+    @property
+    def table(self) -> Ends:
+        """It takes more traces, so it is made only for an end, or to find a change."""
+        self._table = self._table or Ends(self._samples, self._answers)
+        return self._table
+
+    @functools.cached_property
+    def held_back(self) -> int:
+        """The frames that a signal must have before any is given out, as a shorter one differs."""
+        fewest = self._samples.fewest_frames
+        changes = [n for n in self._changes if fewest <= n < self.timeline.length]
+        samples = map(self._samples.at, [fewest, *changes])
+        if all(not sample.cause or sample.has_raised for sample in samples) or not self.shortest:
+            return 0
+        return self.shortest.length if self.shortest.length > fewest else 0
 
     @functools.cached_property
     def shortest(self) -> Limit | None:
-        length = self._fewest_frames()
-        while length < self._timeline.length:
-            length = self._next_allowed(length)
-            if cause := self._cause(length):
-                first = self._first(length, self._timeline.length, holds=True)
-                return Limit(self._next_allowed(first), cause)
-            if not self._samples.at(length).has_raised:
-                break
-            length *= 2
+        known, fewest = self.timeline.length, self._samples.fewest_frames
+        for start in sorted({1, fewest, *(n for n in self._changes if n < known)}, reverse=True):
+            length = self._next_allowed(start)
+            while length < known and self._samples.at(length).has_raised:
+                length = self._next_allowed(2 * length)
+            if length < known and (cause := self._cause(length)):
+                return Limit(self._next_allowed(self._last_like(length, known) + 1), cause)
+            known = min(known, length)
         return None
 
     def check_end(self, length: int) -> None:
@@ -70,68 +96,65 @@ class Limits:
                 f"{limit.cause}; call f on the whole signal"
             )
 
+    def _changes_of(self, answer: Test) -> Iterator[int]:
+        """The nearest lengths on each side for which it is false. `Ends` sees to remainders."""
+        length, period = self.timeline.length, self.timeline.period
+        domain = Domain([self._lengths], (length,))
+        assert isinstance(answer.length, Length)
+        domain.try_its_root(answer.length)
+        (trials,) = domain.trials
+        is_true = answer.at([trials])
+        if (is_true != answer.at([trials + period])).any():
+            yield from trials[~is_true & (trials < length)][-1:].tolist()
+            yield from trials[~is_true & (trials > length)][:1].tolist()
+
     def _find_longest(self) -> Limit | None:
-        known = self._timeline.length
-        for length in self._long_lengths():
+        known = self.timeline.length
+        for length in sorted({*(n for n in self._changes if n > known), *self._long_lengths()}):
+            is_aligned = (length - self.timeline.length) % self.timeline.base == 0
+            length = length if is_aligned else self._next_allowed(length)
             if cause := self._cause(length):
-                first = self._next_allowed(self._first(known, length, holds=False))
-                return Limit(first - 1, cause)
+                return Limit(self._next_allowed(self._last_like(length, known)) - 1, cause)
             if self._samples.at(length).has_raised:  # As one with a table of positions does.
                 break
             known = length
         return None
 
-    def _first(self, start: int, stop: int, holds: bool) -> int:
-        """The first length in between at which the reading starts to hold, or ceases to."""
+    def _last_like(self, wrong: int, right: int) -> int:
+        """On the way from a length that differs to one that does not, the last that differs."""
 
-        def has_changed(length: int) -> bool:
-            return (self._cause(self._next_allowed(length)) is None) == holds
+        def is_right(length: int) -> bool:
+            return self._cause(self._next_allowed(length)) is None
 
-        return start + bisect.bisect_left(range(start, stop), True, key=has_changed)
+        step = 1 if wrong < right else -1
+        way = range(wrong + step, right, step)
+        if not way or is_right(way[0]):  # A comparison has shown the very place.
+            return wrong
+        return wrong + step * bisect.bisect(way, False, key=is_right)
 
     def _next_allowed(self, length: int) -> int:
-        table = self._table()
-        return length + int(np.roll(table.is_allowed, -length % table.cycle).argmax())
+        return length + int(np.roll(self.table.is_allowed, -length % self.table.cycle).argmax())
 
     def _cause(self, length: int) -> str | None:
         """What is different at a length. If the function raises, no whole call can disagree."""
         samples, sample = self._samples, self._samples.at(length)
-        if sample.ends is None or sample.cause:
+        if sample.cause or length < samples.fewest_frames:
             return None if sample.has_raised else sample.cause
-        is_aligned = (length - self._timeline.length) % self._timeline.base == 0
-        expected = samples.extended(length) if is_aligned else self._table().at(length)
+        is_aligned = (length - self.timeline.length) % self.timeline.base == 0
+        expected = samples.extended(length) if is_aligned else self.table.at(length)
         # A crop at the far end has no step, so there is no line to name.
         return None if np.array_equal(sample.ends, expected) else f"f {DIFFERS}"
 
     def _long_lengths(self) -> list[int]:
-        timeline, base = self._timeline, self._timeline.base
-        if timeline.has_dense_resizes:
-            return []
-        fastest = max(axis.rate for step in timeline.steps for axis in step.axes)
-        # An array from NumPy may grow with the square of the length, as a mask does.
-        affordable = math.sqrt(_MOST_ELEMENTS / max(self._elements_that_grow(), 1))
-        most = min(_MOST_FRAMES // (fastest * base), int(affordable))
-        multiples = {min(multiple, most) for multiple in _MULTIPLES}
-        return [timeline.length + (times - 1) * base for times in sorted(multiples) if times > 1]
-
-    def _elements_that_grow(self) -> int:
-        """Those of the constants, and of the indices that are computed to compare a trace."""
-        timeline = self._timeline
-        shorter, longer = (
-            sum(map(np.size, constants_in(timeline.probes.trace(length)[0])))
-            for length in (timeline.length, timeline.longer)
+        """The shorter is for a model that refuses the longer."""
+        timeline, base = self.timeline, self.timeline.base
+        most = min(
+            self._lengths[-1], self._samples.probes.affordable(timeline.length, timeline.longer)
         )
         indexing = [step for step in timeline.steps if isinstance(step, Gathering | Scattering)]
-        return longer - shorter + sum(math.prod(step.node.inputs[1].shape) for step in indexing)
-
-    def _fewest_frames(self) -> int:
-        """With fewer, JAX spells the same program differently, as it drops an axis of length 1."""
-        timeline, period = self._timeline, self._timeline.period
-        needs = [(step, 2) for step in timeline.steps]
-        needs += [(s.operands[0], s.count + 1) for s in timeline.steps if isinstance(s, Strip)]
-        spare = min(
-            (axis.length(step.node) - need) // (axis.rate * period)
-            for step, need in needs
-            for axis in step.axes
-        )
-        return timeline.length - max(spare, 0) * period
+        if count := sum(math.prod(step.node.inputs[1].shape) for step in indexing):
+            most = min(most, int(base * math.sqrt(_MOST_INDICES / count)))
+        if indexing or any(isinstance(s, Windowing) and s.rounds for s in timeline.steps):
+            most = min(most, self._lengths[-1] * _MOST_IN_FLOAT32 // _MOST_FRAMES)
+        multiples = {min(8, most // base - 1), most // base - 1}
+        return [timeline.length + (times - 1) * base for times in multiples if times > 1]

@@ -14,11 +14,12 @@ from jaxpad._accelerate.rewrite import Rewriter
 from jaxpad._arrays.axes import keep
 from jaxpad._arrays.checks import report_outside
 from jaxpad._plan.errors import ArgumentValueError
-from jaxpad._program.graph import Shape, Track
+from jaxpad._program.derivatives import Arrays, differentiated_as
+from jaxpad._program.read.graph import Shape, Track
 from jaxpad.streaming._demands import evaluate
 from jaxpad.streaming._ends import Ends
 from jaxpad.streaming._limits import Limits
-from jaxpad.streaming._moment import FAR, Moment, Value
+from jaxpad.streaming._moment import FAR, Frames, Moment
 from jaxpad.streaming._reading import batch_dim
 from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._schedule import Schedule
@@ -36,9 +37,9 @@ class Output(NamedTuple):
 
 
 class Machine:
-    def __init__(self, timeline: Timeline, mark: str = "", limits: Limits | None = None) -> None:
-        """The `mark` ends its fingerprint. `limits` are given if another reading has found them."""
-        self.timeline, self.schedule = timeline, Schedule(timeline)
+    def __init__(self, timeline: Timeline, limits: Limits, held_back: int, mark: str = "") -> None:
+        """The `limits` may be those of another reading. The `mark` ends its fingerprint."""
+        self.timeline, self.limits, self.schedule = timeline, limits, Schedule(timeline, held_back)
         self.ends = ends_of(timeline.steps)
         self.names, self.fingerprint = names_of(self.schedule), fingerprint_of(self.schedule) + mark
         # How many frames each of the ends comes nearer in a period.
@@ -55,14 +56,16 @@ class Machine:
         self._batch_dim = batch_dim(signal.ndim, timeline.probes.dims[0])
         is_single = self._batch_dim is not None and signal.shape[self._batch_dim] == 1
         self.batch: Shape = (timeline.items,) if timeline.items else (1,) * is_single
-        self._samples = Samples(timeline, timeline.probes)
-        self.limits = limits or Limits(self._samples, lambda: self.table)
+        self._has_masks_from_data = any(s.is_live and s.node.dtype == bool for s in timeline.steps)
         self._jitted = jax.jit(self._advance_on_any_mesh)
 
     @functools.cached_property
     def table(self) -> Ends:
         """It takes more traces, so it is made only for a stream that is told of an end."""
-        return Ends(self._samples, self.ends)
+        is_ours = self.limits.timeline is self.timeline
+        return (
+            self.limits.table if is_ours else Ends(Samples(self.timeline, self.timeline.probes), [])
+        )
 
     def state_types(self) -> State:
         items = self.timeline.items
@@ -90,7 +93,7 @@ class Machine:
         return jax.device_put(state, shardings.state)
 
     def advance(
-        self, state: State, signals: Sequence[Any], others: Sequence[Any], sizes: Any
+        self, state: State, signals: Arrays, others: Arrays, sizes: Arrays | None
     ) -> Output:
         return self._jitted(state, signals, others, self.values, sizes)
 
@@ -128,7 +131,11 @@ class Machine:
         return Output(state, [split(r.node.track) for r in results], [split(None)] * len(results))
 
     def _advance_on_any_mesh(self, state: State, signals: Sequence[Any], *arguments: Any) -> Output:
-        advance = functools.partial(Rewriter().call, self._advance)
+        careful, plain = (
+            functools.partial(Rewriter().call, functools.partial(self._advance, is_differentiated))
+            for is_differentiated in (True, False)
+        )
+        advance = functools.partial(differentiated_as, careful, plain)
         if (shardings := self._shardings(signals[0])) is None:
             return advance(state, signals, *arguments)
         mesh = jax.typeof(signals[0]).sharding.mesh
@@ -140,26 +147,38 @@ class Machine:
 
     def _advance(
         self,
+        is_differentiated: bool,
         state: State,
-        signals: Sequence[Any],
-        others: Sequence[Any],
-        constants: Sequence[Any],
-        sizes: Any,
+        signals: Arrays,
+        others: Arrays,
+        constants: Arrays,
+        sizes: Arrays | None,
     ) -> Output:
         timeline, schedule, period = self.timeline, self.schedule, self.timeline.period
         frames = max(x.shape[dim] for x, dim in zip(signals, timeline.probes.dims))
         seen, spoiled = state["seen"].reshape(-1), state["spoiled"].reshape(-1)
         ends = state["ends"].reshape(len(seen), -1)
+        is_running, size = ends[:, 0] == FAR, jnp.asarray(frames)
         if sizes is not None:
-            ends, is_wrong = self._ends_after([s.reshape(-1) for s in sizes], frames, seen, ends)
-            spoiled |= is_wrong
-        elif longest := self.limits.longest:
-            spoiled |= (ends[:, 0] == FAR) & (self._length(seen, frames) > longest.length)
+            size, is_wrong = self._size([own.reshape(-1) for own in sizes], frames)
+            ends, is_refused = self._ends_after(size, frames, seen, ends)
+            spoiled |= (is_running & is_wrong) | is_refused
+        if longest := self.limits.longest:
+            spoiled |= is_running & (self._length(seen, size) > longest.length)
 
         given = dict(zip([*timeline.arguments, *self.constants], [*signals, *others, *constants]))
         old = {key: state["kept"][name] for key, name in self.names.items()}
         columns = dict(zip(self.ends, jnp.unstack(ends, axis=1)))
-        now = Moment(timeline.items, period, seen, columns, given, old)
+        now = Moment(
+            timeline.items,
+            period,
+            seen,
+            columns,
+            given,
+            old,
+            is_differentiated,
+            self._has_masks_from_data,
+        )
         demands = schedule.demands(frames)
         values = evaluate(now, demands)
         can_spoil = sizes is not None or bool(now.faults or self.limits.longest)
@@ -172,7 +191,7 @@ class Machine:
             spans = demands[result].fresh or ()
             is_real = now.is_real(result.ends[0], spans[0])
             y, is_wrong = values[Want(result, spans)], is_real & spoiled[:, None]
-            mark = Value(np.nan if _has_nan(result) else 0)
+            mark = Frames(np.nan if _has_nan(result) else 0)
             ys.append(now.keep(~is_wrong, y, result.node, result.axes[0].dim, mark).array)
             is_valid = is_real if _has_nan(result) else is_real & ~is_wrong
             valid.append(is_valid.reshape(*self.batch, -1))
@@ -187,32 +206,32 @@ class Machine:
         )
         return Output(state, ys, valid)
 
-    def _ends_after(
-        self, sizes: Sequence[jax.Array], frames: int, seen: jax.Array, ends: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Also which items cannot end there. `sizes` are the fastest signal's, or each one's."""
-        table, period, rates = self.table, self.timeline.period, self.timeline.probes.rates
+    def _size(self, sizes: Arrays, frames: int) -> tuple[jax.Array, jax.Array]:
+        """That of the fastest signal, and whether it is wrong. `sizes` has it, or each one's."""
+        rates = self.timeline.probes.rates
         size = sizes[rates.index(max(rates))] if len(sizes) > 1 else sizes[0]
         is_wrong = (size < 0) | (size > frames)
         for own, rate in zip(sizes, rates) if len(sizes) > 1 else ():
             is_wrong |= own != -(-size * rate.numerator // rate.denominator)
-        size = keep(~is_wrong, size, frames)
+        return keep(~is_wrong, size, frames), is_wrong
 
+    def _ends_after(
+        self, size: jax.Array, frames: int, seen: jax.Array, ends: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Also which items cannot end there."""
+        table, period = self.table, self.timeline.period
         remainder = (seen % (table.cycle // period) * period + size) % table.cycle
-        offsets = jnp.asarray(table.offsets, jnp.int32)[remainder]
+        offsets = jnp.asarray(table.offsets(self.ends), jnp.int32)[remainder]
         found = (size // period)[:, None] * self._each + offsets
         is_empty = (seen == 0) & (size == 0)
-        is_running = ends[:, 0] == FAR
-        stops = is_running & (size < frames)
+        stops = (ends[:, 0] == FAR) & (size < frames)
         is_refused = stops & ~is_empty & ~jnp.asarray(table.is_allowed)[remainder]
         if shortest := self.limits.shortest:
             is_refused |= stops & ~is_empty & (self._length(seen, size) < shortest.length)
-        if longest := self.limits.longest:
-            is_wrong |= self._length(seen, size) > longest.length
         ends = jnp.where(stops[:, None], keep(~is_empty[:, None], found, -FAR), ends)
-        return ends, (is_running & is_wrong) | is_refused
+        return ends, is_refused
 
-    def _length(self, seen: jax.Array, size: jax.Array | int) -> jax.Array:
+    def _length(self, seen: jax.Array, size: jax.Array) -> jax.Array:
         """That of each signal with `size` more frames. It stops growing far past any limit."""
         return jnp.minimum(seen, FAR // self.timeline.period) * self.timeline.period + size
 

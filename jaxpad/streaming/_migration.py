@@ -8,7 +8,7 @@ order of the calls.
 Format 2 numbered its arrays and its ends in the order of `in_order`, and had no fingerprint. Its
 running totals were as narrow as their frames. It was the state of the program as given.
 `accelerate` can change a program's delays, and frames that have been given out cannot be taken
-back. So such a state keeps its layout, which its fingerprint marks.
+back. Nor did it hold any back. So such a state keeps its layout, which its fingerprint marks.
 """
 
 from __future__ import annotations
@@ -26,16 +26,16 @@ import numpy as np
 from jax import lax
 
 from jaxpad._plan.errors import ArgumentValueError
-from jaxpad._program.evaluate import value_of
-from jaxpad._program.graph import Node
-from jaxpad._program.rebind import resized
-from jaxpad._program.structure import Structure
+from jaxpad._program.read.compute import value_of
+from jaxpad._program.read.graph import Node
+from jaxpad._program.read.structure import Structure
+from jaxpad._program.rule import rule_of
 from jaxpad.streaming._arguments import has_types
 from jaxpad.streaming._machine import Machine
 from jaxpad.streaming._reading import read
 from jaxpad.streaming._state import FORMAT, State
 from jaxpad.streaming._steps.base import Step
-from jaxpad.streaming._steps.windows import Window
+from jaxpad.streaming._steps.windows import Windowing
 
 Entry = Mapping[str, Any]
 Path = tuple[str, ...]
@@ -99,9 +99,9 @@ class Migration:
         timeline = self._machine.timeline
         probes = replace(timeline.probes, f=self._f, traces={})
         ours, theirs = (each.trace(timeline.length)[0] for each in (timeline.probes, probes))
-        if Structure.of(ours) == Structure.of(theirs):
+        if Structure.of(ours) == Structure.of(theirs) and not self._machine.limits.held_back:
             return self._machine
-        return Machine(read(probes), _AS_GIVEN, self._machine.limits)
+        return Machine(read(probes), self._machine.limits, 0, _AS_GIVEN)
 
 
 def _from_format_2(saved: Entry, machine: Machine) -> State:
@@ -127,12 +127,12 @@ def _from_format_2(saved: Entry, machine: Machine) -> State:
     )
 
 
-def _pairs(saved: Any, machine: Machine) -> Iterator[tuple[list[Window], Entry]]:
+def _pairs(saved: Any, machine: Machine) -> Iterator[tuple[list[Windowing], Entry]]:
     """Each call of a layer that looks back, as its windows over time, and its entry."""
     calls = collections.defaultdict(list)
     for step in sorted(machine.timeline.steps, key=lambda step: step.node.order):
         is_ours = step.node.name.startswith("jaxpad_") or "CausalPad" in step.node.scope
-        if isinstance(step, Window) and is_ours and step.link.reads(0, 0)[0] < 0:
+        if isinstance(step, Windowing) and is_ours and step.link.reads(0, 0)[0] < 0:
             calls[id(step.node.sources[-2])].append(step)
 
     queues = {path: list(entries) for path, entries in _entries(saved, ())}
@@ -164,7 +164,7 @@ def _is_an_entry(saved: Any) -> bool:
     return isinstance(saved, Mapping) and "frames" in saved
 
 
-def _next_entry(queue: list[Entry], window: Window) -> Entry:
+def _next_entry(queue: list[Entry], window: Windowing) -> Entry:
     shape, dim = window.node.inputs[0].shape, window.source.dim
     while queue:
         frames = queue[0]["frames"]
@@ -195,4 +195,4 @@ def _replayed(step: Step, call: Any, entry: Entry, dim: int) -> jax.Array:
     operands = [
         _replayed(operand, call, entry, dim) for operand in step.operands[: len(node.inputs)]
     ]
-    return resized(node, operands, step.shape((range(count),)))
+    return rule_of(node).for_piece(node, operands, step.shape((range(count),)))

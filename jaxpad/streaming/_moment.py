@@ -11,16 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import along, keep
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.graph import Node, Shape, Track
-from jaxpad.streaming._steps.base import End
+from jaxpad._program.read.graph import Node, Shape, Track
+from jaxpad.streaming._steps.base import End, Step
 
 FAR = 2**30  # A start or an end that is this far away no longer matters.
 
 
-class Value(NamedTuple):
+class Frames(NamedTuple):
     """A value that is not made from the input, such as a position code, has no axis for the batch.
 
     If it differs between items all the same, it is *separate*: it has one more axis, in front.
@@ -38,11 +39,16 @@ class Moment:
     period: int  # The frames of input after which all strides line up again.
     seen: jax.Array  # The periods before this chunk.
     ends: Mapping[End, jax.Array]
-    given: Mapping[Node, Any]  # The signals, the other arguments and the constants.
+    given: Mapping[Node, jax.Array]  # The signals, the other arguments and the constants.
     old: Mapping[Hashable, jax.Array]
+    is_differentiated: bool
+    has_masks_from_data: bool
     new: dict[Hashable, jax.Array] = field(default_factory=dict)
-    shared: dict[Hashable, Any] = field(default_factory=dict)  # Between one equation's results.
+    shared: dict[Hashable, list[Frames]] = field(
+        default_factory=dict
+    )  # Between one equation's results.
     faults: list[jax.Array] = field(default_factory=list)  # Each says which items are spoiled.
+    _latest_ends: dict[int, jax.Array] = field(default_factory=dict)
 
     def start(self, rate: Fraction) -> jax.Array:
         """The position of a value's first frame, as a column."""
@@ -59,25 +65,54 @@ class Moment:
     def is_real(self, end: End, span: range) -> jax.Array:
         return (row(span) >= self.start(end.rate)) & (row(span) < self.end(end))
 
-    def spread(self, rows: jax.Array, track: Track | None, shape: Shape, dim: int) -> Value:
+    def harmless(self, step: Step, spans: Sequence[range], x: Frames, fill: ArrayLike) -> Frames:
+        """Some frames of a value, with `fill` before its start and, if that is known, past its end."""
+        node, track = step.node, step.node.track
+        for axis, ends, span in zip(step.axes, step.known_ends, spans):
+            end = self._latest(ends) if ends else FAR
+            rows = (row(span) >= self.start(axis.rate)) & (row(span) < end)
+            if self.items and track and track.dim == axis.dim:  # A reshape has merged the two.
+                copies = (
+                    track.outer,
+                    self.items,
+                    axis.outer // (track.outer * self.items),
+                    len(span),
+                )
+                flat = lax.broadcast_in_dim(rows, copies, (1, 3)).ravel()
+                x = self.apply(
+                    keep, node, [Frames(along(flat, axis.dim, len(node.shape))), x, Frames(fill)]
+                )
+            else:
+                x = self.keep(jnp.tile(rows, (1, axis.outer)), x, node, axis.dim, Frames(fill))
+        return x
+
+    def _latest(self, ends: list[End]) -> jax.Array:
+        """They differ only where a crop at the far end does nothing in the reading's own trace."""
+        if id(ends) not in self._latest_ends:
+            self._latest_ends[id(ends)] = jnp.stack(list(map(self.end, ends))).max(0)
+        return self._latest_ends[id(ends)]
+
+    def spread(self, rows: jax.Array, track: Track | None, shape: Shape, dim: int) -> Frames:
         """Lays `rows` along `dim`, and each at its item, to broadcast against `shape`."""
         frames = with_lengths((1,) * len(shape), [(dim, rows.shape[1])])
         if self.items is None:
-            return Value(along(rows[0], dim, len(shape)))
+            return Frames(along(rows[0], dim, len(shape)))
         if track is None:
-            return Value(rows.reshape(self.items, *frames), is_separate=True)
+            return Frames(rows.reshape(self.items, *frames), is_separate=True)
         size = shape[track.dim]
         copies = (track.outer, self.items, size // (track.outer * self.items), rows.shape[1])
         rows = lax.broadcast_in_dim(rows, copies, (1, 3)).reshape(size, -1)
         placed = rows if track.dim < dim else rows.T
-        return Value(placed.reshape(with_lengths(frames, [(track.dim, size)])))
+        return Frames(placed.reshape(with_lengths(frames, [(track.dim, size)])))
 
-    def keep(self, is_kept: jax.Array, x: Value, node: Node, dim: int, otherwise: Value) -> Value:
+    def keep(
+        self, is_kept: jax.Array, x: Frames, node: Node, dim: int, otherwise: Frames
+    ) -> Frames:
         """`x`, which is laid out as `node` is, in the frames where `is_kept`."""
         mask = self.spread(is_kept, node.track, node.shape, dim)
         return self.apply(keep, node, [mask, x, otherwise], is_aligned=True)
 
-    def take(self, x: Value, frames: jax.Array, node: Node, dim: int) -> Value:
+    def take(self, x: Frames, frames: jax.Array, node: Node, dim: int) -> Frames:
         """Each item's own `frames` of `x`, clamped to it."""
         length = x.array.shape[dim + x.is_separate]
         if length == 1:
@@ -90,8 +125,12 @@ class Moment:
         return self.apply(gather, node, [x, index], is_aligned=True)
 
     def apply(
-        self, f: Callable[..., Any], node: Node, operands: Sequence[Value], is_aligned: bool = False
-    ) -> Value:
+        self,
+        f: Callable[..., jax.Array],
+        node: Node,
+        operands: Sequence[Frames],
+        is_aligned: bool = False,
+    ) -> Frames:
         """`f` of the operands, for a result that is laid out as `node` is.
 
         If they are aligned, their axes are the result's, so they can be given the batch's first.
@@ -103,26 +142,29 @@ class Moment:
         return self.apply_to_all(lambda *arrays: [f(*arrays)], [node.track], operands)[0]
 
     def apply_to_all(
-        self, f: Callable[..., Any], tracks: Sequence[Track | None], operands: Sequence[Value]
-    ) -> list[Value]:
+        self,
+        f: Callable[..., Sequence[jax.Array]],
+        tracks: Sequence[Track | None],
+        operands: Sequence[Frames],
+    ) -> list[Frames]:
         """For an `f` with a result for each of the `tracks`."""
         arrays = [value.array for value in operands]
         if not any(value.is_separate for value in operands):
-            return list(map(Value, f(*arrays)))
+            return list(map(Frames, f(*arrays)))
         results = jax.vmap(f, tuple(0 if v.is_separate else None for v in operands))(*arrays)
         return [
-            self._join(Value(y, True), track, y.shape[track.dim + 1]) if track else Value(y, True)
+            self._join(Frames(y, True), track, y.shape[track.dim + 1]) if track else Frames(y, True)
             for y, track in zip(results, tracks)
         ]
 
-    def recall(self, key: Hashable, track: Track | None) -> Value:
-        return Value(self.old[key], self.items is not None and track is None)
+    def recall(self, key: Hashable, track: Track | None) -> Frames:
+        return Frames(self.old[key], self.items is not None and track is None)
 
-    def remember(self, key: Hashable, value: Value) -> None:
+    def remember(self, key: Hashable, value: Frames) -> None:
         old = self.old[key]
         self.new[key] = jnp.broadcast_to(value.array, old.shape).astype(old.dtype)
 
-    def _join(self, value: Value, track: Track, size: int) -> Value:
+    def _join(self, value: Frames, track: Track, size: int) -> Frames:
         """Takes item i's part of the batch from the i-th of the separate arrays."""
         assert self.items
         dim, (_, *shape) = track.dim, value.array.shape
@@ -135,7 +177,7 @@ class Moment:
             parts = value.array.reshape(self.items, *ahead, track.outer, self.items, inner, *behind)
             own = jax.vmap(lambda a, i: lax.dynamic_index_in_dim(a, i, dim + 1, keepdims=False))
             parts = own(parts, np.arange(self.items, dtype=np.int32))
-        return Value(jnp.moveaxis(parts, 0, dim + 1).reshape(*ahead, size, *behind))
+        return Frames(jnp.moveaxis(parts, 0, dim + 1).reshape(*ahead, size, *behind))
 
 
 def row(span: range) -> jax.Array:

@@ -2,33 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from jaxpad._plan.errors import ArgumentValueError
-from jaxpad._program.graph import Fault
-from jaxpad._program.probes import Probes
+from jaxpad._plan.lengths import ceil_div
+from jaxpad._program.errors import described
+from jaxpad._program.lengths.probes import Probes
+from jaxpad._program.read.graph import Fault
 from jaxpad.streaming._timeline import OutOfStep, Timeline
 
 # Lengths are multiples of one of these. Most strides divide the first; the second is for very wide
 # windows, and the rest are for models with a longest signal, such as a table of positions.
 _UNITS = (1920, 1920 * 64, 512, 128, 32, 8, 2, 1)
-_LARGEST_REMAINDER = 63  # Layers that crop may need one before a reshape or a skip connection.
+_REMAINDERS = range(64)  # Layers that crop may need one before a reshape or a skip connection.
 _FEWEST_FRAMES = 32  # That the slowest value should have in a trace, for its borders to show.
 _MOST_STRIDES = 12  # That are found one by one, as no unit holds them.
 
 Choose = Callable[[Sequence[int]], int]  # It picks one of some axes, or raises.
 
 
-class OneLengthOnly(Exception):
-    """`f` took no other length of an axis. The cause is what it raised."""
+class OneLengthOnly(Fault):
+    """`f` took no other length of an axis."""
 
 
-def read(probes: Probes, tries_remainders: bool = True) -> Timeline:
-    multiple, stretch = probes.frames, 1
+def read(probes: Probes, remainders: Sequence[int] = _REMAINDERS, least: int = 1) -> Timeline:
+    """The traces have at least twice the `least` frames, and one of the `remainders` more."""
+    multiple, stretch, most = probes.frames, 1, max(_affordable(probes), 4 * least)
     for _ in range(_MOST_STRIDES):
-        length, longer = _lengths(probes, multiple, stretch, tries_remainders)
+        length, longer = _lengths(probes, multiple, stretch, remainders, range(least, most))
         try:
             timeline = Timeline(probes, length, longer, _batch_dims(probes))
         except OutOfStep as error:
@@ -45,15 +49,26 @@ def read(probes: Probes, tries_remainders: bool = True) -> Timeline:
     )
 
 
+def _affordable(probes: Probes) -> int:
+    """Short traces show at once whether long ones would be costly."""
+    for length in _FEWEST_FRAMES, probes.frames * ceil_div(_FEWEST_FRAMES, probes.frames):
+        with contextlib.suppress(Exception):  # A function may refuse a shape in any way.
+            return probes.affordable(length, 2 * length)
+    return 2**62
+
+
 def _lengths(
-    probes: Probes, multiple: int, stretch: int, tries_remainders: bool
+    probes: Probes, multiple: int, stretch: int, remainders: Sequence[int], room: range
 ) -> tuple[int, int]:
     def candidates() -> Iterator[tuple[int, int]]:
-        for unit in _UNITS:
+        for unit in (math.lcm(multiple, unit) for unit in _UNITS):
+            if 3 * unit > room.stop:
+                unit = multiple * max(room.stop // (3 * multiple), 1)
+            unit *= ceil_div(room.start, unit)
             if stretch > 1:
-                yield math.lcm(multiple, unit) * stretch, 0
-            yield math.lcm(multiple, unit), 0
-        for remainder in range(1, _LARGEST_REMAINDER * tries_remainders + 1):
+                yield unit * stretch, remainders[0]
+            yield unit, remainders[0]
+        for remainder in remainders[1:]:
             yield math.lcm(multiple, _UNITS[0]), remainder
 
     errors = []
@@ -66,7 +81,10 @@ def _lengths(
             return lengths
         except Exception as error:  # A function may refuse a shape in any way.
             errors.append(error)
-    raise OneLengthOnly from errors[0]
+    raise OneLengthOnly(
+        f"it takes no longer signal than the chunk, as {described(errors[0])}",
+        way_out="write it for whole signals of any length",
+    ) from errors[0]
 
 
 def batch_dim(ndim: int, time: int) -> int | None:
@@ -105,11 +123,11 @@ def _along_each_axis(probes: Probes, ndim: int) -> dict[int, Timeline]:
     """Those axes whose length `f` lets change. Its weights usually fix that of the channels."""
     timelines: dict[int, Timeline] = {}
     errors = []
-    for tries_remainders in False, True:
+    for remainders in [0], _REMAINDERS:
         for axis in set(range(ndim)) - set(timelines):
             along = replace(probes, dims=[axis] * len(probes.signals), traces={})
             try:
-                timelines[axis] = read(along, tries_remainders)
+                timelines[axis] = read(along, remainders)
             except OneLengthOnly as error:
                 errors.append(error)
         if set(timelines) - {0} or (timelines and ndim < 3 and _looks_around(timelines[0])):

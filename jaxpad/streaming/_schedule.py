@@ -8,7 +8,7 @@ from collections.abc import Hashable
 
 from jaxpad.streaming._demands import Demand, demands_of
 from jaxpad.streaming._moment import FAR
-from jaxpad.streaming._steps.base import Axis, Kept, Spans, Step, Want
+from jaxpad.streaming._steps.base import Kept, Spans, Step, TimeAxis, Want
 from jaxpad.streaming._steps.borders import Strip
 from jaxpad.streaming._steps.framewise import Framewise, Result, Signal
 from jaxpad.streaming._timeline import Timeline
@@ -22,8 +22,9 @@ class Schedule:
     with two time axes, and for a border that copies frames which have not yet come.
     """
 
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline, self.period = timeline, timeline.period
+    def __init__(self, timeline: Timeline, held_back: int = 0) -> None:
+        """No result is given before the signal has `held_back` frames."""
+        self.timeline, self.period, self._held_back = timeline, timeline.period, held_back
         self.delays: dict[Step, list[int]] = {}  # For each time axis, in the value's own frames.
         self._waits: dict[Step, int] = {}  # The periods before a value's first frames are right.
         for step in timeline.steps:
@@ -67,11 +68,11 @@ class Schedule:
         is_explained = math.ceil((read - period) / period) >= math.ceil(delay / period)
         return max(read - period, 0) if is_explained else math.ceil(delay)
 
-    def offset(self, step: Step, axis: Axis) -> int:
+    def offset(self, step: Step, axis: TimeAxis) -> int:
         """By how much a value is longer than its rate says, after a whole number of periods."""
         return axis.length(step.node) - int(self.timeline.base * axis.rate)
 
-    def _frames(self, axis: Axis) -> int:
+    def _frames(self, axis: TimeAxis) -> int:
         return int(axis.rate * self.period)
 
     def _chunk(self, step: Step, frames: int) -> Spans:
@@ -106,6 +107,8 @@ class Schedule:
         delays = [max(delay, -self.offset(step, axis)) for delay, axis in zip(delays, step.axes)]
         if isinstance(step, Signal | Result) or step.is_recurrent:
             delays = [max(delays[0], 0)]
+        if isinstance(step, Result) and self._held_back:
+            delays = [max(delays[0], math.ceil((self._held_back - 1) * step.axes[0].rate))]
         if wait and len(step.axes) == 1:
             ready = wait * self._frames(step.axes[0])
             if delays[0] >= ready or not step.is_cheap or isinstance(step, Result):

@@ -16,15 +16,14 @@ import jax
 
 from jaxpad._arrays.axes import keep
 from jaxpad._plan.regions import Mean
-from jaxpad._program import calls, rules
-from jaxpad._program.graph import Node, ancestors
-from jaxpad._program.walk import Walk, argument
+from jaxpad._program.read.graph import Node, ancestors
+from jaxpad._program.read.walk import Walk
 from jaxpad.streaming._moment import FAR
 from jaxpad.streaming._schedule import Schedule
 from jaxpad.streaming._steps.attention import OverKeys
 from jaxpad.streaming._steps.base import End, Step
 from jaxpad.streaming._steps.recurrences import Recurrence
-from jaxpad.streaming._steps.windows import Window
+from jaxpad.streaming._steps.windows import Windowing
 
 FORMAT = 3
 # The fingerprint leaves other operations on a frame out, as JAX's releases spell those differently.
@@ -108,20 +107,17 @@ def _arithmetic(nodes: Iterable[Node]) -> frozenset[str]:
 def _geometry(step: Step) -> list[object]:
     node = step.node
     rates = [axis.rate.as_integer_ratio() for axis in step.axes]
-    if isinstance(step, Window):
-        name = "slice" if rules.RULES[node.name] is rules.crop else node.name
-        return [name, rates, step.link.reads(0, 0), step.mode, _taps(step)]
+    if isinstance(step, Windowing):
+        return [node.name, rates, step.link.reads(0, 0), step.link.mode, _taps(step)]
     if isinstance(step, OverKeys):
         return [node.name, rates, step.back.as_integer_ratio(), step.ahead.as_integer_ratio()]
     if isinstance(step, Recurrence):
-        arguments = list(map(argument, calls.types_of(calls.jaxpr_of(step.loop.body).invars)))
-        carry, rows = (step.loop.of_role(role, arguments) for role in ("carried", "stacked"))
-        following, outputs = Walk().iteration(step.loop, arguments, carry, rows, ())
-        return [node.name, rates, sorted(_arithmetic(ancestors(following + outputs)))]
+        body = Walk().body(step.loop, node.inputs, ())
+        return [node.name, rates, sorted(_arithmetic(ancestors(body.results)))]
     return [node.name, rates]
 
 
-def _taps(step: Window) -> list[object]:
+def _taps(step: Windowing) -> list[object]:
     """What tells two windows of the same reach apart."""
     params, plan = step.node.params, step.link.window
     window = plan.regions if isinstance(plan, Mean) else plan

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,15 +15,18 @@ from jaxpad._accelerate.rewrite import suspended
 from jaxpad._arrays.arguments import Sizes, as_array, as_positions
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.effects import refuse_effects
-from jaxpad._program.graph import Fault
-from jaxpad._program.probes import Probes
-from jaxpad._program.structure import Structure
+from jaxpad._program.errors import explained
+from jaxpad._program.lengths.probes import Probes
+from jaxpad._program.read.graph import Fault
+from jaxpad._program.read.structure import Structure
 from jaxpad.streaming import _arguments as arguments
+from jaxpad.streaming._limits import Limits
 from jaxpad.streaming._machine import Machine
 from jaxpad.streaming._migration import Migration, is_format_1
-from jaxpad.streaming._reading import OneLengthOnly, ask_for_axis, find_time, read
+from jaxpad.streaming._reading import ask_for_axis, find_time, read
+from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._state import State, restarted
+from jaxpad.streaming._timeline import Timeline
 
 _WAY_OUT = "move the layer out of f, or call f on the whole signal"
 
@@ -80,14 +83,14 @@ class Stream:
         with _explained(dims):
             timeline = find_time(probes, choose) if axis is None else read(probes)
         with _explained(timeline.probes.dims):
-            refuse_effects(timeline.probes.trace(timeline.length)[0])
             if timeline.fault:
                 raise timeline.fault
             if not timeline.results:
                 raise ArgumentValueError(
                     "f returns no arrays; it must return a signal, or a tree of them"
                 )
-            self._machine = Machine(timeline)
+            timeline, limits = _past_far_offsets(timeline)
+            self._machine = Machine(timeline, limits, limits.held_back)
         self._migration = Migration(self._machine, self._flat(f))
         self._first = arguments.placed_type(jax.tree.leaves(chunk)[0])
         self.delay, self.multiple = self._machine.schedule.look_ahead(), timeline.period
@@ -308,18 +311,16 @@ def _check_length(machine: Machine, length: int) -> None:
         )
 
 
-@contextlib.contextmanager
-def _explained(dims: Sequence[int]) -> Iterator[None]:
-    along = f" along axis {dims[0]}" if dims else ""
-    try:
-        yield
-    except Fault as fault:
-        raise ArgumentValueError(
-            f"f cannot be streamed{along}: {fault}; {fault.way_out or _WAY_OUT}"
-        ) from None
-    except OneLengthOnly as error:
-        cause = error.__cause__
-        raise ArgumentValueError(
-            f"f cannot be streamed{along}, as it takes no longer signal than the chunk; write it "
-            f"for whole signals of any length. It raised {type(cause).__name__}: {cause}"
-        ) from cause
+def _past_far_offsets(timeline: Timeline) -> tuple[Timeline, Limits]:
+    """An echo shows only in a long trace. That reading is taken if it holds for short ones too."""
+    limits = Limits(Samples(timeline, timeline.probes))
+    if limits.longest:
+        with contextlib.suppress(Fault):
+            longer = read(timeline.probes, least=limits.longest.length)
+            if not longer.fault and not Limits(Samples(longer, longer.probes)).shortest:
+                return _past_far_offsets(longer)
+    return timeline, limits
+
+
+def _explained(dims: Sequence[int]) -> contextlib.AbstractContextManager[None]:
+    return explained(f"f cannot be streamed{f' along axis {dims[0]}' if dims else ''}", _WAY_OUT)

@@ -6,27 +6,16 @@ fault, as `x / x.shape[1]` is.
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import Any
 
-import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxpad._accelerate.calls import is_a_resize, resizing
-from jaxpad._accelerate.swap import Left
 from jaxpad._plan.border import Border
-from jaxpad._plan.errors import ArgumentError
-from jaxpad._plan.stencil import result_shape
-from jaxpad._program import calls, rules
-from jaxpad._program.calls import Loop
-from jaxpad._program.follow import Follower, is_alone
-from jaxpad._program.graph import Fault, Link, Node, Track, ancestors
-from jaxpad._program.pads import borders_between, is_a_pad
-from jaxpad._program.probes import Probes
-from jaxpad._program.twins import (
+from jaxpad._program.follow import Follower
+from jaxpad._program.lengths.probes import Probes
+from jaxpad._program.lengths.twins import (
     DIFFERS,
     FIXED,
     LENGTHS,
@@ -34,30 +23,21 @@ from jaxpad._program.twins import (
     has_same_form,
     pair_up,
 )
-from jaxpad._program.walk import MOST_LAYERS, Sources, Walk, argument
-from jaxpad.streaming._bands import Bands
+from jaxpad._program.read import calls
+from jaxpad._program.read.graph import Fault, Link, Node, Program, Track, ancestors
+from jaxpad._program.read.walk import MOST_LAYERS, Walk, argument
+from jaxpad._program.rule import rule_of
+from jaxpad._program.rules import moves, reductions, windows
 from jaxpad.streaming._demands import in_order
-from jaxpad.streaming._steps.attention import OverKeys, summed_dims
-from jaxpad.streaming._steps.base import Axis, Step
+from jaxpad.streaming._steps.attention import OverKeys
+from jaxpad.streaming._steps.base import End, Step, TimeAxis
 from jaxpad.streaming._steps.borders import Excerpt, Joining, strips_in
-from jaxpad.streaming._steps.custom import Custom
-from jaxpad.streaming._steps.framewise import (
-    Framewise,
-    Regrouping,
-    Result,
-    Signal,
-    Timeless,
-)
+from jaxpad.streaming._steps.custom import CustomsOpened, WithDerivative
+from jaxpad.streaming._steps.framewise import Framewise, Regrouping, Result, Signal, Timeless
 from jaxpad.streaming._steps.indexing import Gathering, Overwriting, Scattering
 from jaxpad.streaming._steps.positions import Diagonals, Positions, Table
-from jaxpad.streaming._steps.recurrences import (
-    BACKWARDS,
-    FORWARDS_ONLY,
-    RUNNING,
-    Recurrence,
-    RunningTotal,
-)
-from jaxpad.streaming._steps.windows import Window
+from jaxpad.streaming._steps.recurrences import BACKWARDS, FORWARDS_ONLY, Recurrence, RunningTotal
+from jaxpad.streaming._steps.windows import Windowing
 
 _PASS_IT_IN = "if it uses the length of the signal, pass that number in, or move the layer out of f"
 _PER_FRAME = (
@@ -73,43 +53,21 @@ class OutOfStep(Exception):
         self.stride, self.node = stride, node
 
 
-class _Reader(Follower):
-    """It follows the batch, keeps custom derivatives, and unrolls the loops that it is told to."""
+class _Reader(Follower, CustomsOpened):
+    """It follows the batch, and unrolls the loops that it is told to."""
 
     def __init__(self, program: ClosedJaxpr, unrolled: Sequence[bool]) -> None:
-        super().__init__(checks_constants=False)
-        self.has_dense_resizes = False
+        super().__init__()
         self._unrolled = {
             id(loop) for loop, is_so in zip(calls.loops_in(program), unrolled) if is_so
         }
 
-    def steps_to_unroll(self, equation: JaxprEqn, loop: Loop, inputs: Sequence[Node]) -> int:
+    def steps_to_unroll(self, equation: JaxprEqn, loop: calls.Loop, inputs: Sequence[Node]) -> int:
         return loop.length if id(equation) in self._unrolled else 0
 
-    def plain_call(
-        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
-    ) -> list[Node]:
-        if is_a_resize(equation) and results[0].name != "gather":
-            # Its dense matrices become jaxpad's own taps.
-            with contextlib.suppress(Left, ArgumentError):
-                program = jax.make_jaxpr(resizing(equation))(*calls.types_of(equation.invars))
-                self.has_dense_resizes = True
-                return self.call(program, inputs, here)
-        if not (is_a_pad(equation) and (borders := borders_between(inputs[0], results[0]))):
-            return results
-        node = inputs[0]
-        for border in borders:
-            shape = result_shape(node.shape, [border])
-            params = {"stencils": (border,), "transposed": False}
-            node = self.add(Node("jaxpad_stencil", shape, node.dtype, [node], params, sources=here))
-        return [node]
-
-    def custom_call(
-        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
-    ) -> list[Node]:
-        if calls.is_a_softmax(equation):
-            return results
-        return Walk.custom_call(self, equation, inputs, results, here)
+    def keeps_resize(self, equation: JaxprEqn) -> bool:
+        """One that takes the nearest frame is a gather, which streams as it is."""
+        return Walk().program(equation.params["jaxpr"]).results[0].name == "gather"
 
 
 def _is_over_layers(loop: JaxprEqn, twin: JaxprEqn) -> bool:
@@ -127,8 +85,6 @@ class Timeline:
         period: The frames of input after which all strides line up again.
         base: The whole periods in `length`, in frames.
         items: The size of the batch, if its items are independent. Otherwise `mixer` says why not.
-        has_dense_resizes: Whether it holds the matrices of `jax.image.resize`, which cannot be read
-            in a much longer trace.
     """
 
     def __init__(
@@ -141,13 +97,12 @@ class Timeline:
         self.arguments = list(map(argument, program.in_avals))
         for node, dim in zip(self.arguments, batch_dims or ()):
             node.track = Track(dim)
-        self._reader, self._bands = _Reader(program, self._unrolled), Bands()
+        self._reader = _Reader(program, self._unrolled)
         self.result_nodes = self._reader.results(program, self.arguments)
-        self.has_dense_resizes = self._reader.has_dense_resizes
-        self._twins = self.twins_in(other)
+        self._twins = self.twins_in(*self.read(other))
 
         signals = zip(self.arguments, probes.dims, probes.rates)
-        self.signals = [Signal(node, Axis(dim, 1, rate)) for node, dim, rate in signals]
+        self.signals = [Signal(node, TimeAxis(dim, 1, rate)) for node, dim, rate in signals]
         self._steps: dict[Node, Step | Fault] = {signal.node: signal for signal in self.signals}
         for node in ancestors(self.result_nodes):
             if node not in self._steps:
@@ -159,15 +114,19 @@ class Timeline:
         self.steps = in_order([*self.signals, *self.results])
         self.period = math.lcm(*(axis.rate.denominator for s in self.steps for axis in s.axes))
         self.base = length - length % self.period
+        _share_ends(self.steps)
         self.mixer = next(self._mixers(), None)
         self.items = (
             self.arguments[0].shape[batch_dims[0]] if batch_dims and not self.mixer else None
         )
 
-    def twins_in(self, program: ClosedJaxpr) -> dict[Node, Node]:
-        """The node of another trace that stands for each of this one's."""
+    def read(self, program: ClosedJaxpr) -> Program:
+        """Another trace, in the spelling of this one."""
         arguments = list(map(argument, program.in_avals))
-        results = _Reader(program, self._unrolled).results(program, arguments)
+        return Program(arguments, _Reader(program, self._unrolled).results(program, arguments))
+
+    def twins_in(self, arguments: list[Node], results: list[Node]) -> dict[Node, Node]:
+        """The node of another trace that stands for each of this one's."""
         if len(results) != len(self.result_nodes):
             return {}
         twins = pair_up(self.result_nodes, results)
@@ -184,14 +143,12 @@ class Timeline:
             step = self._step(node, twin)
             if not step.agrees(twin, LENGTHS):
                 raise Fault(DIFFERS, way_out=_PASS_IT_IN)
-            takes_borders = isinstance(step, Joining | Window) or not step.axes
+            takes_borders = isinstance(step, Joining | Windowing) or not step.axes
             if not takes_borders and any(s.is_last for o in step.operands for s in strips_in(o)):
                 raise Fault("uses the last frames of the signal for all of it")
             return step
         except Fault as fault:
-            if fault.node is None or not fault.node.sources:  # A constant has no place of its own.
-                return Fault(fault.reason, node, fault.way_out)
-            return fault
+            return fault.at(node)
 
     def _operands(self, nodes: Sequence[Node]) -> list[Step]:
         steps = [self._steps[node] for node in nodes]
@@ -200,7 +157,7 @@ class Timeline:
         return [step for step in steps if isinstance(step, Step)]
 
     def _step(self, node: Node, twin: Node) -> Step:
-        grown = grown_dims(node, twin)
+        grown, rule = grown_dims(node, twin), rule_of(node)
         if node.name == "custom":
             return self._custom(node, twin)
         if step := self._indexing(node, twin):
@@ -218,11 +175,11 @@ class Timeline:
             return self._source(node, twin, operands)
         if len(timed[0].axes) == 1 and timed[0].axes[0].outer == 1:
             axis, dimension = timed[0].axes[0], node.params.get("dimension")
-            if node.name in RUNNING and node.params["axis"] == axis.dim:
+            if isinstance(rule, reductions.Running) and node.params["axis"] == axis.dim:
                 return RunningTotal(node, axis, operands[0])
-            if node.name == "concatenate" and dimension == axis.dim:
+            if isinstance(rule, windows.Join) and dimension == axis.dim:
                 return Joining(node, operands)
-            if rules.RULES.get(node.name) is rules.crop and not grown:
+            if isinstance(rule, windows.Crop) and not grown:
                 return Excerpt(node, operands[0], twin)
         return self._by_rules(node, twin, operands)
 
@@ -231,7 +188,7 @@ class Timeline:
         (result,) = self._operands([node.inputs[node.index]])
         operands = self._operands(node.inputs[len(node.equation.outvars) :])
         if any(step.axes for step in (result, *operands)):
-            return Custom(node, twin, result, operands) if result.axes else result
+            return WithDerivative(node, twin, result, operands) if result.axes else result
         return Timeless(node, operands)
 
     def _source(self, node: Node, twin: Node, operands: list[Step]) -> Step:
@@ -251,10 +208,10 @@ class Timeline:
             way_out="pass them in as a signal",
         )
 
-    def _new_axis(self, node: Node, twin: Node, dim: int) -> Axis:
+    def _new_axis(self, node: Node, twin: Node, dim: int) -> TimeAxis:
         if twin.shape[dim] < node.shape[dim]:
             raise Fault(DIFFERS, way_out=_PASS_IT_IN)
-        return Axis(dim, 1, Fraction(twin.shape[dim] - node.shape[dim], self._growth))
+        return TimeAxis(dim, 1, Fraction(twin.shape[dim] - node.shape[dim], self._growth))
 
     def _indexing(self, node: Node, twin: Node) -> Step | None:
         """For one that moves along time. Its indices are computed now, and not in the stream."""
@@ -264,7 +221,7 @@ class Timeline:
         if len(target.axes) != 1 or target.axes[0].outer > 1:
             return None
         dim = target.axes[0].dim
-        numbers: Any = node.params.get("dimension_numbers")
+        numbers = node.params.get("dimension_numbers", ())
         if node.name == "gather":
             is_whole = node.params["slice_sizes"][dim] == target.node.shape[dim]
             if dim not in numbers.start_index_map or is_whole or len(grown_dims(node, twin)) != 1:
@@ -282,16 +239,16 @@ class Timeline:
         return None if is_whole else Overwriting(node, target, updates)
 
     def _by_rules(self, node: Node, twin: Node, operands: list[Step]) -> Step:
-        axes: dict[int, Axis] = {}
+        axes: dict[int, TimeAxis] = {}
         links: list[list[Link]] = [[] for _ in operands]
         has_pairs, sums = any(len(operand.axes) > 1 for operand in operands), False
         for index, operand in enumerate(operands):
             for own in operand.axes:
-                if has_pairs and own.dim in summed_dims(node, index):
+                if has_pairs and own.dim in rule_of(node).summed_dims(node, index):
                     sums = True
                     continue
                 link = self._link(node, twin, index, own)
-                axis = Axis(link.dim, link.outer, own.rate * link.ratio)
+                axis = TimeAxis(link.dim, link.outer, own.rate * link.ratio)
                 if (self._growth * axis.rate).denominator > 1:
                     raise OutOfStep(axis.rate.denominator, node)
                 keeps_its_rate = axis.length(twin) - axis.length(node) == self._growth * axis.rate
@@ -306,7 +263,7 @@ class Timeline:
         if len(dims) > 2 or (sums and len(dims) != 1):
             raise Fault("sums over the whole axis" if sums else "has the axis more than twice")
         if sums:
-            return OverKeys(node, axes[dims[0]], operands, self._bands)
+            return OverKeys(node, axes[dims[0]], operands)
 
         moving = [
             (index, link)
@@ -317,7 +274,7 @@ class Timeline:
         is_plain = len(dims) == 1 and axes[dims[0]].outer == 1 and bool(links[0])
         window = links[0][0].window if is_plain else None
         if window and (moving or node.name == "pad" or isinstance(window, Border)):
-            return Window(node, axes[dims[0]], operands, links[0][0])
+            return Windowing(node, axes[dims[0]], operands, links[0][0])
         if moving and node.name == "reshape" and len(dims) == 1:
             return Regrouping(node, axes[dims[0]], operands[0], links[0][0])
         if moving:
@@ -325,13 +282,13 @@ class Timeline:
         places = [[dims.index(link.dim) for link in own] for own in links]
         return Framewise(node, [axes[dim] for dim in dims], operands, places)
 
-    def _link(self, node: Node, twin: Node, index: int, axis: Axis) -> Link:
+    def _link(self, node: Node, twin: Node, index: int, axis: TimeAxis) -> Link:
         try:
             link, other = axis.link(node, index), axis.link(twin, index)
         except Fault as fault:
-            if node.name == "rev":
+            if isinstance(rule_of(node), moves.Flip):
                 raise Fault(BACKWARDS, way_out=FORWARDS_ONLY) from None
-            if rules.RULES.get(node.name) in (rules.reduction, rules.moments):
+            if isinstance(rule_of(node), reductions.Reduction):
                 fault.way_out = _PER_FRAME
             raise
         if link.ratio != other.ratio:
@@ -344,9 +301,30 @@ class Timeline:
             node, track = step.node, step.node.track
             if node.fault:
                 yield node.fault
-            elif node.borders or not is_alone(node):
-                yield Fault("looks from one item to another", node)
             elif track and any(a.dim == track.dim and a.outer <= track.outer for a in step.axes):
                 yield Fault("puts time before the batch in one axis", node)
             elif isinstance(step, Result) and track and (track.scale, track.outer) != (1, 1):
                 yield Fault("merges the batch with another axis", node)
+
+
+def _share_ends(steps: Sequence[Step]) -> None:
+    """Values that are made from each other frame by frame end together."""
+    leaders: dict[tuple[Node, int], tuple[Node, int]] = {}
+
+    def leader(axis: tuple[Node, int]) -> tuple[Node, int]:
+        while axis in leaders:
+            axis = leaders[axis]
+        return axis
+
+    for step in steps:
+        for operand, places in zip(step.operands, step.places):
+            for theirs, place in zip(operand.axes, places):
+                a, b = leader((step.node, step.axes[place].dim)), leader((operand.node, theirs.dim))
+                if a != b:
+                    leaders[a] = b
+    ends: dict[tuple[Node, int], list[End]] = {}
+    for end in (end for step in steps for end in step.ends):
+        if end.of:
+            ends.setdefault(leader(end.of), []).append(end)
+    for step in steps:
+        step.known_ends = [ends.get(leader((step.node, axis.dim)), []) for axis in step.axes]

@@ -12,9 +12,9 @@ cannot be tiled is an error that names the layer.
 True
 """
 
-from jaxpad.tiling._apply import apply, reach
+from jaxpad.tiling._apply import apply
 from jaxpad.tiling._blend import blend
-from jaxpad.tiling._reach import Reach
+from jaxpad.tiling._reach import Reach, reach
 from jaxpad.tiling._stream import stream
 
 __all__ = ["Reach", "apply", "blend", "reach", "stream"]

@@ -1,4 +1,4 @@
-"""Reads the arguments of `apply` and `reach`."""
+"""Reads the arguments of `apply`."""
 
 from __future__ import annotations
 
@@ -11,33 +11,9 @@ import jax
 import numpy as np
 
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._program.calls import constants_in
+from jaxpad._program.read.calls import constants_in
 from jaxpad.tiling import _grids
-from jaxpad.tiling._job import WAY_OUT, Job
-from jaxpad.tiling._reach import Reach
-from jaxpad.tiling._traces import Traces
-
-
-@named
-def reach(
-    f: Callable[[Any], Any], x: Any, *, rank: int | None = None, channels_first: bool = False
-) -> tuple[Reach, ...]:
-    """What a tile of `f`'s input needs, for each spatial axis.
-
-    It is an error if an output depends on more than its neighbourhood, as it does through a norm.
-
-    Args:
-        f: A JAX function of one array.
-        x: That array, or a `jax.ShapeDtypeStruct`, of shape (*batch, *spatial, channels).
-        rank: The number of spatial axes. By default there is one batch axis.
-        channels_first: Whether `x` is (*batch, channels, *spatial).
-    """
-    grids, structure = _grids.read_grids(x)
-    if structure.num_nodes > 1:
-        raise ArgumentValueError("x must be one array; tiling.apply takes several")
-    x = _grids.type_of(grids[0])
-    traces, dims = Traces(f, x.dtype, WAY_OUT), _grids.spatial_dims(x, rank, channels_first)
-    return tuple(traces.check_longer(x.shape, dim).reach for dim in dims)
+from jaxpad.tiling._job import Job
 
 
 @named
@@ -76,15 +52,11 @@ def apply(
             "close over whatever is not a grid"
         )
 
-    if structure.num_nodes == 1:
-        traces = Traces(f, types[0].dtype, WAY_OUT)
-        program, results = traces.program(types[0].shape)
-    else:
-        traces, trace = None, jax.make_jaxpr(lambda x: f(x), return_shape=True)
-        program, results = trace(jax.tree.unflatten(structure, types))
+    trace = jax.make_jaxpr(lambda x: f(x), return_shape=True)
+    program, results = trace(jax.tree.unflatten(structure, types))
     if not program.out_avals:
         raise ArgumentValueError("f returns no arrays; it must return one, or a tree of them")
-    job = Job(program, traces, tuple(types), tuple(tuple(own.items()) for own in all_lengths))
+    job = Job(program, tuple(types), tuple(tuple(own.items()) for own in all_lengths))
 
     if _grids.is_tracing(*grids, *program.consts):
         _grids.refuse_out(out)

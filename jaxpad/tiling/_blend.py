@@ -17,12 +17,12 @@ from jax import lax
 from jaxpad._arrays.axes import along
 from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._plan.arguments import choice, per_axis, real
-from jaxpad._plan.errors import ArgumentValueError, named
+from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.calls import constants_in
+from jaxpad._program.read.calls import constants_in
+from jaxpad._program.read.structure import compiled
 from jaxpad.tiling import _grids
 from jaxpad.tiling._grids import slices
-from jaxpad.tiling._traces import Traces
 
 # These are MONAI's: the Gaussian's deviation as a share of the patch, and the least weight.
 _DEVIATION, _LEAST_WEIGHT = 0.125, 1e-3
@@ -58,6 +58,8 @@ def blend(
         weights: "gaussian" trusts the middle of a patch more than its edges; "constant" does not.
         out, progress, channels_first: As in `apply`.
     """
+    if not callable(f):
+        raise ArgumentTypeError(f"f must be a function of one array, got {type(f).__name__}")
     grids, structure = _grids.read_grids(x)
     if structure.num_nodes > 1:
         raise ArgumentValueError("x must be one array; join several along their channels")
@@ -66,10 +68,10 @@ def blend(
     shares = [real("overlap", share) for share in per_axis("overlap", overlap, len(lengths))]
     if not all(0 <= share < 1 for share in shares):
         raise ArgumentValueError(f"overlap must be from 0 to below 1, got {overlap!r}")
-    axes = [_Axis(d, x.shape[d], n, share) for (d, n), share in zip(lengths.items(), shares)]
+    axes = [_Patches(d, x.shape[d], n, share) for (d, n), share in zip(lengths.items(), shares)]
     shape = with_lengths(x.shape, lengths.items())
-    traces = Traces(f, _grids.type_of(x).dtype, "")
-    program, patch_types = traces.program(shape)
+    trace = jax.make_jaxpr(lambda x: f(x), return_shape=True)
+    program, patch_types = trace(jax.ShapeDtypeStruct(shape, _grids.type_of(x).dtype))
     blends = [_Blend(t, axes, len(shape), is_gaussian) for t in jax.tree.leaves(patch_types)]
     types = jax.tree.unflatten(jax.tree.structure(patch_types), [b.type for b in blends])
 
@@ -78,14 +80,17 @@ def blend(
         results = _in_a_scan(f, _grids.as_traced(x), axes, blends)
         return jax.tree.unflatten(jax.tree.structure(types), results)
     targets = _grids.targets_for(out, types, grids, constants_in(program))
-    _in_python(traces.compiled(shape), x, axes, blends, targets, progress or iter)
+    run = functools.partial(compiled(program), jax.device_put(program.consts))
+    _in_python(run, x, axes, blends, targets, progress or iter)
     if out is None:
         targets = [np.asarray(target, b.dtype) for target, b in zip(targets, blends)]
     return _grids.result_of(out, targets, types)
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _Patches:
+    """Those along one axis."""
+
     dim: int
     length: int
     patch: int
@@ -106,7 +111,7 @@ class _Axis:
 class _Blend:
     """Where the patches of one result lie, and how much each of their positions counts."""
 
-    def __init__(self, patch: Any, axes: list[_Axis], ndim: int, is_gaussian: bool) -> None:
+    def __init__(self, patch: Any, axes: list[_Patches], ndim: int, is_gaussian: bool) -> None:
         if patch.ndim != ndim:
             raise ArgumentValueError(
                 f"f gives a result of shape {patch.shape}, but it needs the {ndim} axes of x"
@@ -153,7 +158,7 @@ def _clipped(shape: Sequence[int], dims: Any, corner: Any, sizes: Any) -> tuple[
 
 
 def _in_python(
-    run: Any, x: Any, axes: list[_Axis], blends: list[_Blend], targets: list[Any], progress: Any
+    run: Any, x: Any, axes: list[_Patches], blends: list[_Blend], targets: list[Any], progress: Any
 ) -> None:
     source = np.asarray(x) if isinstance(x, jax.Array) else x
     dims, sizes = [axis.dim for axis in axes], [axis.patch for axis in axes]
@@ -175,7 +180,7 @@ def _in_python(
             target[in_all] = target[in_all] + term[in_the_patch]
 
 
-def _in_a_scan(f: Any, x: jax.Array, axes: list[_Axis], blends: list[_Blend]) -> list[jax.Array]:
+def _in_a_scan(f: Any, x: jax.Array, axes: list[_Patches], blends: list[_Blend]) -> list[jax.Array]:
     dims, counts = tuple(axis.dim for axis in axes), [len(axis.starts) for axis in axes]
     widths = [(0, 0)] * x.ndim
     for axis in axes:

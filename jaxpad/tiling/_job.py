@@ -1,4 +1,4 @@
-"""The choice between tiles with halos, which store nothing, and tiles in stages."""
+"""Chooses the plan for a function's tiles, and runs it."""
 
 from __future__ import annotations
 
@@ -13,26 +13,33 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, subjaxprs
+from jax.extend.core import ClosedJaxpr, Literal
 
+from jaxpad._accelerate.rewrite import suspended
 from jaxpad._native import library
-from jaxpad._plan.errors import ArgumentValueError
+from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.lengths import ceil_div
-from jaxpad._program.effects import refuse_effects
-from jaxpad._program.graph import Fault
-from jaxpad._program.structure import Contents
-from jaxpad.tiling._halos import Halos
+from jaxpad._program.derivatives import Arrays, differentiated_as
+from jaxpad._program.errors import explained
+from jaxpad._program.read.graph import Fault, Track
+from jaxpad._program.read.structure import Contents
+from jaxpad.tiling._stages.flows import Flows
 from jaxpad.tiling._stages.on_host import Runner
 from jaxpad.tiling._stages.plan import Plan
 from jaxpad.tiling._stages.traced import run_traced
-from jaxpad.tiling._traces import Traces
 
-WAY_OUT = "keep that axis whole, with None in `tile`, or move the layer out of f"
-# Stages take over from halos that multiply the work by more than this,
-_MOST_WORK = 1.5
-# if the input is worth their compilation, and if what they store is on disk or fits in this much.
+# Grids are stored between stages where halos would multiply the work by more than this. A local
+# function stores none, though, unless they are on disk or fit in this much, in an eager call that
+# is large enough to be worth their compilation.
+_MOST_WORK = 1.3
 _FEWEST_POSITIONS, _MOST_STORED_BYTES = 2**16, 2**31
+
+
+def explained_for(dims: Sequence[int]) -> contextlib.AbstractContextManager[None]:
+    return explained(
+        f"f cannot be split on {' or '.join(f'axis {dim}' for dim in dims)} of its input",
+        "keep that axis whole, with None in `tile`, or move the layer out of f",
+    )
 
 
 @dataclass(eq=False)
@@ -40,62 +47,72 @@ class Job:
     """Two jobs are equal if they call one jitted function on the same weights, in the same tiles.
 
     Attributes:
-        traces: Of the function, if it takes one array.
         tiles: For each input, its spatial dimensions and the length of a tile on each.
     """
 
     program: ClosedJaxpr
-    traces: Traces | None
     types: tuple[jax.ShapeDtypeStruct, ...]
     tiles: tuple[tuple[tuple[int, int], ...], ...]
+
+    def __post_init__(self) -> None:
+        each = zip(self.types, self.tiles)
+        wanted = [[ceil_div(t.shape[dim], n) for dim, n in own] for t, own in each]
+        counts = list(map(max, zip(*wanted)))
+        self._counts = [count for count in counts if count > 1]
+        self._dims = [[dim for (dim, _), n in zip(own, counts) if n > 1] for own in self.tiles]
 
     def run(
         self,
         grids: Sequence[Any],
         targets: Sequence[Any],
         folder: Path | None,
-        progress: Callable[[Any], Iterable[Any]],
+        progress: Callable[[range], Iterable[object]],
     ) -> None:
-        way = (_choose if self._key is None else _kept_choice)(self, folder is not None)
-        if isinstance(way, Halos):
-            way.run(grids[0], targets, progress)
-            return
-        _check_layouts(way.plan, targets)
-        ticks = iter(progress(range(way.plan.tiles)))
+        runner = (_runner if self._key is None else _kept_runner)(self, folder is not None)
+        _check_layouts(runner.plan, targets)
+        ticks = iter(progress(range(runner.plan.tiles)))
         try:
-            way.run(grids, targets, folder, ticks)
+            runner.run(grids, targets, folder, ticks)
         except BaseException as error:
             if folder:  # Its frames hold the maps of the files, and so their room on the disk.
                 traceback.clear_frames(error.__traceback__)
             raise
         next(ticks, None)  # A progress bar counts the last tile when it is asked for another.
 
-    def run_traced(self, arrays: Sequence[jax.Array]) -> list[jax.Array]:
-        if halos := self.halos():
-            return jax.tree.leaves(halos.run_traced(arrays[0]))
-        return run_traced(self.plan(is_traced=True), arrays)
+    def run_traced(self, arrays: Arrays) -> Arrays:
+        constants = self.program.consts
+        places = [i for i, value in enumerate(constants) if isinstance(value, jax.core.Tracer)]
 
-    def halos(self) -> Halos | None:
-        if self.traces is None or _crops_in_a_convolution(self.program.jaxpr):
-            return None
-        try:
-            return Halos(self.traces, self.types[0].shape, dict(self.tiles[0]))
-        except ArgumentValueError:  # The stages will say so, if they must too.
-            return None
+        def run(is_differentiated: bool, arrays: Arrays, traced: Arrays) -> Arrays:
+            given = dict(zip(places, traced))
+            own = [given.get(i, value) for i, value in enumerate(constants)]
+            evaluate = functools.partial(jax.core.eval_jaxpr, self.program.jaxpr, own)
+            plan = self.plan(jax.make_jaxpr(evaluate)(*self.types), is_differentiated, room=0)
+            with explained_for(self._dims[0]):
+                return run_traced(plan, arrays)
 
-    def plan(self, is_traced: bool) -> Plan:
-        each = zip(self.types, self.tiles)
-        wanted = [[ceil_div(t.shape[dim], n) for dim, n in own] for t, own in each]
-        counts = list(map(max, zip(*wanted)))
-        dims = [[dim for (dim, _), count in zip(own, counts) if count > 1] for own in self.tiles]
-        try:
-            refuse_effects(self.program)
-            return Plan(self.program, dims, [count for count in counts if count > 1], is_traced)
-        except Fault as fault:
-            axes = " or ".join(f"axis {dim}" for dim in dims[0])
-            raise ArgumentValueError(
-                f"f cannot be split on {axes} of its input: {fault}; {fault.way_out or WAY_OUT}"
-            ) from None
+        careful, plain = (named(functools.partial(run, flag), "apply") for flag in (True, False))
+        traced = [constants[i] for i in places]
+        if suspended.value:  # A stream is reading this, and could not follow a custom derivative.
+            return careful(arrays, traced)
+        return differentiated_as(careful, plain, arrays, traced)
+
+    def plan(self, program: ClosedJaxpr, is_differentiated: bool, room: float) -> Plan:
+        """A local function may store grids of up to `room` bytes."""
+        cuts = [{axis: Track(dim) for axis, dim in enumerate(own)} for own in self._dims]
+        local = None
+        with contextlib.suppress(Fault):
+            lean = Plan(program, cuts, Flows(self._counts, is_differentiated, stores_freely=False))
+            if lean.stores_no_grids and lean.work <= _MOST_WORK:
+                return lean
+            local = lean if lean.is_local else None
+        positions = math.prod(self.types[0].shape[dim] for dim, _ in self.tiles[0])
+        if local and (not room or positions < _FEWEST_POSITIONS):
+            return local.without_vain_cuts()
+        with explained_for(self._dims[0]):
+            plan = Plan(program, cuts, Flows(self._counts, is_differentiated, stores_freely=True))
+            is_too_large = plan.most_stored_bytes() > room
+        return local.without_vain_cuts() if local and is_too_large else plan
 
     @functools.cached_property
     def _key(self) -> tuple[Any, ...] | None:
@@ -116,7 +133,6 @@ class Job:
             *operands,
             self.types,
             self.tiles,
-            self.traces is None,
             library.cpu_kernels(),
         )
 
@@ -127,28 +143,11 @@ class Job:
         return isinstance(other, Job) and self._key == other._key
 
 
-def _choose(job: Job, has_a_folder: bool) -> Halos | Runner:
-    halos = job.halos()
-    if halos is None:
-        return Runner(job.plan(is_traced=False))
-    positions = math.prod(job.types[0].shape[dim] for dim, _ in job.tiles[0])
-    if halos.work > _MOST_WORK and positions >= _FEWEST_POSITIONS:
-        with contextlib.suppress(ArgumentValueError):
-            plan = job.plan(is_traced=False)
-            if has_a_folder or plan.most_stored_bytes() <= _MOST_STORED_BYTES:
-                return Runner(plan)
-    return halos
+def _runner(job: Job, has_a_folder: bool) -> Runner:
+    return Runner(job.plan(job.program, False, math.inf if has_a_folder else _MOST_STORED_BYTES))
 
 
-_kept_choice = functools.lru_cache(maxsize=2)(_choose)
-
-
-def _crops_in_a_convolution(jaxpr: Jaxpr) -> bool:
-    """Halos would run it as it is written, which XLA gets wrong. Stages crop first."""
-    convolutions = (e for e in jaxpr.eqns if e.primitive is lax.conv_general_dilated_p)
-    if any(before < 0 for e in convolutions for before, _ in e.params["padding"]):
-        return True
-    return any(map(_crops_in_a_convolution, subjaxprs(jaxpr)))
+_kept_runner = functools.lru_cache(maxsize=2)(_runner)
 
 
 def _check_layouts(plan: Plan, targets: Sequence[Any]) -> None:

@@ -1,15 +1,28 @@
-"""How far a program's results reach along one axis, found by following them backwards."""
+"""How far a function's results reach along an axis. It is read as a stream reads time."""
 
-import heapq
+from __future__ import annotations
+
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from jaxpad._program.follow import Follower
-from jaxpad._program.graph import Fault, Interval, Node, Track
-from jaxpad._program.walk import argument
+import jax
+
+from jaxpad._ops.borders import POLES
+from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
+from jaxpad._plan.layout import with_lengths
+from jaxpad._program.lengths.probes import Probes
+from jaxpad._program.read.graph import Fault
+from jaxpad.streaming._reading import read
+from jaxpad.streaming._samples import Samples
+from jaxpad.streaming._steps.base import Spans, Step
+from jaxpad.streaming._steps.borders import Joining, strips_in
+from jaxpad.streaming._steps.positions import Diagonals, Positions, Table
+from jaxpad.streaming._timeline import Timeline
+from jaxpad.tiling import _grids
+from jaxpad.tiling._job import explained_for
 
 
 @dataclass(frozen=True)
@@ -28,121 +41,78 @@ class Reach:
     scale: Fraction
 
 
-class Analysis:
-    """One axis of one traced program.
+@named
+def reach(
+    f: Callable[[Any], Any], x: Any, *, rank: int | None = None, channels_first: bool = False
+) -> tuple[Reach, ...]:
+    """What a tile of `f`'s input needs, for each spatial axis.
 
-    Attributes:
-        grids: The nodes that grow with the axis. Those in a border do not.
-        strips: The slices that borders take from grids, and the end (0 or 1) that each serves.
-        lead, lag: The inputs that must lie before and after a tile, for no false edge to show.
-        least: The shortest input that has the whole one's borders.
+    It is an error if an output depends on more than its neighbourhood, as it does through a norm.
+
+    Args:
+        f: A JAX function of one array.
+        x: That array, or a `jax.ShapeDtypeStruct`, of shape (*batch, *spatial, channels).
+        rank: The number of spatial axes. By default there is one batch axis.
+        channels_first: Whether `x` is (*batch, channels, *spatial).
     """
-
-    def __init__(self, program: Any, dim: int) -> None:
-        source, follower = argument(program.in_avals[0]), Follower()
-        source.track = Track(dim)
-        self.results = follower.call(program, [source], ())
-        self.custom_calls = follower.custom_calls
-        self.length = source.length
-        for result in self.results:
-            if not result.track:
-                raise result.fault or Fault("is a result that does not have the axis", result)
-        self.grids = set(spread((result, (0, 0)) for result in self.results))
-        multiple = math.lcm(*(scale_of(node).denominator for node in self.grids))
-
-        # Every period is alike, so the first one tells what each needs of every grid.
-        needs = spread((r, (0, int(multiple * scale_of(r)) - 1)) for r in self.results)
-        self.lead = max(math.ceil(-first / scale_of(node)) for node, (first, _) in needs.items())
-        self.lag = (
-            max(self._holding(node, last + 1) for node, (_, last) in needs.items()) - multiple
-        )
-        self.lead, self.lag = max(self.lead, 0), max(self.lag, 0)
-        first, last = needs.get(source, (0, 0))
-        before = _true_reach(-first, self.lead, multiple, 0)
-        after = _true_reach(last + 1 - multiple, self.lag, multiple, self.length)
-        self.reach = Reach(before, after, multiple, scale_of(self.results[0]))
-
-        self.strips: dict[Node, int] = {}
-        starts, ends = (spread(self._copied(end)) for end in (0, 1))
-        self.start_needs = max(
-            (self._holding(node, last + 1) for node, (_, last) in starts.items()), default=0
-        )
-        self.least = max(
-            self.start_needs,
-            *(self._holding(node, node.length - first) for node, (first, _) in ends.items()),
-            *(self._holding(node, 2) for node in self.grids),  # A length of 1 hides the axis.
-            *(
-                self._holding(n.links[0][0], b.shape[n.links[0][1].dim] + 1)
-                for n in self.grids
-                for _, b in n.borders
-            ),
-        )
-
-    def halo(self) -> tuple[int, int]:
-        """A tile starts on a multiple, and leaves the same remainder as the whole axis."""
-        multiple = self.reach.multiple
-        return self.lead + -self.lead % multiple, self.lag + (self.length - self.lag) % multiple
-
-    def tile_length(self, advance: int) -> int:
-        length = max(advance + sum(self.halo()), self.least)
-        return length + (self.length - length) % self.reach.multiple
-
-    def _holding(self, node: Node, positions: int) -> int:
-        """The shortest input for which `node` has so many positions."""
-        return self.length + math.ceil((positions - node.length) / scale_of(node))
-
-    def _copied(self, end: int) -> Iterable[tuple[Node, Interval]]:
-        """What the borders at one end read of the grids."""
-        for node in self.grids:
-            for operand, link in node.links:
-                if count := link.mirrors[end]:
-                    yield (
-                        operand,
-                        (operand.length - count, operand.length - 1) if end else (0, count - 1),
-                    )
-            waiting = [border for side, border in node.borders if side == end]
-            seen: set[Node] = set()
-            while waiting:
-                if (piece := waiting.pop()) in self.grids:
-                    raise Fault("joins two grids end to end", node)
-                for operand in set(piece.inputs) - seen:
-                    if operand not in self.grids:
-                        seen.add(operand)
-                        waiting.append(operand)
-                    elif piece.name in ("slice", "split") and piece.links:
-                        self.strips[piece] = end
-                        yield operand, piece.links[0][1].reads(0, piece.length - 1)
-                    else:
-                        raise piece.fault or Fault("makes a border from the whole axis", piece)
+    if not callable(f):
+        raise ArgumentTypeError(f"f must be a function of one array, got {type(f).__name__}")
+    grids, structure = _grids.read_grids(x)
+    if structure.num_nodes > 1:
+        raise ArgumentValueError("x must be one array; tiling.apply takes several")
+    x, reaches = _grids.type_of(grids[0]), []
+    for dim in _grids.spatial_dims(x, rank, channels_first):
+        signal = jax.ShapeDtypeStruct(with_lengths(x.shape, [(dim, 1)]), x.dtype)
+        with explained_for([dim]):
+            timeline = read(Probes(f, [signal], [dim], []), remainders=[x.shape[dim]])
+            _check_local(timeline, x.shape[dim])
+        reaches.append(_reach_of(timeline))
+    return tuple(reaches)
 
 
-def scale_of(node: Node) -> Fraction:
-    assert node.track
-    return node.track.scale
+def _check_local(timeline: Timeline, length: int) -> None:
+    if fault := timeline.fault:
+        is_polar = fault.node and POLES in fault.node.scope  # Its pieces look like a roll.
+        reason = "crosses a pole, which lies half way round the globe" if is_polar else fault.reason
+        raise Fault(reason, fault.node)
+    if not timeline.results:
+        raise ArgumentValueError("f returns no arrays; it must return a grid, or a tree of them")
+    readers = {operand: step for step in timeline.steps for operand in step.operands}
+    for step in timeline.steps:
+        if isinstance(step, Positions | Diagonals | Table):
+            reason = (
+                "differs from position to position whatever the input is, as a position code does"
+            )
+            raise Fault(reason, step.node).at(readers[step].node)
+        if step.is_recurrent and step.kept:
+            raise Fault("steps along the whole axis, as a recurrence does", step.node)
+        borders = getattr(step, "strips", step.operands if isinstance(step, Joining) else [])
+        if step.axes and any(strips_in(a) for a in step.operands if a not in borders):
+            raise Fault("spreads one position over the whole axis", step.node)
+    sample = Samples(timeline, timeline.probes).at(length)
+    if sample.cause:
+        raise Fault(sample.cause)
+
+
+def _reach_of(timeline: Timeline) -> Reach:
+    """Every period is alike, so the first one tells what each needs of every value."""
+    period, length, signal = timeline.period, timeline.length, timeline.signals[0]
+    needs: dict[Step, Spans] = {r: (range(int(period * r.axes[0].rate)),) for r in timeline.results}
+    lead = lag = 0  # The inputs that must lie before and after a tile, for no false edge to show.
+    for step in (step for step in reversed(timeline.steps) if step.axes and step in needs):
+        for operand, spans in step.wants(needs[step]):
+            pairs = zip(spans, needs.get(operand, spans))
+            needs[operand] = tuple(range(min(a[0], b[0]), max(a[-1], b[-1]) + 1) for a, b in pairs)
+        for axis, span in zip(step.axes, needs[step]):
+            holding = length + math.ceil((span.stop - axis.length(step.node)) / axis.rate)
+            lead, lag = max(lead, math.ceil(-span.start / axis.rate)), max(lag, holding - period)
+    (inputs,) = needs.get(signal, [range(1)])
+    before = _true_reach(-inputs.start, lead, period, 0)
+    after = _true_reach(inputs.stop - period, lag, period, length)
+    return Reach(before, after, period, timeline.results[0].axes[0].rate)
 
 
 def _true_reach(read: int, needed: int, multiple: int, remainder: int) -> int:
     """What the inputs show, unless a crop makes a tile need more than that, rounded up."""
     read = max(read, 0)
     return read if read + (remainder - read) % multiple >= needed else needed
-
-
-def spread(seeds: Iterable[tuple[Node, Interval]]) -> dict[Node, Interval]:
-    """What those positions read of every grid before them."""
-    needs: dict[Node, Interval] = {}
-    waiting: list[tuple[int, Node]] = []
-
-    def add(node: Node, interval: Sequence[int]) -> None:
-        first, last = int(min(interval)), int(max(interval))
-        if node not in needs:
-            heapq.heappush(waiting, (-node.order, node))
-        known = needs.get(node, (first, last))
-        needs[node] = min(known[0], first), max(known[1], last)
-
-    for seed in seeds:
-        add(*seed)
-    while waiting:
-        node = heapq.heappop(waiting)[1]
-        for operand, link in node.links:
-            add(operand, link.reads(*needs[node]))
-    return needs

@@ -118,7 +118,7 @@ class _BlockStream(ReusableStream):
 
     def _has_limits_of(self, f: Any) -> bool:
         ours = self._machine.limits
-        theirs = Limits(self._samples_of(f), lambda: self._machine.table)
+        theirs = Limits(self._samples_of(f), self._machine.table)
         return (theirs.shortest, theirs.longest) == (ours.shortest, ours.longest)
 
     def _samples_of(self, f: Any) -> Samples:

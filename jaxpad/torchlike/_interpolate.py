@@ -19,7 +19,7 @@ from jaxpad._ops.resize import resample
 from jaxpad._plan.arguments import Ints, choice, flag, integer, one_of, per_axis
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout, read_layout
-from jaxpad._plan.lengths import is_an_items, is_symbolic
+from jaxpad._plan.lengths import ItemLength, is_symbolic
 from jaxpad._plan.resampling import (
     Resampling,
     check_counts,
@@ -106,7 +106,9 @@ def _read_size(
         )
     else:
         entries = per_axis("size", size, layout.rank)
-        counts = [n if is_an_items(n) else integer("size", n, minimum=1) for n in entries]
+        counts = [
+            n if isinstance(n, ItemLength) else integer("size", n, minimum=1) for n in entries
+        ]
     check_counts(layout, counts)
     return (counts, steps) if size is None and not recompute else counts_for_size(layout, counts)
 
@@ -150,7 +152,7 @@ def _plan_for_items(
 ) -> Resampling:
     if aligned and antialias:
         raise ArgumentValueError("a ragged batch takes align_corners or antialias, but not both")
-    step = step if keeps_the_scale(length, count, step, mode) else Fraction(0)
+    step = step if _keeps_the_scale(length, count, step, mode) else Fraction(0)
     options: dict[str, Any] = {"method": _MODES[mode][0]}
     if options["method"] == "nearest":
         options |= {"rounding": "floor", "in_float32": True}
@@ -162,8 +164,8 @@ def _plan_for_items(
     )
 
 
-def keeps_the_scale(length: Any, count: Any, step: Fraction, mode: str) -> bool:
-    """PyTorch may drop one that keeps or doubles a length. `ragged.apply` refuses such items."""
+def _keeps_the_scale(length: Any, count: Any, step: Fraction, mode: str) -> bool:
+    """PyTorch may drop one that keeps or doubles a length. `ragged.apply` sees the comparison."""
     return not step or (count != length and (mode != "nearest" or count != 2 * length))
 
 

@@ -13,9 +13,9 @@ from jax import lax
 import jaxpad
 from jaxpad import tiling
 from jaxpad._program.follow import Follower
-from jaxpad._program.graph import Fault, Node, Track
-from jaxpad._program.rules import link_of
-from jaxpad._program.walk import argument
+from jaxpad._program.read.graph import Fault, Node, Track
+from jaxpad._program.read.walk import argument
+from jaxpad._program.rule import link_of
 from jaxpad.streaming import Stream
 from tests.programs import KERNEL, conv, with_parameters
 from tests.streaming.feeding import assert_streams, feed

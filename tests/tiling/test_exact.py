@@ -10,7 +10,7 @@ import pytest
 import jaxpad
 from jaxpad import tiling
 from jaxpad._primitives import lowering
-from jaxpad._program.rules import RULES
+from jaxpad._program.rule import RULES
 from jaxpad.torchlike import functional
 from tests.layers import LOCAL_OPERATIONS, draw_any_layer
 from tests.programs import (

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 
-from jaxpad._arrays.dtypes import lowest
-from jaxpad._program.graph import Fault, Node
-from jaxpad._program.rebind import resized
-from jaxpad._program.twins import LENGTHS
-from jaxpad.streaming._bands import VERY_NEGATIVE, Bands
-from jaxpad.streaming._moment import Moment, Value
-from jaxpad.streaming._steps.base import Axis, End, Spans, Step, Want, through
-from jaxpad.streaming._steps.framewise import ZERO
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpad._arrays.axes import keep
+from jaxpad._program.lengths.twins import LENGTHS
+from jaxpad._program.read.graph import Fault, Node
+from jaxpad._program.rule import Outside, masked, rule_of
+from jaxpad.streaming._bounds import Bounds
+from jaxpad.streaming._masks import VERY_NEGATIVE, Band, band_of
+from jaxpad.streaming._moment import Frames, Moment
+from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want, through
 
 _NO_BAND = "looks at all positions, as attention does without a mask that is a band"
 _WAY_OUT = (
@@ -22,48 +25,46 @@ _WAY_OUT = (
 )
 
 
-def summed_dims(node: Node, operand: int) -> Sequence[int]:
-    if node.name == "dot_general":
-        return node.params["dimension_numbers"][0][operand]
-    return node.params["axes"] if node.name in ("reduce_sum", "reduce_max", "reduce_or") else ()
-
-
 class OverKeys(Step):
     """A reduction or a product that takes one time axis of two away. The other is the queries'."""
 
     is_cheap = False
 
-    def __init__(self, node: Node, axis: Axis, operands: Sequence[Step], bands: Bands) -> None:
+    def __init__(self, node: Node, axis: TimeAxis, operands: Sequence[Step]) -> None:
         super().__init__(node, [axis], operands)
-        self.looks_at = "neighbours"
+        self.looks_at, self._rule = "neighbours", rule_of(node)
+        self._is_a_maximum = self._rule.combiner(node) == "maximum"
         self.keys = [
-            [own for own in operand.axes if own.dim in summed_dims(node, i)]
+            [own for own in operand.axes if own.dim in self._rule.summed_dims(node, i)]
             for i, operand in enumerate(operands)
         ]
         if any(len(keys) != 1 or keys[0].outer > 1 for keys in self.keys) or axis.outer > 1:
             raise Fault(_NO_BAND, way_out=_WAY_OUT)
-        self.ends = [End.of_operand(node, 0, self.keys[0][0]), End(node, axis.rate, axis.length)]
-        self.back, self.ahead = (self._reach(bands, side) for side in (-1, 1))
-        if node.name == "reduce_max" and min(self.back, self.ahead) < 0:
+        self.ends = [End.of_operand(node, 0, self.keys[0][0]), End.of_result(node, axis)]
+        earlier, later = self._band(keys_are_later=False), self._band(keys_are_later=True)
+        self.back, self.ahead = earlier.reach, later.reach
+        self._hidden_score = max(earlier.outside, later.outside)
+        if self._is_a_maximum and min(self.back, self.ahead) < 0:
             raise Fault(
                 "has a mask that hides every key from the first or the last query",
                 way_out="let each position attend to itself",
             )
 
-    def _reach(self, bands: Bands, side: int) -> Fraction:
-        """How far from its query a key can count, in frames of the input."""
-        reaches = []
-        for operand, (keys,) in zip(self.operands, self.keys):
-            if len(operand.axes) == 2:
-                outside = bands.outside(operand, side if keys == operand.axes[1] else -side)
-                if outside and self._is_neutral(outside.value):
-                    reaches.append(outside.reach)
-        if not reaches:
+    def _band(self, keys_are_later: bool) -> Band:
+        bands = (
+            band_of(operand, operand.axes.index(keys) == keys_are_later, self._is_neutral)
+            for operand, (keys,) in zip(self.operands, self.keys)
+            if len(operand.axes) == 2
+        )
+        if not (band := min(filter(None, bands), default=None)):
             raise Fault(_NO_BAND, way_out=_WAY_OUT)
-        return min(reaches)
+        return band
 
-    def _is_neutral(self, value: float) -> bool:
-        return value <= VERY_NEGATIVE if self.node.name == "reduce_max" else value == 0
+    def _is_neutral(self, bounds: Bounds) -> bool:
+        if self._is_a_maximum:
+            return bounds.high <= VERY_NEGATIVE
+        outside = self._rule.outside(self.node, 0)
+        return outside is not None and bounds.low == bounds.high == outside.value
 
     def _keys_for(self, queries: range) -> range:
         rate, key_rate = self.axes[0].rate, self.ends[0].rate
@@ -77,18 +78,34 @@ class OverKeys(Step):
             for operand, keys in zip(self.operands, self.keys)
         ]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         node, is_real = self.node, now.is_real(self.ends[0], self._keys_for(spans[0]))
-        neutral = Value(lowest(node.dtype)) if node.name == "reduce_max" else ZERO
-        operands = [
-            now.keep(is_real, value, source, keys.dim, neutral)
-            for value, source, (keys,) in zip(operands, node.inputs, self.keys)
-        ]
-        y = now.apply(lambda *arrays: resized(node, arrays, self.shape(spans)), node, operands)
-        if node.name == "dot_general":
-            return y
+
+        def fill(place: int, x: Frames, outside: Outside) -> Frames:
+            dim = self.keys[place][0].dim
+            return now.keep(is_real, x, node.inputs[place], dim, Frames(outside.value))
+
+        def reduce(*arrays: jax.Array) -> jax.Array:
+            return self._rule.for_piece(node, arrays, self.shape(spans))
+
+        def weigh(*arrays: jax.Array) -> jax.Array:
+            """A query with no keys gave NaN. That must not reach those from which it is hidden."""
+            is_plain = [len(operand.axes) == 2 for operand in self.operands]
+            numbers = (a if is_so else keep(a == a, a) for a, is_so in zip(arrays, is_plain))
+            marks = (a != (0 if is_so else a) for a, is_so in zip(arrays, is_plain))
+            is_lost = reduce(*(m.astype(a.dtype) for m, a in zip(marks, arrays))) != 0
+            return keep(~is_lost, reduce(*numbers), np.nan)
+
+        operands = masked(node, operands, fill)
+        if len(operands) > 1:
+            is_careful = now.has_masks_from_data and jnp.issubdtype(node.dtype, jnp.inexact)
+            return now.apply(weigh if is_careful else reduce, node, operands)
+        y = now.apply(reduce, node, operands)
+        if self._is_a_maximum and math.isfinite(self._hidden_score):
+            # If all its keys are hidden, the whole call gives a query those of the whole signal.
+            y = now.apply(lambda y: keep(y > self._hidden_score / 2, y, np.nan), node, [y])
         # A query past an end has no keys. A softmax of 0 / 0 there would spoil the gradients.
-        return now.keep(now.is_real(self.ends[1], spans[0]), y, node, self.axes[0].dim, Value(1))
+        return now.keep(now.is_real(self.ends[1], spans[0]), y, node, self.axes[0].dim, Frames(1))
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
         return super().agrees(twin, LENGTHS)

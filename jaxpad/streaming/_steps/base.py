@@ -9,20 +9,22 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
 
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.graph import Link, Node, Shape, Track
-from jaxpad._program.rules import link_of
-from jaxpad._program.twins import does_the_same
+from jaxpad._program.lengths.twins import are_alike
+from jaxpad._program.read.graph import Link, Node, Shape, Track
+from jaxpad._program.rule import link_of
 
 if TYPE_CHECKING:
-    from jaxpad.streaming._moment import Moment, Value
+    from jaxpad.streaming._moment import Frames, Moment
 
 Spans = tuple[range, ...]  # The positions on each of a value's time axes.
 
 
-class Axis(NamedTuple):
+class TimeAxis(NamedTuple):
     """Where a value has time. Attention's scores have it twice."""
 
     dim: int
@@ -48,10 +50,16 @@ class End:
     node: Node
     rate: Fraction
     measure: Callable[[Node], int]  # Its position, given the node as some trace has it.
+    of: tuple[Node, int] | None = None  # The value and the dimension that it is the length of.
 
     @classmethod
-    def of_operand(cls, node: Node, operand: int, axis: Axis) -> End:
-        return cls(node, axis.rate, lambda twin: axis.length(twin.inputs[operand]))
+    def of_operand(cls, node: Node, operand: int, axis: TimeAxis) -> End:
+        of = node.inputs[operand], axis.dim
+        return cls(node, axis.rate, lambda twin: axis.length(twin.inputs[operand]), of)
+
+    @classmethod
+    def of_result(cls, node: Node, axis: TimeAxis) -> End:
+        return cls(node, axis.rate, axis.length, (node, axis.dim))
 
 
 class Kept(NamedTuple):
@@ -59,17 +67,26 @@ class Kept(NamedTuple):
 
     kind: str  # Saved states are keyed by it.
     shape: Shape
-    dtype: Any
+    dtype: np.dtype
     track: Track | None
 
 
 class Step:
-    is_cheap: ClassVar[bool] = True  # Whether making a frame again costs no more than keeping it.
+    """How one value is made.
+
+    Attributes:
+        places: If its operands are as long as it is: which of its axes each of theirs is.
+        known_ends: For each axis, the ends in the state that are those of this value too.
+    """
+
+    is_cheap = True  # Whether making a frame again costs no more than keeping it.
     is_recurrent: ClassVar[bool] = False  # Whether it must make each frame once, and in order.
 
-    def __init__(self, node: Node, axes: Sequence[Axis], operands: Sequence[Step]) -> None:
+    def __init__(self, node: Node, axes: Sequence[TimeAxis], operands: Sequence[Step]) -> None:
         self.node, self.axes, self.operands = node, tuple(axes), list(operands)
         self.ends: list[End] = []
+        self.places: Sequence[Sequence[int]] = []
+        self.known_ends: list[list[End]] = []
         self.kept: dict[Hashable, Kept] = {}
         self.is_live: bool = any(operand.is_live for operand in operands)  # Made from the input.
         self.looks_at: str | None = None  # "neighbours" or "positions", if frames are not alone.
@@ -78,12 +95,12 @@ class Step:
         """What those frames are made from."""
         raise NotImplementedError
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         raise NotImplementedError
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
         """Whether another trace does the same here, in all but the parameters `left_out`."""
-        if not does_the_same(self.node, twin, left_out):
+        if not are_alike(self.node, twin, left_out):
             return False
         ones = [(axis.dim, 1) for axis in self.axes]
         return with_lengths(self.node.shape, ones) == with_lengths(twin.shape, ones)

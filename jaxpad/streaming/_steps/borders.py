@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +10,11 @@ from jax import lax
 
 from jaxpad._plan.border import Border
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.evaluate import compute
-from jaxpad._program.graph import Fault, Node
-from jaxpad._program.twins import LENGTHS
-from jaxpad.streaming._moment import FAR, Moment, Value, row
+from jaxpad._program.lengths.length import Values
+from jaxpad._program.lengths.twins import LENGTHS
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Fault, Node
+from jaxpad.streaming._moment import FAR, Frames, Moment, row
 from jaxpad.streaming._steps.base import End, Kept, Spans, Step, Want
 
 
@@ -38,7 +38,7 @@ class Strip(Step):
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(self.operands[0], spans)]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         first = now.end(self.end) - self.count if self.is_last else now.start(self.axis.rate)
         places = first + row(range(self.count)) - spans[0].start
         frames = now.take(operands[0], places, self.node, self.axis.dim)
@@ -59,7 +59,7 @@ class Excerpt(Step):
     def __init__(self, node: Node, operand: Step, twin: Node) -> None:
         (self.axis,) = operand.axes
         dim, end = self.axis.dim, End.of_operand(node, 0, self.axis)
-        if node.name != "slice" or self.axis.outer > 1:
+        if self.axis.outer > 1:
             raise Fault("takes a part of the axis that does not follow its length")
         start, stop = node.params["start_indices"][dim], node.params["limit_indices"][dim]
         is_last = start != twin.params["start_indices"][dim]
@@ -71,7 +71,7 @@ class Excerpt(Step):
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(self.strip, ())]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         # For a shorter signal, the whole call would be another program.
         end, start = now.end(self.ends[0]), now.start(self.axis.rate)
         now.faults.append(((end > start) & (end < start + self.strip.count))[:, 0])
@@ -119,7 +119,7 @@ class Joining(Step):
         shifted = range(spans[0].start - self.before, spans[0].stop - self.before)
         return [Want(operand, (shifted,) if operand.axes else ()) for operand in self.operands]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         (axis,), y = self.axes, operands[self.main]
         positions = row(spans[0])
         start, end = now.start(axis.rate), now.end(self.ends[0]) + self.before
@@ -142,13 +142,13 @@ class Joining(Step):
 
 
 def copy_border(
-    now: Moment, x: Value, span: range, mode: str, strip: Strip, frames: Value
-) -> Value:
+    now: Moment, x: Frames, span: range, mode: str, strip: Strip, frames: Frames
+) -> Frames:
     """`x` with what `mode` puts past the end that `strip` is from. `frames` are the strip's."""
     node, (axis,) = strip.operands[0].node, strip.operands[0].axes
     start, end = now.start(axis.rate), now.end(strip.end)
     # A signal that is longer than the strip has the same border as one that is a frame longer.
-    length: Any = jnp.clip(jnp.minimum(end, FAR // 2) - start, 1, strip.count + 1)
+    length: Values = jnp.clip(jnp.minimum(end, FAR // 2) - start, 1, strip.count + 1)
     border = Border(0, length, 0, 0, mode)
     if strip.is_last:
         places: jax.Array = (

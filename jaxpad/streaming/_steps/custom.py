@@ -3,26 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import jax
-import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxpad._plan.errors import ArgumentValueError
-from jaxpad._program import calls
-from jaxpad._program.derivatives import derivative_program, inexact_places, varying_places
-from jaxpad._program.graph import Fault, Node, Shape, Track, ancestors
-from jaxpad._program.rebind import resized
-from jaxpad._program.rules import link_of
-from jaxpad._program.twins import DIFFERS, LENGTHS, does_the_same, grown_dims, pair_up
-from jaxpad._program.walk import Walk, argument
-from jaxpad.streaming._moment import Moment, Value
+from jaxpad._program.derivatives import (
+    Arrays,
+    Custom,
+    custom_of,
+    differentiated_as,
+    with_derivative,
+)
+from jaxpad._program.errors import explained
+from jaxpad._program.lengths.twins import DIFFERS, LENGTHS, are_alike, grown_dims, pair_up
+from jaxpad._program.read.graph import Fault, Node, Program, Shape, Sources, Track, ancestors
+from jaxpad._program.rule import link_of, rule_of, slides
+from jaxpad._program.spelling import Speller
+from jaxpad.streaming._moment import Frames, Moment
 from jaxpad.streaming._steps.base import Spans, Step, Want
 
 Resize = Callable[[Node, Node], Shape]  # The shape that a node has now, given its twin.
+_explained = partial(
+    explained, "the stream cannot be differentiated", "differentiate the whole call"
+)
 
 
-class Custom(Step):
+class CustomsOpened(Speller):
+    """A result of such a call is a node "custom", of the body's results and the call's operands."""
+
+    def custom_call(
+        self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
+    ) -> list[Node]:
+        params = {"custom": custom_of(equation, body, lambda jaxpr: jaxpr)}
+        return self.nodes("custom", equation, self.call(body, inputs, here) + inputs, params, here)
+
+
+class WithDerivative(Step):
     """The first operand is the call's result. The others are its own, if they line up with that."""
 
     def __init__(self, node: Node, twin: Node, result: Step, operands: Sequence[Step]) -> None:
@@ -34,12 +52,12 @@ class Custom(Step):
             for operand in operands
         )
         super().__init__(node, result.axes, [result, *operands] if self.lines_up else [result])
-        self.twin = twin
+        self.twin, self.places = twin, [range(len(step.axes)) for step in self.operands]
 
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(operand, spans if operand.axes else ()) for operand in self.operands]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         def resize(node: Node, twin: Node) -> Shape:
             shape, dims = list(node.shape), [axis.dim for axis in self.axes]
             for dim in grown_dims(node, twin):
@@ -47,92 +65,77 @@ class Custom(Step):
                 shape[dim] = shape[dim] * len(spans[place]) // self.axes[place].length(self.node)
             return tuple(shape)
 
+        def refuse(_: jax.Array) -> jax.Array:
+            with _explained():
+                raise Fault("has a custom derivative that changes the number of frames", self.node)
+
         def attach(y: jax.Array, *given: jax.Array) -> jax.Array:
-            return with_derivative(
-                self.node, self.twin, resize if self.lines_up else None, y, given
-            )
+            if not self.lines_up:
+                return differentiated_as(refuse, lambda y: y, y)
+            return _with_its_rule(self.node, self.twin, resize, y, given)
 
-        return now.apply(attach, self.node, operands)
+        return now.apply(attach, self.node, operands) if now.is_differentiated else operands[0]
 
 
-def with_derivative(
-    node: Node, twin: Node, resize: Resize | None, y: Any, operands: Sequence[Any]
-) -> Any:
-    """`y`, with the derivative that the call `node` defines, if that keeps to each frame."""
-    equation = node.equation
-    assert equation
-    if not jnp.issubdtype(node.dtype, jnp.inexact):
+def _with_its_rule(
+    call: Node, twin: Node, resize: Resize, y: jax.Array, given: Arrays
+) -> jax.Array:
+    """`y`, with the derivative that the call defines, if that keeps to each frame."""
+    custom: Custom[ClosedJaxpr] = call.params["custom"]
+    if call.index not in custom.outputs:
         return y
-    outputs = inexact_places(calls.types_of(equation.outvars))
-    varying = varying_places(equation)
 
-    def derive(operands: Sequence[Any], changes: Sequence[Any]) -> list[Any]:
-        try:
-            if resize is None:
-                raise Fault("changes the number of frames")
-            return _run(node, twin, varying, resize, [*operands, *changes])
-        except Fault as fault:
-            raise ArgumentValueError(
-                f"the stream cannot be differentiated: {node.place} has a custom derivative that "
-                f"{fault.reason}; differentiate the whole call"
-            ) from None
+    def read(jaxpr: ClosedJaxpr, part: str) -> Program:
+        arguments, results = CustomsOpened().program(jaxpr)
+        index = call.index if part == "results" else custom.outputs.index(call.index)
+        return Program(
+            arguments, [results[index]] if custom.is_forward or part == "results" else results
+        )
 
-    if calls.custom_derivative(equation) == "jvp" or resize is None:
-        forward = jax.custom_jvp(lambda y, *_: y)
+    def run(part: tuple[str, tuple[int, ...]] | None, arrays: Arrays, y: jax.Array) -> Arrays:
+        if part is None:
+            return [y]
+        with _explained():
+            if len(custom.outputs) > 1 and not custom.is_forward:
+                raise Fault("is a custom VJP with several results", call)
+            ours, theirs = (read(n.params["custom"].rule(*part), part[0]) for n in (call, twin))
+            try:
+                return _framewise(ours, theirs, resize, arrays)
+            except Fault as fault:
+                if part[0] == "results" and _computes_the_same(ours, read(custom.body, "results")):
+                    return [y]
+                raise Fault(f"has a custom derivative that {fault.reason}", call) from None
 
-        @forward.defjvp
-        def tangent(primals: Any, tangents: Any) -> Any:
-            changes = [tangents[1 + i] for i in varying] if resize else []
-            return forward(*primals), derive(primals[1:], changes)[outputs.index(node.index)]
-
-        return forward(y, *operands)
-
-    def cotangents(operands: Any, cotangent: Any) -> Any:
-        if len(outputs) > 1:
-            raise ArgumentValueError(
-                f"the stream cannot be differentiated: {node.place} is a custom VJP with several "
-                "results; differentiate the whole call"
-            )
-        given = dict(zip(varying, derive(operands, [cotangent])))
-        return None, *(given.get(i) for i in range(len(operands)))
-
-    backward = jax.custom_vjp(lambda y, *_: y)
-    backward.defvjp(lambda y, *operands: (y, operands), cotangents)
-    return backward(y, *operands)
+    parts = replace(custom, body=None, outputs=(0,), rule=lambda *part: part)  # type: ignore[arg-type]
+    return with_derivative(parts, run, given, y)[0]  # type: ignore[arg-type]
 
 
-def _run(
-    call: Node, twin: Node, varying: list[int], resize: Resize, arrays: Sequence[Any]
-) -> list[Any]:
-    """The derivative's program, traced at both lengths and bound again at that of the `arrays`."""
-    assert call.equation and twin.equation
-    programs = [
-        derivative_program(equation, varying) for equation in (call.equation, twin.equation)
-    ]
-    arguments, others = ([argument(aval) for aval in program.in_avals] for program in programs)
-    results = Walk().results(programs[0], arguments)
-    twins = pair_up(results, Walk().results(programs[1], others))
-    values = dict(zip(arguments, arrays))
-    for node in ancestors(results):
-        if node not in values:
-            _check_framewise(node, twins)
-            operands = [values[operand] for operand in node.inputs]
-            values[node] = resized(node, operands, resize(node, twins[node]))
-            if node.name == "custom" and node.equation:
-                given = operands[len(node.equation.outvars) :]
-                values[node] = with_derivative(node, twins[node], resize, values[node], given)
-    return [values[result] for result in results]
+def _computes_the_same(*programs: Program) -> bool:
+    ours, theirs = ([n for n in ancestors(p.results) if n.name != "custom"] for p in programs)
+    return len(ours) == len(theirs) and all(map(are_alike, ours, theirs))
+
+
+def _framewise(program: Program, longer: Program, resize: Resize, arrays: Arrays) -> Arrays:
+    """A program that has been traced at both lengths, at that of the `arrays`."""
+    twins = pair_up(program.results, longer.results)
+
+    def for_piece(node: Node, operands: list[jax.Array]) -> jax.Array:
+        _check_framewise(node, twins)
+        if node.name != "custom":
+            return rule_of(node).for_piece(node, operands, resize(node, twins[node]))
+        given = operands[len(node.params["custom"].body.out_avals) :]
+        return _with_its_rule(node, twins[node], resize, operands[node.index], given)
+
+    return program.run(arrays, for_piece)
 
 
 def _check_framewise(node: Node, twins: dict[Node, Node]) -> None:
     has_twins = all(each in twins for each in (node, *node.inputs))
-    if not has_twins or not does_the_same(node, twins[node], LENGTHS):
+    if not has_twins or not are_alike(node, twins[node], LENGTHS):
         raise Fault(DIFFERS)
     if node.name == "iota" and node.params["dimension"] in grown_dims(node, twins[node]):
         raise Fault("counts positions")
-    for index, operand in enumerate(node.inputs if node.name != "custom" else ()):
+    for place, operand in enumerate(node.inputs if node.name != "custom" else ()):
         for dim in grown_dims(operand, twins[operand]):
-            link = link_of(node, index, Track(dim))
-            keeps_length = node.shape[link.dim] == operand.shape[dim]
-            if link.window and not (link.keeps_positions and keeps_length):
+            if slides(link_of(node, place, Track(dim)), node, place, dim):
                 raise Fault("looks at other frames")

@@ -7,30 +7,31 @@ from collections.abc import Sequence
 import jax
 from jax import lax
 
-from jaxpad._program import calls, rules
-from jaxpad._program.evaluate import compute
-from jaxpad._program.graph import Fault, Link, Node
-from jaxpad._program.rebind import resized
-from jaxpad._program.twins import LENGTHS
-from jaxpad.streaming._moment import Moment, Value
-from jaxpad.streaming._steps.base import Axis, End, Spans, Step, Want
+from jaxpad._program.lengths.twins import LENGTHS
+from jaxpad._program.read import calls
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Fault, Link, Node
+from jaxpad._program.rule import Outside, masked, rule_of
+from jaxpad._program.rules import pointwise, windows
+from jaxpad.streaming._moment import Frames, Moment
+from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want
 
-ZERO = Value(0)
+ZERO = Frames(0)
 
 
 class Signal(Step):
     """An input. Whatever follows an item's end is replaced, so that it can reach nothing."""
 
-    def __init__(self, node: Node, axis: Axis) -> None:
+    def __init__(self, node: Node, axis: TimeAxis) -> None:
         super().__init__(node, [axis], [])
-        self.is_live, self.ends = True, [End(node, axis.rate, axis.length)]
+        self.is_live, self.ends = True, [End.of_result(node, axis)]
 
     def wants(self, spans: Spans) -> list[Want]:
         return []
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         is_real = now.is_real(self.ends[0], spans[0])
-        return now.keep(is_real, Value(now.given[self.node]), self.node, self.axes[0].dim, ZERO)
+        return now.keep(is_real, Frames(now.given[self.node]), self.node, self.axes[0].dim, ZERO)
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
         return twin.name == "input"
@@ -53,7 +54,7 @@ class Result(Step):
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(self.operands[0], spans)]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         is_real = now.is_real(self.ends[0], spans[0])
         return now.keep(is_real, operands[0], self.node, self.axes[0].dim, ZERO)
 
@@ -67,10 +68,10 @@ class Timeless(Step):
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(operand, ()) for operand in self.operands]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         node = self.node
         if node in now.given:
-            return Value(now.given[node])
+            return Frames(now.given[node])
         if node.name == "custom" and (call := node.equation):
             return now.apply(lambda *arrays: calls.bind(call, arrays)[node.index], node, operands)
         return now.apply(lambda *arrays: compute(node, arrays), node, operands)
@@ -85,20 +86,12 @@ class Framewise(Step):
     def __init__(
         self,
         node: Node,
-        axes: Sequence[Axis],
+        axes: Sequence[TimeAxis],
         operands: Sequence[Step],
         places: Sequence[Sequence[int]],
     ) -> None:
         super().__init__(node, axes, operands)
-        self.places = places
-
-    @property
-    def is_cheap(self) -> bool:  # type: ignore[override]
-        return rules.RULES.get(self.node.name) not in (
-            rules.product,
-            rules.convolution,
-            rules.by_plan,
-        )
+        self.places, self.is_cheap = places, rule_of(node).is_cheap
 
     def wants(self, spans: Spans) -> list[Want]:
         return [
@@ -106,11 +99,18 @@ class Framewise(Step):
             for step, places in zip(self.operands, self.places)
         ]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
-        is_aligned = rules.RULES.get(self.node.name) in (rules.pointwise, rules.concatenate)
-        shape = self.shape(spans)
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
+        node, rule, wants = self.node, rule_of(self.node), self.wants(spans)
+
+        def fill(place: int, x: Frames, outside: Outside) -> Frames:
+            return now.harmless(*wants[place], x, outside.value) if outside.is_for_gradients else x
+
+        def for_piece(*arrays: jax.Array) -> jax.Array:
+            return rule.for_piece(node, arrays, self.shape(spans))
+
+        is_aligned = isinstance(rule, pointwise.Pointwise | windows.Join)
         return now.apply(
-            lambda *arrays: resized(self.node, arrays, shape), self.node, operands, is_aligned
+            for_piece, node, masked(node, operands, fill, now.is_differentiated), is_aligned
         )
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
@@ -120,7 +120,7 @@ class Framewise(Step):
 class Regrouping(Step):
     """A reshape that splits frames into several, or joins several into one."""
 
-    def __init__(self, node: Node, axis: Axis, operand: Step, link: Link) -> None:
+    def __init__(self, node: Node, axis: TimeAxis, operand: Step, link: Link) -> None:
         super().__init__(node, [axis], [operand])
         self.ratio, self.looks_at = link.ratio, "positions"
 
@@ -133,10 +133,12 @@ class Regrouping(Step):
             )
         ]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         whole = self._whole_groups(spans[0])
         shape = self.shape((whole,))
-        y = now.apply(lambda x: resized(self.node, [x], shape), self.node, operands)
+        y = now.apply(
+            lambda x: rule_of(self.node).for_piece(self.node, [x], shape), self.node, operands
+        )
         return part(y, self.axes[0], spans[0].start - whole.start, len(spans[0]))
 
     def _whole_groups(self, span: range) -> range:
@@ -144,17 +146,17 @@ class Regrouping(Step):
         return range(span.start - span.start % group, span.stop + -span.stop % group)
 
 
-def part(value: Value, axis: Axis, start: int, count: int) -> Value:
+def part(value: Frames, axis: TimeAxis, start: int, count: int) -> Frames:
     """`count` frames from `start` on."""
     x, dim = value.array, axis.dim + value.is_separate
     if axis.outer == 1:
-        return Value(lax.slice_in_dim(x, start, start + count, axis=dim), value.is_separate)
+        return Frames(lax.slice_in_dim(x, start, start + count, axis=dim), value.is_separate)
     copies = x.reshape(*x.shape[:dim], axis.outer, -1, *x.shape[dim + 1 :])
     taken = lax.slice_in_dim(copies, start, start + count, axis=dim + 1)
-    return Value(lax.collapse(taken, dim, dim + 2), value.is_separate)
+    return Frames(lax.collapse(taken, dim, dim + 2), value.is_separate)
 
 
-def joined(earlier: jax.Array, later: jax.Array, axis: Axis) -> jax.Array:
+def joined(earlier: jax.Array, later: jax.Array, axis: TimeAxis) -> jax.Array:
     dim = axis.dim
     if axis.outer == 1:
         return lax.concatenate([earlier, later], dim)

@@ -11,11 +11,11 @@ import numpy as np
 from jax import lax
 
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.evaluate import compute, value_of
-from jaxpad._program.graph import Fault, Node
-from jaxpad._program.twins import grown_dims
-from jaxpad.streaming._moment import Moment, Value
-from jaxpad.streaming._steps.base import Axis, End, Spans, Step, Want, through
+from jaxpad._program.lengths.twins import grown_dims
+from jaxpad._program.read.compute import compute, value_of
+from jaxpad._program.read.graph import Fault, Node
+from jaxpad.streaming._moment import Frames, Moment
+from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want, through
 from jaxpad.streaming._steps.framewise import ZERO
 
 IRREGULAR = "indexes the axis in a way that does not repeat, or that leaves the signal"
@@ -54,7 +54,7 @@ class Pattern:
 
 
 class Gathering(Step):
-    def __init__(self, node: Node, axis: Axis, operand: Step, twin: Node) -> None:
+    def __init__(self, node: Node, axis: TimeAxis, operand: Step, twin: Node) -> None:
         super().__init__(node, [axis], [operand])
         (self.source,), self.looks_at = operand.axes, "neighbours"
         component = node.params["dimension_numbers"].start_index_map.index(self.source.dim)
@@ -69,7 +69,7 @@ class Gathering(Step):
         first, last = self.pattern.reach(spans[0])
         return [Want(self.operands[0], (through(first, last + self.width - 1),))]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         rows = self.pattern.rows(spans[0], self.pattern.reach(spans[0])[0])
         indices = rows.astype(self.node.inputs[1].dtype)
         return now.apply(lambda x: compute(self.node, [x, indices]), self.node, operands)
@@ -105,7 +105,7 @@ class Scattering(Step):
             Want(self.operands[1], (through(first * rows, (last + 1) * rows - 1),)),
         ]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         node, span, target = self.node, self.wants(spans)[1].spans[0], operands[0]
         indices = self.pattern.rows(span, spans[0].start).astype(node.inputs[1].dtype)
         params = node.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP}
@@ -150,7 +150,7 @@ class Overwriting(Step):
         shifted = range(spans[0].start - self.offset, spans[0].stop - self.offset)
         return [Want(self.operands[0], spans), Want(self.operands[1], (shifted,))]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         target, updates = operands
         if self.node.name == "scatter-add":
             updates = now.apply(jnp.add, self.node, operands, is_aligned=True)

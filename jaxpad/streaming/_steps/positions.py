@@ -11,11 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxpad._arrays.axes import along
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.evaluate import compute
-from jaxpad._program.graph import Fault, Node
-from jaxpad._program.twins import LENGTHS
-from jaxpad.streaming._moment import Moment, Value
-from jaxpad.streaming._steps.base import Axis, End, Spans, Step, Want
+from jaxpad._program.lengths.twins import LENGTHS
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Fault, Node
+from jaxpad.streaming._moment import Frames, Moment
+from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want
 
 
 def _made_for_one_length() -> Fault:
@@ -28,7 +28,7 @@ def _made_for_one_length() -> Fault:
 class Positions(Step):
     """`first + position * step`, as `jnp.arange` gives it, or NumPy for the length of a trace."""
 
-    def __init__(self, node: Node, axes: Sequence[Axis], twin: Node) -> None:
+    def __init__(self, node: Node, axes: Sequence[TimeAxis], twin: Node) -> None:
         super().__init__(node, axes, [])
         self.looks_at = "positions"
         if node.name == "iota":
@@ -46,7 +46,7 @@ class Positions(Step):
     def wants(self, spans: Spans) -> list[Want]:
         return []
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         axis, shape = self.axes[self.place], self.shape(spans)
         positions = now.spread(now.positions(axis.rate, spans[self.place]), None, shape, axis.dim)
         return now.apply(lambda p: jnp.broadcast_to(self._at(p), shape), self.node, [positions])
@@ -66,7 +66,7 @@ class Positions(Step):
 class Diagonals(Step):
     """A mask from NumPy, whose entries depend only on their distance from the diagonal."""
 
-    def __init__(self, node: Node, axes: Sequence[Axis], twin: Node) -> None:
+    def __init__(self, node: Node, axes: Sequence[TimeAxis], twin: Node) -> None:
         super().__init__(node, axes, [])
         self.looks_at, self._dims = "positions", [axis.dim for axis in axes]
         if not node.is_known or axes[0].rate != axes[1].rate:
@@ -83,13 +83,18 @@ class Diagonals(Step):
     def wants(self, spans: Spans) -> list[Want]:
         return []
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
-        return Value(jnp.asarray(self._at(*spans)))
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
+        return Frames(jnp.asarray(self._at(*spans)))
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
         if twin.name != "constant" or not twin.is_known:
             return False
         return np.array_equal(self._at(*(range(twin.shape[dim]) for dim in self._dims)), twin.value)
+
+    def between(self, least: float, most: float) -> np.ndarray:
+        """The entries at those distances from the diagonal."""
+        first, last = np.clip([least, most], -self._radius, self._radius).astype(int) + self._radius
+        return self._line[first : last + 1]
 
     def _at(self, rows: range, columns: range) -> np.ndarray:
         distances = np.arange(columns.start - rows[-1], columns.stop - rows.start)
@@ -100,9 +105,9 @@ class Diagonals(Step):
 class Table(Step):
     """An array of a fixed length that is cut to that of the signal, as learned positions are."""
 
-    def __init__(self, node: Node, axis: Axis, table: Step) -> None:
+    def __init__(self, node: Node, axis: TimeAxis, table: Step) -> None:
         super().__init__(node, [axis], [table])
-        self.looks_at, self.ends = "positions", [End(node, axis.rate, axis.length)]
+        self.looks_at, self.ends = "positions", [End.of_result(node, axis)]
         if node.params["strides"] and node.params["strides"][axis.dim] > 1:
             raise Fault(
                 "takes every few rows of a table",
@@ -112,7 +117,7 @@ class Table(Step):
     def wants(self, spans: Spans) -> list[Want]:
         return [Want(self.operands[0], ())]
 
-    def run(self, now: Moment, spans: Spans, operands: list[Value]) -> Value:
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         (axis,), params = self.axes, self.node.params
         length = self.operands[0].node.shape[axis.dim]
         params = params | {

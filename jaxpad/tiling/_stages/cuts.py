@@ -6,7 +6,6 @@ is then a factor of that dimension, which ends where the next begins.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +13,8 @@ import numpy as np
 
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import ceil_div
-from jaxpad._program.graph import Fault, Shape, Track
+from jaxpad._program.read.graph import Fault, Shape, Track
+from jaxpad._program.rules.moves import SCATTERS
 
 Cuts = dict[int, Track]  # By the number of the tiled axis.
 
@@ -29,6 +29,9 @@ class Span(NamedTuple):
     def evenly(cls, total: int, tiles: int) -> Span:
         length = ceil_div(total, tiles)
         return cls(np.arange(tiles) * length, length)
+
+    def slid_inward(self, total: int) -> Span:
+        return Span(np.minimum(self.starts, total - self.length), self.length)
 
     def hull(self, other: Span) -> Span:
         starts = np.minimum(self.starts, other.starts)
@@ -63,7 +66,7 @@ class Factors(NamedTuple):
                 factors.append(ends[0])
             for (start, axis), end in zip(own, ends[1:]):
                 if end % start:
-                    raise Fault("scatters the axis over others")
+                    raise Fault(SCATTERS)
                 dims[axis] = len(factors)
                 factors.append(end // start)
         return cls(tuple(factors), dims)
@@ -84,12 +87,3 @@ def tile_shape(shape: Sequence[int], cuts: Cuts, lengths: dict[int, int]) -> Sha
 
 def has_a_dimension_alone(axis: int, cuts: Cuts) -> bool:
     return cuts[axis].outer == 1 and [cut.dim for cut in cuts.values()].count(cuts[axis].dim) == 1
-
-
-def after_reshape(cut: Track, old: Sequence[int], new: Sequence[int]) -> Track:
-    """In row-major order, the axis stays behind as many elements as it was."""
-    ahead = math.prod(old[: cut.dim]) * cut.outer
-    dim = next((d for d in range(len(new)) if math.prod(new[: d + 1]) > ahead), None)
-    if dim is None or ahead % math.prod(new[:dim]):
-        raise Fault("scatters the axis over others")
-    return Track(dim, outer=ahead // math.prod(new[:dim]))

@@ -11,21 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpad._program import rules
-from jaxpad._program.graph import Fault, Link, Node, Track
-from jaxpad._program.rebind import check_windowed
+from jaxpad._program.read.graph import Fault, Link, Node, Track
+from jaxpad._program.rule import MERGED, link_of, rule_of, slides
+from jaxpad._program.rules.moves import after_reshape
+from jaxpad._program.rules.plans import border_of
 from jaxpad.tiling._stages import tables
-from jaxpad.tiling._stages.cuts import (
-    Cuts,
-    Factors,
-    Span,
-    Spans,
-    after_reshape,
-    has_a_dimension_alone,
-)
-from jaxpad.tiling._stages.reading import Flows, moves
-from jaxpad.tiling._stages.schedule import Stage
+from jaxpad.tiling._stages.cuts import Cuts, Factors, Span, Spans, has_a_dimension_alone
+from jaxpad.tiling._stages.flows import BETWEEN_STAGES, Flows
+from jaxpad.tiling._stages.staging import Stage
 
+_NEVER_TILED = "constant", *BETWEEN_STAGES
 _WIDEST_GAP = 16  # Positions that a table skips are read all the same, to read in fewer runs.
 
 
@@ -73,9 +68,15 @@ class Demands:
         self._waiting: dict[Node, list[Piece]] = {}
         self.pieces: list[Piece] = []
         self.outputs = []
+        has_sums = any(flows.of[node].summed for node in stage.outputs)
         for node in stage.outputs:
             cuts = self._tiled(flows.of[node].cuts)
-            self.outputs.append(self._use(node, cuts, self._evenly(node, cuts, cuts)))
+            spans, factors = self._evenly(node, cuts, cuts), Factors.of(node.shape, cuts)
+            if not has_sums:  # Tiles may then overlap.
+                spans = {
+                    axis: span.slid_inward(factors.length(axis)) for axis, span in spans.items()
+                }
+            self.outputs.append(self._use(node, cuts, spans))
         while self._waiting:
             node = max(self._waiting, key=lambda node: node.order)
             for piece in self._waiting.pop(node):
@@ -100,13 +101,16 @@ class Demands:
         self, node: Node, cuts: Cuts, spans: Spans, links: dict[int, Link] | None = None
     ) -> Use:
         """Uses that lie near each other share a piece."""
-        pieces = self._waiting.setdefault(node, [])
+        pieces, held = self._waiting.setdefault(node, []), dict(spans)
+        for axis, link in (links or {}).items():
+            if link.mode != "constant":
+                held[axis] = _with_its_sources(spans[axis], link, node.shape[cuts[axis].dim])
         for piece in (piece for piece in pieces if piece.cuts == cuts):
-            hulls = {axis: span.hull(piece.spans[axis]) for axis, span in spans.items()}
-            if all(hulls[a].length <= piece.spans[a].length + spans[a].length for a in spans):
+            hulls = {axis: span.hull(piece.spans[axis]) for axis, span in held.items()}
+            if all(hulls[a].length <= piece.spans[a].length + held[a].length for a in held):
                 piece.spans = hulls
                 return Use(piece, spans, links or {})
-        pieces.append(Piece(node, cuts, dict(spans)))
+        pieces.append(Piece(node, cuts, held))
         return Use(pieces[-1], spans, links or {})
 
     def _expand(self, piece: Piece) -> None:
@@ -115,8 +119,8 @@ class Demands:
             try:
                 self._compute(piece)
             except Fault as fault:
-                raise Fault(fault.reason, node, fault.way_out) from None
-        elif piece.cuts and node not in self.finished and node.name not in ("constant", "unpool"):
+                raise fault.at(node) from None
+        elif piece.cuts and node not in self.finished and node.name not in _NEVER_TILED:
             # What does not come from a grid, such as a position code, is made a tile at a time too,
             # if that can be done.
             with contextlib.suppress(Fault):
@@ -126,7 +130,7 @@ class Demands:
         node = piece.node
         if node.name == "table":
             return self._read_table(piece, node.params["tables"])
-        if node.name == "jaxpad_stencil":
+        if node.name == "jaxpad_stencil" and not tables.has_windows(node, piece.cuts):
             return self._read_table(piece, tables.of_stencils(**node.params, ndim=len(node.shape)))
         found = [dict(_links(piece, place)) for place in range(len(node.inputs))]
         _check_every_axis_has_a_source(piece, found)
@@ -135,18 +139,18 @@ class Demands:
             {a: cut for a, (cut, _) in own.items()} | more for own, more in zip(found, summed)
         ]
         all_links = []
-        for operand, cuts, own in zip(node.inputs, all_cuts, found):
+        for place, (operand, cuts, own) in enumerate(zip(node.inputs, all_cuts, found)):
             factors = Factors.of(operand.shape, cuts)
             links = {axis: link for axis, (_, link) in own.items()}
             for axis, link in links.items():
                 if node.name == "reshape":
                     links[axis] = _scaling(piece.factors.length(axis), factors.length(axis))
-                elif not moves(link, node, operand, cuts[axis].dim):
+                elif not slides(link, node, place, cuts[axis].dim):
                     links[axis] = Link(link.dim, link.outer)
                 elif has_a_dimension_alone(axis, cuts):
-                    check_windowed(node, link)
+                    rule_of(node).check_movable(node, link)
                 else:
-                    raise Fault("slides along an axis that a reshape has merged with another")
+                    raise Fault(MERGED)
             all_links.append(links)
 
         for axis, span in piece.spans.items():
@@ -157,20 +161,28 @@ class Demands:
             spans = {axis: _read_by(link, piece.spans[axis]) for axis, link in links.items()}
             windows = {axis: link for axis, link in links.items() if link.window is not None}
             spans |= self._evenly(operand, cuts, more)
+            if operand in self.stage.nodes:  # Every tile takes the one position of a strip.
+                for axis, cut in self._tiled(self.flows.of[operand].cuts).items():
+                    if axis not in cuts and operand.shape[cut.dim] == 1:
+                        cuts[axis], spans[axis] = (
+                            cut,
+                            Span(np.zeros(self.stage.counts[axis], int), 1),
+                        )
             piece.operands.append(self._use(operand, cuts, spans, windows))
         return None
 
     def _read_table(self, piece: Piece, given: tables.Tables) -> None:
         changed = [axis for axis, cut in piece.cuts.items() if cut.dim in given]
         if not all(has_a_dimension_alone(axis, piece.cuts) for axis in changed):
-            raise Fault("slides along an axis that a reshape has merged with another")
+            raise Fault(MERGED)
         source = Piece(piece.node.inputs[0], piece.cuts, dict(piece.spans))
-        piece.tables = dict(given)
+        piece.tables, is_computed = dict(given), source.node in self.stage.nodes
         for axis in changed:
             dim, span = piece.cuts[axis].dim, piece.spans[axis]
             positions, weights = given[dim]
             rows = (span.starts[:, None] + np.arange(span.length)).clip(0, len(positions) - 1)
-            lists = [_filled(np.unique(own[own >= 0])) for own in positions[rows]]
+            gap = math.inf if is_computed else _WIDEST_GAP
+            lists = [_filled(np.unique(own[own >= 0]), gap) for own in positions[rows]]
             longest = max(1, *map(len, lists))
             places = np.stack([np.searchsorted(a, own) for a, own in zip(lists, positions[rows])])
             places = np.where(positions[rows] < 0, tables.NO_TAP, places)
@@ -179,14 +191,27 @@ class Demands:
                 np.pad(a, (0, longest - len(a)), constant_values=tables.NO_TAP) for a in lists
             ]
             source.listed[axis] = np.stack(padded)
-            source.spans[axis] = Span(np.zeros_like(span.starts), longest)
-        self.pieces.append(source)
-        piece.operands = [Use(source, source.spans, {})]
+            source.spans[axis] = Span(source.listed[axis][:, 0].clip(0) * is_computed, longest)
+        if is_computed:  # Its lists have no gaps.
+            piece.operands = [self._use(source.node, source.cuts, source.spans)]
+        else:
+            self.pieces.append(source)
+            piece.operands = [Use(source, source.spans, {})]
 
 
-def _filled(positions: np.ndarray) -> np.ndarray:
-    runs = np.split(positions, np.flatnonzero(np.diff(positions) > _WIDEST_GAP) + 1)
+def _filled(positions: np.ndarray, gap: float) -> np.ndarray:
+    runs = np.split(positions, np.flatnonzero(np.diff(positions) > gap) + 1)
     return np.concatenate([positions[:0], *(np.arange(r[0], r[-1] + 1) for r in runs if len(r))])
+
+
+def _with_its_sources(span: Span, link: Link, total: int) -> Span:
+    """With the positions that a border copies, for the tiles that have one."""
+    starts, ends = span.starts, span.starts + span.length
+    depth = 0 if link.mode == "edge" else border_of(link.window).margin  # type: ignore[arg-type]
+    before, after = (-starts).clip(0, depth), (ends - total).clip(0, depth)
+    lows = np.where(ends > total, np.minimum(starts, np.maximum(total - 1 - after, 0)), starts)
+    highs = np.where(starts < 0, np.maximum(ends, np.minimum(before + 1, total)), ends)
+    return Span(lows, int((highs - lows).max()))
 
 
 def _scaling(ours: int, theirs: int) -> Link:
@@ -213,7 +238,7 @@ def _links(piece: Piece, place: int) -> Iterator[tuple[int, tuple[Track, Link]]]
             copies = node.params["reps"][dim] if node.name == "tile" else 1
             track, link = Track(dim, outer=max(cut.outer // copies, 1)), None
             with contextlib.suppress(Fault):
-                link = rules.link_of(node, place, track)
+                link = link_of(node, place, track)
             if not link or (link.dim, link.outer) != (cut.dim, cut.outer):
                 continue
             is_broadcast = length == 1 < node.shape[cut.dim] and link.window is None

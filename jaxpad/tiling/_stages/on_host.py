@@ -11,21 +11,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpad._program.filler import neutral_value
-from jaxpad._program.graph import Node
-from jaxpad._program.structure import compiled
+from jaxpad._accelerate.rewrite import accelerated_jaxpr
+from jaxpad._program.read.graph import Node, ancestors, evaluate
+from jaxpad._program.read.structure import compiled
+from jaxpad._program.rule import rule_of
+from jaxpad._program.rules.reductions import neutral_value
 from jaxpad.tiling._grids import slices
 from jaxpad.tiling._stages import stores
 from jaxpad.tiling._stages.demands import Demands, Use
 from jaxpad.tiling._stages.plan import Plan, inputs_of
-from jaxpad.tiling._stages.reading import REDUCTIONS
-from jaxpad.tiling._stages.tile import Tile, is_a_literal
+from jaxpad.tiling._stages.tile import Tile, compute_whole, is_a_literal
 
 
 def _compiled(function: Callable[..., Any], *arrays: Any) -> Callable[..., Any]:
     """The blocks of a model give the same stage many times, and it is compiled once."""
     program = jax.make_jaxpr(function)(*arrays)
-    run, constants = compiled(program), jax.device_put(program.consts)
+    run, constants = compiled(program, accelerated_jaxpr), jax.device_put(program.consts)
     return lambda *arrays: run(constants, *jax.tree.leaves(arrays))
 
 
@@ -34,7 +35,7 @@ class Runner:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.needed = [plan.needed_from(number + 1) for number in range(len(plan.stages))]
+        self.last_readers = plan.last_readers()
         self.programs: dict[Any, Any] = {}
 
     def run(
@@ -47,7 +48,7 @@ class Runner:
         """It fills a target for each result, and takes a tick before each tile."""
         held = dict(zip(self.plan.arguments, arrays))
         final = dict(zip(self.plan.results, targets))
-        for demands, needed in zip(self.plan.stages, self.needed):
+        for number, demands in enumerate(self.plan.stages):
             sources = self._values([piece.node for piece in inputs_of(demands)], held, folder)
             for node in demands.stage.outputs:
                 held[node] = final[node] if node in final else self._blank(node, folder)
@@ -56,7 +57,7 @@ class Runner:
             for node in demands.stage.outputs:
                 if self.plan.flows.of[node].summed:
                     held[node] = np.asarray(held[node], node.dtype)
-            held = {node: array for node, array in held.items() if node in needed}
+            held = {node: a for node, a in held.items() if self.last_readers.get(node, 0) > number}
         small = [node for node in final if node not in held]
         for node, value in zip(small, self._values(small, held, folder)):
             final[node][...] = np.asarray(value)
@@ -66,29 +67,29 @@ class Runner:
             return stores.allocate(node.shape, node.dtype, folder)
         # Thousands of tiles may add to a sum.
         dtype = np.float64 if jnp.issubdtype(node.dtype, jnp.floating) else node.dtype
-        return np.full(node.shape, neutral_value(node), dtype)
+        return np.full(node.shape, neutral_value(node, rule_of(node).combiner(node)), dtype)
 
     def _values(self, nodes: list[Node], held: dict[Node, Any], folder: Path | None) -> list[Any]:
         """Those that are not held are computed whole."""
 
-        def is_given(node: Node) -> bool:
-            return node in held or (node.name == "constant" and not is_a_literal(node))
-
-        for node in self.plan.back_to(nodes, is_given):
+        for node in ancestors(nodes, held):
             if node.name == "unpool" and node not in held:
                 x, indices = self._values(node.inputs, held, folder)
                 held[node] = stores.allocate(node.shape, node.dtype, folder)
                 stores.unpool(x, indices, node.params["regions"], held[node])
-        known = filter(is_given, self.plan.back_to(nodes, is_given))
-        values = {node: held.get(node, node.value) for node in known}
+        values = {
+            node: held.get(node, node.value)
+            for node in ancestors(nodes, held)
+            if node in held or (node.name == "constant" and not is_a_literal(node))
+        }
         if missing := list(dict.fromkeys(node for node in nodes if node not in values)):
-            given = [node for node in self.plan.back_to(missing, is_given) if is_given(node)]
+            given = [node for node in ancestors(missing, held) if node in values]
             arrays = [_on_device(values[node], node) for node in given]
 
-            def evaluate(arrays: list[jax.Array]) -> list[jax.Array]:
-                return self.plan.evaluate(missing, dict(zip(given, arrays)))
+            def whole(arrays: list[jax.Array]) -> list[jax.Array]:
+                return evaluate(missing, dict(zip(given, arrays)), compute_whole)
 
-            values |= zip(missing, self._call(tuple(missing), evaluate, arrays))
+            values |= zip(missing, self._call(tuple(missing), whole, arrays))
         return [values[node] for node in nodes]
 
     def _call(self, key: Any, function: Callable[..., Any], *arrays: Any) -> Any:
@@ -132,7 +133,9 @@ class Runner:
         y = y[slices(y.ndim, [(dim, 0, length) for dim, _, length in box])]
         place = slices(y.ndim, box)
         if self.plan.flows.of[node].summed:
-            y = getattr(np, REDUCTIONS[node.name])(target[place], np.asarray(y, target.dtype))
+            y = getattr(np, rule_of(node).combiner(node))(
+                target[place], np.asarray(y, target.dtype)
+            )
         target[place] = y
 
 

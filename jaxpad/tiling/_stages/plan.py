@@ -3,76 +3,89 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from jax.extend.core import ClosedJaxpr
 
-from jaxpad._program.graph import Node, Track
-from jaxpad._program.walk import argument
+from jaxpad._program.read.graph import Node, ancestors
+from jaxpad._program.read.walk import argument
+from jaxpad._program.rule import rule_of
+from jaxpad.tiling._stages.cuts import Cuts
 from jaxpad.tiling._stages.demands import Demands, Piece
-from jaxpad.tiling._stages.reading import Flows
+from jaxpad.tiling._stages.flows import Flows
 from jaxpad.tiling._stages.rewriting import Rewriting
-from jaxpad.tiling._stages.schedule import Schedule, size_in_bytes
-from jaxpad.tiling._stages.tile import compute_whole, is_a_literal
+from jaxpad.tiling._stages.staging import Staging, size_in_bytes
+from jaxpad.tiling._stages.tile import is_a_literal
 
 
 class Plan:
-    """`dims` has the tiled dimensions of each argument, and `counts` the tiles along each axis."""
+    """`cuts` say where each argument has the tiled axes."""
 
-    def __init__(
-        self,
-        program: ClosedJaxpr,
-        dims: Sequence[Sequence[int]],
-        counts: list[int],
-        is_traced: bool,
-    ) -> None:
-        self.flows = Flows(counts, is_traced)
-        self.arguments = list(map(argument, program.in_avals))
-        for node, own in zip(self.arguments, dims):
-            self.flows.of[node].cuts = {axis: Track(dim) for axis, dim in enumerate(own)}
-        walk = Rewriting(self.flows)
-        self.results = walk.results(program, self.arguments)
-        self.lost_derivatives = walk.lost_derivatives
-        self.stored = set(self.arguments)
-        self.stages: list[Demands] = []
-        for stage in Schedule(self.flows.read(self.results), self.flows).stages:
-            self.stages.append(Demands(stage, self.flows, frozenset(self.stored)))
-            self.stored.update(stage.outputs)
+    def __init__(self, program: ClosedJaxpr, cuts: Sequence[Cuts], flows: Flows) -> None:
+        self.flows, self.arguments = flows, list(map(argument, program.in_avals))
+        for node, own in zip(self.arguments, cuts):
+            flows.of[node].cuts = own
+        self.results = Rewriting(flows).results(program, self.arguments)
+        self._stages = Staging(flows.read(self.results), flows).stages
+        self._outputs = [node for stage in self._stages for node in stage.outputs]
+
+    @cached_property
+    def stages(self) -> list[Demands]:
+        stages, finished = [], set(self.arguments)
+        for stage in self._stages:
+            stages.append(Demands(stage, self.flows, frozenset(finished)))
+            finished.update(stage.outputs)
+        return stages
 
     @property
     def tiles(self) -> int:
-        return sum(math.prod(demands.stage.counts) for demands in self.stages)
+        return sum(math.prod(stage.counts) for stage in self._stages)
 
-    def back_to(self, nodes: Iterable[Node], is_given: Callable[[Node], bool]) -> list[Node]:
-        """The nodes, and those that they are made from, as far back as what `is_given`."""
-        seen = set(nodes)
-        waiting = list(seen)
-        while waiting:
-            if not is_given(node := waiting.pop()):
-                waiting += set(node.inputs) - seen
-                seen.update(node.inputs)
-        return sorted(seen, key=lambda node: node.order)
+    @property
+    def stores_no_grids(self) -> bool:
+        return all(node in self.results or self.flows.of[node].summed for node in self._outputs)
 
-    def evaluate(self, nodes: Sequence[Node], given: Mapping[Node, Any]) -> list[Any]:
-        """Whole values, such as a norm's statistics, from the stored ones."""
-        values = dict(given)
-        for node in self.back_to(nodes, given.__contains__):
-            if node not in values:
-                values[node] = compute_whole(node, [values[operand] for operand in node.inputs])
-        return [values[node] for node in nodes]
+    @property
+    def is_local(self) -> bool:
+        """Whether each output depends only on its neighbourhood."""
+        return all(node in self.results for node in self._outputs)
 
-    def needed_from(self, number: int) -> set[Node]:
-        """What the stages from that one on, and the results, still read."""
-        nodes = [piece.node for demands in self.stages[number:] for piece in inputs_of(demands)]
-        return set(self.back_to([*nodes, *self.results], self.stored.__contains__))
+    @property
+    def work(self) -> float:
+        """How many times as many positions the tiles compute as the whole call, in costly layers."""
+        pieces = [(p, d.stage) for d in self.stages for p in d.pieces if p.operands and p.cuts]
+        pieces = [(p, stage) for p, stage in pieces if not rule_of(p.node).is_cheap] or pieces
+        done = sum(math.prod([*p.factors.of_a_tile(p.lengths), *s.counts]) for p, s in pieces)
+        return done / max(sum(math.prod(node.shape) for node in {p.node for p, _ in pieces}), 1)
+
+    def without_vain_cuts(self) -> Plan:
+        """Where a tile would read the whole axis of an input, that axis is left whole."""
+        for number, demands in enumerate(self.stages):
+            counts = list(demands.stage.counts)
+            for piece in (piece for piece in demands.pieces if piece.node in self.arguments):
+                for axis, length in piece.lengths.items():
+                    counts[axis] = 1 if length >= piece.factors.length(axis) > 1 else counts[axis]
+            if counts != demands.stage.counts:
+                self._stages[number] = replace(demands.stage, counts=counts)
+                self.stages[number] = Demands(self._stages[number], self.flows, demands.finished)
+        return self
+
+    def last_readers(self) -> dict[Node, int]:
+        """For each stored value, the last stage that reads it. The results come after them all."""
+        stored, last = {*self.arguments, *self._outputs}, {}
+        wanted = [[piece.node for piece in inputs_of(demands)] for demands in self.stages]
+        for number, nodes in enumerate([*wanted, self.results]):
+            last |= dict.fromkeys(ancestors(nodes, stored), number)
+        return last
 
     def most_stored_bytes(self) -> int:
         held: set[Node] = set()
-        most = 0
-        for number, demands in enumerate(self.stages):
-            held &= self.needed_from(number)
-            held |= set(demands.stage.outputs) - set(self.results)
+        most, last = 0, self.last_readers()
+        for number, stage in enumerate(self._stages):
+            held = {node for node in held if last.get(node, 0) >= number}
+            held |= set(stage.outputs) - set(self.results)
             most = max(most, sum(map(size_in_bytes, held)))
         return most
 

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._plan.regions import Anywhere, global_axes
-from jaxpad._program import calls
-from jaxpad._program.calls import Loop
-from jaxpad._program.evaluate import value_of
-from jaxpad._program.graph import Fault, Node, Shape
-from jaxpad._program.pads import borders_between, is_a_pad
-from jaxpad._program.walk import MOST_LAYERS, Sources, Walk, argument
+from jaxpad._program.derivatives import Custom, custom_of
+from jaxpad._program.read.calls import Loop, types_of
+from jaxpad._program.read.compute import value_of
+from jaxpad._program.read.graph import Fault, Node, Params, Program, Shape, Sources
+from jaxpad._program.read.walk import MOST_LAYERS
+from jaxpad._program.rules.pointwise import is_elementwise, is_linear
+from jaxpad._program.spelling import Speller
 from jaxpad.tiling._stages import tables
-from jaxpad.tiling._stages.custom import is_elementwise
-from jaxpad.tiling._stages.reading import Flows, is_far
+from jaxpad.tiling._stages.flows import Flows, is_far
 
+_LARGEST_MATRIX = 2**22  # Of `jax.image.resize`, to be computed. Its rounding is then kept.
 _GLOBAL_POOLS = {
     "reduce_window_sum": "reduce_sum",
     "reduce_window_max": "reduce_max",
@@ -28,17 +28,12 @@ _GLOBAL_POOLS = {
 }
 
 
-class Rewriting(Walk):
-    """It follows the axes as it goes, to know which values are grids.
-
-    Attributes:
-        lost_derivatives: The calls whose custom derivatives a tile cannot keep.
-    """
+class Rewriting(Speller):
+    """It follows the axes as it goes, to know which values are grids."""
 
     def __init__(self, flows: Flows) -> None:
         super().__init__()
         self.flows = flows
-        self.lost_derivatives: list[Node] = []
 
     def add(self, node: Node) -> Node:
         node = super().add(node)
@@ -47,7 +42,7 @@ class Rewriting(Walk):
         try:
             other = self._rewritten(node)
         except Fault as fault:
-            node.fault, other = Fault(fault.reason, node, fault.way_out), None
+            node.fault, other = fault.at(node), None
         return other or self._followed(node)
 
     def _followed(self, node: Node) -> Node:
@@ -62,44 +57,37 @@ class Rewriting(Walk):
         is_over_layers = has_grids and not is_along_an_axis and loop.length <= MOST_LAYERS
         return loop.length if is_over_layers else 0
 
-    def plain_call(
-        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
-    ) -> list[Node]:
-        if not is_a_pad(equation) or not self.flows.of[inputs[0]].cuts:
-            return results
-        arguments = list(map(argument, calls.types_of(equation.invars)))
-        (padded,) = Walk().call(equation.params["jaxpr"], arguments, ())
-        node = inputs[0]
-        for border in borders_between(arguments[0], padded) or ():
-            taps = tables.of_stencils([border], False, len(node.shape))
-            node = self._table(results[0], node, taps)
-        return results if node is inputs[0] else [node]
+    def keeps_resize(self, equation: JaxprEqn) -> bool:
+        old, new = types_of([equation.invars[0], *equation.outvars])
+        return all(a == b or a * b <= _LARGEST_MATRIX for a, b in zip(old.shape, new.shape))
 
     def custom_call(
-        self, equation: JaxprEqn, inputs: list[Node], results: list[Node], here: Sources
+        self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
     ) -> list[Node]:
-        program = calls.inner_program(equation)
-        if is_elementwise(program):
-            return self._nodes("custom_call", equation, inputs, equation.params, here)
-        if not any(self.flows.of[node].cuts for node in inputs):
-            return self._nodes("call", equation, inputs, equation.params, here)
-        if not calls.is_a_softmax(equation):
-            self.lost_derivatives.append(Node("custom", (), results[0].dtype, sources=here))
-        return results
+        """If the tiles' derivatives might not add up to its own, it is a "call" between stages."""
+        if not self.flows.is_differentiated:
+            return self.call(body, inputs, here)
+        custom = custom_of(equation, body, _Elementwise().program)
+        if not any(self.flows.of[node].cuts for node in inputs) and not is_elementwise(custom.body):
+            return self.nodes("untiled_call", equation, inputs, equation.params, here)
+        if _adds_up(custom):
+            return self.nodes("custom_call", equation, inputs, {"custom": custom}, here)
+        grids = [*self.call(body, inputs, here), *inputs]
+        cuts = {node.shape: self.flows.of[node].cuts for node in grids if self.flows.of[node].cuts}
+        params = {"custom": custom_of(equation, body, lambda jaxpr: jaxpr), "cuts": cuts}
+        return self.nodes("call", equation, inputs, params, here)
 
     def _table(self, like: Node, source: Node, taps: tables.Tables) -> Node:
         return self._followed(tables.table_node(like, source, taps))
 
-    def _made(self, like: Node, name: str, x: Node, shape: Shape, /, **params: Any) -> Node:
+    def _made(self, like: Node, name: str, x: Node, shape: Shape, /, **params: object) -> Node:
         """A node of one of lax's primitives, which has no equation."""
         return self.add(Node(name, shape, like.dtype, [x], params, sources=like.sources))
 
     def _rewritten(self, node: Node) -> Node | None:
         x, name = node.inputs[0], node.name
         dims = {cut.dim: axis for axis, cut in self.flows.cuts(x).items()}
-        if name == "split":
-            return self._as_a_slice(node)
-        if name == "jaxpad_stencil":
+        if name == "jaxpad_stencil" and not tables.has_windows(node, self.flows.cuts(x)):
             taps = tables.of_stencils(**node.params, ndim=len(x.shape))
             return self._table(node, x, taps)
         if name in ("jaxpad_conv", "jaxpad_conv_transpose"):
@@ -125,20 +113,12 @@ class Rewriting(Walk):
     def _is_cut(self, node: Node, dim: int) -> bool:
         return any(cut.dim == dim for cut in self.flows.of[node].cuts.values())
 
-    def _as_a_slice(self, node: Node) -> Node:
-        (x,), dim = node.inputs, node.params["axis"]
-        starts, limits = [0] * len(x.shape), list(x.shape)
-        starts[dim] = int(sum(node.params["sizes"][: node.index]))
-        limits[dim] = starts[dim] + node.shape[dim]
-        box = {"start_indices": tuple(starts), "limit_indices": tuple(limits), "strides": None}
-        return self._made(node, "slice", x, node.shape, **box)
-
     def _goes_far(self, node: Node, dims: dict[int, int]) -> bool:
         if node.name == "rev":
             return bool(set(node.params["dimensions"]) & set(dims))
         starts, limits = node.params["start_indices"], node.params["limit_indices"]
         shape, counts = node.inputs[0].shape, self.flows.counts
-        return any(
+        return self.flows.stores_freely and any(
             is_far(shape[dim] - limits[dim] + starts[dim], shape[dim], counts[axis])
             for dim, axis in dims.items()
         )
@@ -146,7 +126,8 @@ class Rewriting(Walk):
     def _without_borders(self, node: Node) -> Node:
         plan, (x, *others) = node.params["plan"], node.inputs
         plan = plan.as_a_part()
-        if plan.inner == plan:
+        is_a_window = node.name == "jaxpad_conv" and all(w.mode != "wrap" for w in plan.windows)
+        if plan.inner == plan or is_a_window:
             return self._followed(_changed(node, node.inputs, node.shape, {"plan": plan}))
         borders, params = [window.border for window in plan.windows], {"plan": plan.inner}
         taps = tables.of_stencils(borders, node.name != "jaxpad_conv", len(x.shape))
@@ -193,7 +174,9 @@ class Rewriting(Walk):
         dims = tuple(dim % len(x.shape) for dim in dims)
         if not any(self._is_cut(x, dim) for dim in dims):
             return None
-        if self.flows.is_traced:  # A pool gives its whole gradient to the first of its ties.
+        if (
+            self.flows.is_differentiated
+        ):  # A pool gives its whole gradient to the first of its ties.
             return self._followed(_changed(node, node.inputs, node.shape, params, "whole"))
         shape = tuple(n for dim, n in enumerate(x.shape) if dim not in dims)
         reduced = self._made(node, _GLOBAL_POOLS[node.name], x, shape, axes=dims)
@@ -209,7 +192,29 @@ class Rewriting(Walk):
         )
 
 
-def _changed(node: Node, inputs: list[Node], shape: Shape, params: Any, name: str = "") -> Node:
+class _Elementwise(Speller):
+    def custom_call(
+        self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
+    ) -> list[Node]:
+        custom = custom_of(equation, body, self.program)
+        name = "custom_call" if is_elementwise(custom.body) else "call"
+        return self.nodes(name, equation, inputs, {"custom": custom}, here)
+
+
+def _adds_up(custom: Custom[Program]) -> bool:
+    """Whether it is elementwise, and so is its derivative. Where tiles overlap, it must be linear."""
+    try:
+        if not is_elementwise(custom.body):
+            return False
+        results, changes = (custom.rule(part, custom.varying) for part in ("results", "changes"))
+    except Exception:  # A rule may refuse in any way. It does so again if it is needed.
+        return False
+    cotangents = changes.arguments[len(results.arguments) :]
+    is_alone = is_elementwise(results) and is_elementwise(changes)
+    return is_alone and (custom.is_forward or is_linear(changes, cotangents))
+
+
+def _changed(node: Node, inputs: list[Node], shape: Shape, params: Params, name: str = "") -> Node:
     return Node(
         name or node.name,
         shape,

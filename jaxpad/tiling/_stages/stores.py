@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxpad._plan.regions import Anywhere
-from jaxpad._program.graph import Shape
+from jaxpad._program.read.graph import Shape
 from jaxpad.tiling._grids import slices
 from jaxpad.tiling._stages.demands import Piece
 from jaxpad.tiling._storage import reserve_bytes

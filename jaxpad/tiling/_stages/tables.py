@@ -18,10 +18,13 @@ from jaxpad._arrays.axes import along, keep, take
 from jaxpad._arrays.dtypes import accumulator
 from jaxpad._plan.stencil import Stencil, only_copies
 from jaxpad._plan.table import tabulate
-from jaxpad._program.evaluate import value_of
-from jaxpad._program.graph import Fault, Node
+from jaxpad._program.read.compute import value_of
+from jaxpad._program.read.graph import Fault, Node
+from jaxpad._program.rule import link_of, rule_of
+from jaxpad.tiling._stages.cuts import Cuts
 
 NO_TAP = -1
+_LONGEST_PERIOD = 64  # Outputs. A tile is lengthened to whole periods.
 _MOST_GATHERS = 16  # A longer row of taps is gathered at once.
 _WIDEST_BAND = 256  # Of a matrix that is taken for a resize, and not for a dense layer.
 
@@ -48,6 +51,20 @@ def table_node(like: Node, source: Node, tables: Tables) -> Node:
 
 def copying(positions: np.ndarray) -> Taps:
     return Taps(np.asarray(positions, np.int32).reshape(-1, 1))
+
+
+def has_windows(stencil: Node, cuts: Cuts) -> bool:
+    """Whether its taps repeat soon along those axes, so that it needs no table."""
+    try:
+        for cut in cuts.values():
+            link = link_of(stencil, 0, cut)
+            if link.window is not None:
+                rule_of(stencil).check_movable(stencil, link)
+            if link.ratio.numerator > _LONGEST_PERIOD:
+                return False
+    except Fault:
+        return False
+    return True
 
 
 def of_stencils(stencils: Sequence[Stencil], transposed: bool, ndim: int) -> Tables:

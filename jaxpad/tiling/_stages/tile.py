@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
-from jaxpad._arrays.axes import along, arange, keep, part
+from jaxpad._arrays.axes import along, arange, keep, part, take
+from jaxpad._plan.border import Border
+from jaxpad._plan.regions import Mean
 from jaxpad._primitives.picking import last_writers, place
-from jaxpad._program import rebind
-from jaxpad._program.evaluate import compute
-from jaxpad._program.filler import fill_of, harmless_value, neutral_value
-from jaxpad._program.graph import Node
-from jaxpad.tiling._stages import custom, tables
-from jaxpad.tiling._stages.cuts import tile_shape
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Node, Shape
+from jaxpad._program.rule import Crossing, Outside, masked, rule_of
+from jaxpad._program.rules import reductions, sources, windows
+from jaxpad.tiling._stages import tables
+from jaxpad.tiling._stages.cuts import Span, tile_shape
 from jaxpad.tiling._stages.demands import Demands, Piece, Use
 
+_FAR = 2**29  # An end that is this far from a tile does not matter to it, and fits in int32.
 
-def compute_whole(node: Node, operands: Sequence[Any]) -> Any:
+
+def compute_whole(node: Node, operands: Sequence[jax.Array]) -> jax.Array:
     if node.name == "table":
         return tables.apply(operands[0], node.params["tables"], node.dtype)
     if node.name == "unpool":
@@ -50,115 +53,159 @@ class Tile:
     """`indices` has the tile's number on each axis."""
 
     def __init__(self, demands: Demands, indices: jax.Array) -> None:
-        self.demands, self.indices = demands, indices
-        self.values: dict[Piece, Any] = {}
+        self.demands, self.indices = demands, list(indices)
+        self.values: dict[Piece, jax.Array] = {}
+        self._rows: dict[tuple[int, bytes], jax.Array] = {}
 
-    def run(self, given: dict[Piece, Any]) -> list[jax.Array]:
+    def run(self, given: Mapping[Piece, jax.Array]) -> list[jax.Array]:
         """`given` has the pieces that are read. Their shapes, and the outputs', are in factors."""
         for piece in self.demands.pieces:
+            shape = tile_shape(piece.node.shape, piece.cuts, piece.lengths)
             if piece.operands is not None:
-                self.values[piece] = self._compute(piece, piece.operands)
+                self.values[piece] = self._compute(piece, piece.operands, shape)
             elif piece in given:
-                shape = tile_shape(piece.node.shape, piece.cuts, piece.lengths)
                 self.values[piece] = given[piece].reshape(shape) if piece.cuts else given[piece]
             else:
                 self.values[piece] = compute(piece.node, [])
-        return [self._in_factors(use, self._part(use)) for use in self.demands.outputs]
+        return [_in_factors(use, self._part(use)) for use in self.demands.outputs]
 
-    def _own(self, axis: int, rows: Any) -> jax.Array:
-        """This tile's row."""
-        return jnp.asarray(rows)[self.indices[axis]]
+    def _own(self, axis: int, numbers: np.ndarray) -> jax.Array:
+        """This tile's, of a number for each tile. Many layers have the same."""
+        numbers = np.clip(numbers, -_FAR, _FAR).astype(np.int32)
+        if (key := (axis, numbers.tobytes())) not in self._rows:
+            self._rows[key] = self._row(axis, numbers)
+        return self._rows[key]
 
-    def _in_factors(self, use: Use, x: jax.Array) -> jax.Array:
-        lengths = {axis: span.length for axis, span in use.spans.items()}
-        return jnp.reshape(x, use.piece.factors.of_a_tile(lengths))
+    def _row(self, axis: int, rows: np.ndarray) -> jax.Array:
+        return lax.dynamic_index_in_dim(
+            rows, self.indices[axis], 0, False, allow_negative_indices=False
+        )
 
-    def _part(self, use: Use) -> Any:
+    def _ends(self, use: Use, axis: int) -> tuple[jax.Array, jax.Array]:
+        """Those of the grid, counted from the start of what is used."""
+        starts = use.spans[axis].starts
+        return self._own(axis, -starts), self._own(axis, use.piece.factors.length(axis) - starts)
+
+    def _part(self, use: Use) -> jax.Array:
+        """With the border written out, where its window copies one."""
         piece, x = use.piece, self.values[use.piece]
         for axis, span in use.spans.items():
-            if span.length == piece.spans[axis].length:
+            link, held = use.windows.get(axis), piece.spans[axis]
+            copies = (
+                link and link.mode != "constant" and not span.is_inside(piece.factors.length(axis))
+            )
+            if span.length == held.length and not copies:
                 continue
             if x is self.values[piece]:
                 x = x.reshape(piece.factors.of_a_tile(piece.lengths))
-            offsets, dim = span.starts - piece.spans[axis].starts, piece.factors.dims[axis]
+            whole, offsets, dim = x, span.starts - held.starts, piece.factors.dims[axis]
             if np.ptp(offsets):
                 x = part(x, self._own(axis, offsets), span.length, dim)
             else:
                 x = lax.slice_in_dim(x, int(offsets[0]), int(offsets[0]) + span.length, axis=dim)
+            if link and copies:
+                x = self._with_copies(use, axis, x, whole, link.mode)
         if x is self.values[piece]:
             return x
         lengths = {axis: span.length for axis, span in use.spans.items()}
         return x.reshape(tile_shape(piece.node.shape, piece.cuts, lengths))
 
-    def _masked(self, use: Use, x: Any, axes: Any, fill: Any) -> Any:
+    def _with_copies(
+        self, use: Use, axis: int, x: jax.Array, held: jax.Array, mode: str
+    ) -> jax.Array:
+        (start, end), dim = self._ends(use, axis), use.piece.factors.dims[axis]
+        offset = self._own(axis, use.spans[axis].starts - use.piece.spans[axis].starts)
+        border = Border(dim, end - start, start, 0, mode)  # type: ignore[arg-type]
+
+        def copies(strip: range) -> jax.Array:
+            return take(
+                held, border.sources(arange(len(strip)) + strip.start) + start + offset, dim
+            )
+
+        return _overwritten(x, dim, use.spans[axis], use.piece.factors.length(axis), copies)
+
+    def _masked(self, use: Use, x: jax.Array, axes: Iterable[int], fill: ArrayLike) -> jax.Array:
         """With `fill` where the positions on those axes lie outside the grid."""
         factors, shape = use.piece.factors, jnp.shape(x)
-        for axis in axes:
-            span, total, dim = use.spans[axis], factors.length(axis), factors.dims[axis]
-            if span.is_inside(total):
-                continue
-            x = self._in_factors(use, x)
-            positions = self._own(axis, span.starts) + arange(span.length)
-            is_inside = along((positions >= 0) & (positions < total), dim, x.ndim)
-            head, tail = -int(span.starts.min()), total - int(span.starts.max())
-            if jnp.ndim(fill) or tail - head < span.length / 2 or self.demands.flows.is_traced:
-                x = keep(is_inside, x, self._in_factors(use, fill) if jnp.ndim(fill) else fill)
-                continue
-            # Only these strips are ever outside, and XLA changes them in place.
-            for start, stop in (0, head), (tail, span.length):
-                if start < stop:
-                    strip = partial(lax.slice_in_dim, start_index=start, limit_index=stop, axis=dim)
-                    x = lax.dynamic_update_slice_in_dim(
-                        x, keep(strip(is_inside), strip(x), fill), start, dim
-                    )
-        return x if jnp.shape(x) == shape else x.reshape(shape)
+        outer = [axis for axis in axes if not use.spans[axis].is_inside(factors.length(axis))]
+        if outer and jnp.ndim(fill):
+            fill = _in_factors(use, jnp.broadcast_to(fill, shape))
+        for axis in outer:
+            x, (start, end), dim = _in_factors(use, x), self._ends(use, axis), factors.dims[axis]
 
-    def _compute(self, piece: Piece, uses: list[Use]) -> Any:
-        node, operands = piece.node, list(map(self._part, uses))
-        shape, flows = tile_shape(node.shape, piece.cuts, piece.lengths), self.demands.flows
-        if piece.tables:
+            def filled(strip: range) -> jax.Array:
+                positions = along(arange(len(strip)) + strip.start, dim, x.ndim)  # noqa: B023
+                ours, other = (
+                    lax.slice_in_dim(a, strip.start, strip.stop, axis=dim) if jnp.ndim(a) else a  # noqa: B023
+                    for a in (x, fill)  # noqa: B023
+                )
+                return keep((positions >= start) & (positions < end), ours, other)  # noqa: B023
+
+            x = _overwritten(x, dim, use.spans[axis], factors.length(axis), filled)
+        return x.reshape(shape) if outer else x
+
+    def _compute(self, piece: Piece, uses: list[Use], shape: Shape) -> jax.Array:
+        node, rule, operands = piece.node, rule_of(piece.node), list(map(self._part, uses))
+        if piece.tables or node.name == "table":
             return self._from_tables(piece, operands[0])
-        if node.name == "table":
-            return operands[0]
-        if node.name == "concatenate" and any(use.windows for use in uses):
+        if isinstance(rule, windows.Join) and any(use.windows for use in uses):
             y = jnp.zeros(shape, node.dtype)
             for use, x in zip(uses, operands):
                 y = self._masked(use, x, use.windows, y) if use.windows else y
             return y
 
-        for i, use in enumerate(uses):
-            if summed := use.spans.keys() - piece.spans.keys():
-                operands[i] = self._masked(use, operands[i], summed, neutral_value(node))
-            elif flows.is_traced and (value := harmless_value(node, i)) is not None:
-                operands[i] = self._masked(use, operands[i], use.spans, value)
-        if node.name == "custom_call":
-            return custom.on_a_tile(node, operands, shape)
-        if node.name == "dot_general" and uses[1].spans and not uses[0].spans:
-            return _product_with_the_tile_first(node, *operands)
+        def fill(place: int, x: jax.Array, outside: Outside) -> jax.Array:
+            use = uses[place]
+            if outside.dims is not None:
+                axes = [axis for axis in use.spans if use.piece.cuts[axis].dim in outside.dims]
+            elif outside.is_for_gradients:
+                axes = list(use.spans)
+            else:
+                axes = [axis for axis, link in use.windows.items() if link.mode == "constant"]
+            return self._masked(use, x, axes, outside.among(operands))
 
-        params = rebind.resized_params(node, operands, shape)
-        windows = uses[0].windows if uses else {}
-        if windows and node.name != "slice":
-            operands[0] = self._masked(uses[0], operands[0], windows, fill_of(node, operands))
-        for axis, link in windows.items():
-            inputs, outputs = (
-                range(int(span.starts[0]), int(span.starts[0]) + span.length)
-                for span in (uses[0].spans[axis], piece.spans[axis])
-            )
-            dim = uses[0].piece.cuts[axis].dim
-            params = rebind.windowed_params(node, params, link, dim, inputs, outputs)
-        if windows and rebind.gives_taps(node):
-            is_real = self._masked(uses[0], jnp.ones_like(operands[0], bool), windows, False)
-            return rebind.winning_taps(node, params, operands[0], is_real)
-        y = compute(node, operands, params)
+        operands = masked(node, operands, fill, self.demands.flows.is_differentiated)
+        if isinstance(rule, reductions.Product) and uses[1].spans and not uses[0].spans:
+            return _product_with_the_tile_first(node, *operands)
+        crossings = (
+            [self._crossing(piece, uses[0], axis) for axis in uses[0].windows] if uses else []
+        )
+        y = rule.for_piece(node, operands, shape, crossings)
         for axis, cut in piece.cuts.items():
-            if node.name == "iota" and cut.dim == params["dimension"]:
-                y = y + self._own(axis, piece.spans[axis].starts).astype(y.dtype)
+            if isinstance(rule, sources.Iota) and cut.dim == node.params["dimension"]:
+                y = y + self._row(axis, piece.spans[axis].starts).astype(y.dtype)
         return y
+
+    def _crossing(self, piece: Piece, use: Use, axis: int) -> Crossing:
+        """Every tile counts positions as the first does."""
+        inputs, outputs = (
+            range(int(span.starts[0]), int(span.starts[0]) + span.length)
+            for span in (use.spans[axis], piece.spans[axis])
+        )
+        link, (start, end) = use.windows[axis], (n + inputs.start for n in self._ends(use, axis))
+        after = getattr(link.window.regions, "after", 0) if isinstance(link.window, Mean) else 0
+        return Crossing(link, use.piece.cuts[axis].dim, inputs, outputs, start, end, end + after)
 
     def _from_tables(self, piece: Piece, x: jax.Array) -> jax.Array:
         own = dict(piece.tables)
         for axis, cut in piece.cuts.items():
             if cut.dim in own:
-                own[cut.dim] = jax.tree.map(lambda rows, a=axis: self._own(a, rows), own[cut.dim])
+                own[cut.dim] = jax.tree.map(lambda rows, a=axis: self._row(a, rows), own[cut.dim])
         return tables.apply(x, own, piece.node.dtype)
+
+
+def _in_factors(use: Use, x: jax.Array) -> jax.Array:
+    lengths = {axis: span.length for axis, span in use.spans.items()}
+    return jnp.reshape(x, use.piece.factors.of_a_tile(lengths))
+
+
+def _overwritten(
+    x: jax.Array, dim: int, span: Span, total: int, values: Callable[[range], jax.Array]
+) -> jax.Array:
+    """With new `values` in the strips that any tile has outside the grid. XLA does that in place."""
+    head, tail = -int(span.starts.min()), total - int(span.starts.max())
+    if tail - head < span.length / 2:
+        return values(range(span.length))
+    for strip in filter(None, [range(head), range(tail, span.length)]):
+        x = lax.dynamic_update_slice_in_dim(x, values(strip), strip.start, dim)
+    return x

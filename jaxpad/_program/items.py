@@ -1,0 +1,163 @@
+"""Evaluates a program of lengths for one item, in storage that is larger than the item.
+
+Every value is stored at the largest that each of its lengths can be. The item's own positions come
+first along every axis, and finite filler follows them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxpad._arrays.axes import all_of, along, arange, keep, part, take
+from jaxpad._plan.border import Border
+from jaxpad._program.lengths.domain import Domain, axes_of
+from jaxpad._program.lengths.length import Atom, Length, Size, Values, at, lengths_in, substituted
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Fault, Node, Program, Shape, evaluate
+from jaxpad._program.rule import Outside, masked, rule_of
+
+T = TypeVar("T")
+_LARGEST = np.iinfo(np.int32).max
+
+
+def ragged_dims(shape: Sequence[Size]) -> list[int]:
+    return [dim for dim, length in enumerate(shape) if isinstance(length, Length)]
+
+
+def fitted(x: Any, shape: Sequence[int], arrays: ModuleType = jnp) -> jax.Array:
+    """Cut to the shape, or lengthened with zeros."""
+    if any(old > new for old, new in zip(x.shape, shape)):
+        x = x[*map(slice, shape)]
+    missing = [(0, new - old) for old, new in zip(x.shape, shape)]
+    return arrays.pad(x, missing) if np.any(missing) else x
+
+
+class Aligned(NamedTuple):
+    """An operand that needs the same padding before every item, as it has been moved."""
+
+    array: jax.Array
+    before: int
+    length: Values  # The item's own, with what it has been moved by.
+
+
+@dataclass
+class Item:
+    """`sizes` has its own on each axis, and `clean` the nodes whose filler is zero."""
+
+    domain: Domain
+    sizes: Sequence[Values]
+    clean: set[Node] = field(default_factory=set)
+    found: dict[Atom, Values] = field(default_factory=dict)
+
+    def evaluate(self, results: Sequence[Node], given: Mapping[Node, jax.Array]) -> list[jax.Array]:
+        made: dict[int, Sequence[jax.Array]] = {}  # For each equation with a program of its own.
+
+        def for_item(node: Node, operands: list[jax.Array]) -> jax.Array:
+            rule = rule_of(node)
+            with jax.named_scope(node.scope or node.name):
+                if rule.has_programs:
+                    if id(node.inputs) not in made:
+                        made[id(node.inputs)] = rule.all_for_item(self, node, operands)
+                    return made[id(node.inputs)][node.index]
+                shapes = [each.shape for each in (node, *node.inputs)]
+                if node.inputs and not lengths_in([shapes, node.params]):
+                    return compute(node, operands)
+                rule.check(node)
+                return rule.for_item(self, node, *self.masked(node, operands))
+
+        return evaluate(results, given, for_item)
+
+    def run(self, program: Program, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+        """For an inner program, whose tracers must not outlive it."""
+        inner = replace(self, clean=set(), found=dict(self.found))
+        return inner.evaluate(program.results, dict(zip(program.arguments, arrays)))
+
+    def masked(self, node: Node, operands: Sequence[jax.Array]) -> list[jax.Array]:
+        def fill(place: int, x: jax.Array, outside: Outside) -> jax.Array:
+            return self.filled(node.inputs[place], x, outside.among(operands), outside.dims)
+
+        return list(operands) if rule_of(node).masks_items else masked(node, operands, fill)
+
+    def is_in_the_domain(self) -> jax.Array:
+        self.own([test.length for tests in self.domain.conditions for test in tests])
+        return self.domain.holds(self.sizes, self.found)
+
+    def own(self, value: T) -> Any:
+        """A length, a shape or a plan, for this item. Its lengths are traced."""
+        return substituted(value, self._own)
+
+    def stored(self, value: T) -> T:
+        """Likewise, with the largest that each length can be."""
+        return substituted(value, lambda length: self.domain.extremes(length)[1])
+
+    def tabulated(self, function: Callable[[list[np.ndarray]], np.ndarray], axis: int) -> jax.Array:
+        """A function of one axis's size, which NumPy computes for all sizes, and more widely."""
+        sizes = np.arange(1, self.domain.ranges[axis].stop)
+        with np.errstate(all="ignore"):
+            return jnp.asarray(function([sizes] * len(self.sizes)))[self.sizes[axis] - 1]
+
+    def _own(self, length: Length) -> Values:
+        for atom in length.terms:
+            if atom.operands and atom not in self.found:
+                self._find(atom)
+        return at(length, self.sizes, self.found)
+
+    def _find(self, atom: Atom) -> None:
+        """Traced sizes are int32. If an operand would overflow that, the atom is looked up."""
+        largest = max(abs(bound) for n in atom.operands for bound in self.domain.extremes(n))
+        if largest <= _LARGEST:
+            self.own(atom.operands)
+            atom.at(self.sizes, self.found)
+        elif len(axes := axes_of(*atom.operands)) == 1:
+            self.found[atom] = self.tabulated(lambda n: atom.at(n, {}).astype("int32"), *axes)
+        else:
+            raise Fault("computes a length that is too large for int32", way_out="use floats")
+
+    def bind(self, node: Node, operands: Sequence[jax.Array], **changes: object) -> jax.Array:
+        return rule_of(node).compute(node, operands, self.stored(node.params) | changes)
+
+    def is_within(self, shape: Shape, dims: Iterable[int]) -> jax.Array:
+        positions = {dim: arange(self.stored(shape[dim])) for dim in dims}
+        return all_of(along(p < self.own(shape[d]), d, len(shape)) for d, p in positions.items())
+
+    def filled(
+        self, node: Node, x: jax.Array, fill: ArrayLike = 0, dims: Iterable[int] | None = None
+    ) -> jax.Array:
+        """With `fill` after the item, along those of the `dims` that are ragged."""
+        chosen = [dim for dim in ragged_dims(node.shape) if dims is None or dim in dims]
+        is_zero = isinstance(fill, int | np.ndarray) and not np.any(fill)
+        if not chosen or (is_zero and node in self.clean):
+            return x
+        return keep(jnp.broadcast_to(self.is_within(node.shape, chosen), x.shape), x, fill)
+
+    def bordered(self, x: jax.Array, border: Border) -> jax.Array:
+        """With the border written out around the item itself."""
+        own = self.own(border)
+        sources = own.sources(arange(self.stored(border.count)))
+        x = take(x, sources, border.axis)
+        if border.mode != "constant":
+            return x
+        return keep(along((sources >= 0) & (sources < own.length), border.axis, x.ndim), x)
+
+    def aligned(
+        self, x: jax.Array, dim: int, length: Size, before: Size, fill: ArrayLike
+    ) -> Aligned:
+        """Strided SAME padding varies with the item. What is more than the least is written out."""
+        least, most = self.domain.extremes(before)
+        if least == most:
+            return Aligned(x, least, self.own(length))
+        room, more = most - least, self.own(before) - least
+        widths = [(room, room, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)]
+        padded = lax.pad(x, jnp.asarray(fill, x.dtype), widths)
+        return Aligned(
+            part(padded, room - more, x.shape[dim] + room, dim), least, self.own(length) + more
+        )

@@ -1,0 +1,80 @@
+"""Traces a function of signals at any length."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from math import inf
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr
+from jax.sharding import AbstractMesh
+
+from jaxpad._plan.layout import with_lengths
+from jaxpad._plan.lengths import ceil_div
+from jaxpad._program.lengths.length import Size
+from jaxpad._program.read import calls
+
+Traced = tuple[ClosedJaxpr, Any]  # A program, and the structure of its results.
+_MOST_EQUATIONS, _MOST_ELEMENTS = 2**12, 2**24  # That a trace may gain by its length.
+
+
+@dataclass
+class Probes:
+    """`f` takes the leaves of the signals, and then arrays that do not vary in time.
+
+    Lengths count in frames of the fastest signal.
+    """
+
+    f: Callable[..., Any]
+    signals: Sequence[jax.ShapeDtypeStruct]
+    dims: Sequence[int]  # Where each signal has time.
+    others: Sequence[jax.ShapeDtypeStruct]
+    traces: dict[int, Traced] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> int:
+        return max(signal.shape[dim] for signal, dim in zip(self.signals, self.dims))
+
+    @property
+    def rates(self) -> list[Fraction]:
+        return [Fraction(s.shape[dim], self.frames) for s, dim in zip(self.signals, self.dims)]
+
+    def trace(self, length: int) -> Traced:
+        """It raises whatever `f` raises."""
+        if length not in self.traces:
+            self.traces[length] = self.traced(length)
+        return self.traces[length]
+
+    def traced(self, length: Size) -> Traced:
+        lengths = (ceil_div(length * rate.numerator, rate.denominator) for rate in self.rates)
+        signals = [
+            jax.ShapeDtypeStruct(with_lengths(signal.shape, [(dim, n)]), signal.dtype)
+            for signal, dim, n in zip(self.signals, self.dims, lengths)
+        ]
+        # The program is read as one device would run it.
+        with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+            trace = jax.make_jaxpr(lambda *arrays: self.f(*arrays), return_shape=True)
+            program, types = trace(*signals, *self.others)
+        return program, jax.tree.structure(types)
+
+    def forget(self, length: int) -> None:
+        self.traces.pop(length, None)
+
+    def affordable(self, shorter: int, longer: int) -> int:
+        """The longest length that is cheap to trace, to judge by two others.
+
+        A loop in Python grows with the length, and a mask from NumPy with its square.
+        """
+        programs = [self.trace(length)[0] for length in (shorter, longer)]
+        equations = np.diff([_equations_in(program) for program in programs])[0]
+        elements = np.diff([sum(map(np.size, calls.constants_in(p))) for p in programs])[0]
+        by_equations = _MOST_EQUATIONS * (longer - shorter) / equations if equations > 8 else inf
+        by_elements = _MOST_ELEMENTS * (longer**2 - shorter**2) / elements if elements > 0 else inf
+        return int(min(by_equations, by_elements**0.5, 2**62))
+
+
+def _equations_in(program: ClosedJaxpr) -> int:
+    bodies = map(calls.body_of, calls.jaxpr_of(program).eqns)
+    return sum(_equations_in(body) if body else 1 for body in bodies)

@@ -1,0 +1,217 @@
+"""The equations that hold a program of their own, as each supported JAX spells them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+
+T = TypeVar("T")
+_JAX = Path(jax.__file__).parent
+_CALLS = (
+    "jit",
+    "closed_call",
+    "core_call",
+    "eval_jaxpr",
+    "checkpoint",
+    "remat",
+    "remat2",
+    "jaxpad_fused",
+)
+_WITHOUT_RULES = ("RematTraced", "CheckpointName")
+_CUSTOM: dict[str, Literal["jvp", "vjp"]] = {
+    "custom_jvp_call": "jvp",
+    "custom_vjp_call": "vjp",
+    "CustomVJPTraced": "vjp",
+}
+
+
+def jaxpr_of(program: ClosedJaxpr | Jaxpr) -> Jaxpr:
+    """Some equations hold a program with its constants, and some without."""
+    return getattr(program, "jaxpr", program)  # type: ignore[arg-type]
+
+
+def types_of(variables: Sequence[Any]) -> list[ShapedArray]:
+    return [variable.aval for variable in variables]
+
+
+def inexact_places(types: Sequence[ShapedArray | jax.Array]) -> list[int]:
+    return [i for i, t in enumerate(types) if jax.dtypes.issubdtype(t.dtype, np.inexact)]
+
+
+def varying_places(equation: JaxprEqn) -> list[int]:
+    """The operands of a call with a custom derivative that it may be differentiated for."""
+    fixed = equation.params.get("num_consts", 0)
+    return [i for i in inexact_places(types_of(equation.invars)) if i >= fixed]
+
+
+def name_of(equation: JaxprEqn) -> str:
+    """With flags such as `jax_remat3`, one primitive stands for many operations."""
+    if _is_composite(equation):
+        return type(equation.params["_prim"]).__name__
+    return equation.primitive.name
+
+
+def is_call_of(equation: JaxprEqn, function: str, folder: Path = _JAX) -> bool:
+    """Whether it calls that jitted function of the folder's, and not a user's of the same name."""
+    if equation.primitive.name != "jit" or equation.params["name"] != function:
+        return False
+    if len(equation.outvars) != 1 or not equation.invars:  # A transform has rewritten it.
+        return False
+    return _comes_from(equation.params["jaxpr"], function, folder)
+
+
+def is_a_softmax(equation: JaxprEqn) -> bool:
+    """Newer releases give it a custom derivative, which is that of its body."""
+    is_custom = equation.primitive.name == "custom_jvp_call"
+    return is_custom and _comes_from(equation.params["call_jaxpr"], "_softmax", _JAX)
+
+
+def is_from_jax(program: ClosedJaxpr) -> bool:
+    return Path(jaxpr_of(program).debug_info.func_filename or "").is_relative_to(_JAX)
+
+
+def _comes_from(program: ClosedJaxpr, function: str, folder: Path) -> bool:
+    source = jaxpr_of(program).debug_info
+    file = Path(source.func_filename or "")
+    return source.func_name == function and file.is_relative_to(folder)
+
+
+def custom_derivative(equation: JaxprEqn) -> Literal["jvp", "vjp"] | None:
+    has_rules = _is_composite(equation) and name_of(equation) not in _WITHOUT_RULES
+    return _CUSTOM.get(name_of(equation), "jvp" if has_rules else None)
+
+
+def _is_composite(equation: JaxprEqn) -> bool:
+    """Whether it is an operation that has its own derivative, and expands into primitives."""
+    return equation.primitive.name == "call_hi_primitive"
+
+
+def bind(equation: JaxprEqn, operands: Sequence[Any], params: Any = None) -> list[jax.Array]:
+    primitive = equation.primitive
+    params = primitive.get_bind_params(equation.params if params is None else params)
+    with equation.ctx.manager:
+        results = primitive.bind(*operands, **params)
+    return results if primitive.multiple_results else [results]
+
+
+def bind_with(
+    equation: JaxprEqn, operands: Sequence[Any], places: Sequence[int], *others: Any
+) -> list[jax.Array]:
+    """With `others` for the operands at those `places`."""
+    given = dict(zip(places, others))
+    return list(bind(equation, [given.get(i, operand) for i, operand in enumerate(operands)]))
+
+
+def inner_program(equation: JaxprEqn) -> ClosedJaxpr | None:
+    """What a call runs once, on its operands."""
+    name, params = name_of(equation), equation.params
+    if name == "RematTraced":
+        return params["_prim"].jaxpr
+    if _is_composite(equation) and name != "Scan3":
+        operation = params["_prim"]
+        types = jax.tree.unflatten(operation.in_tree, types_of(equation.invars))
+        return jax.make_jaxpr(operation.expand)(*types)
+    if name in _CALLS or name in _CUSTOM:
+        return params.get("jaxpr") or params["call_jaxpr"]
+    return None
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Each operand of a `scan` is "fixed", "carried" or "stacked"."""
+
+    roles: tuple[str, ...]
+
+    def of_role(self, role: str, operands: Sequence[T]) -> list[T]:
+        return [operand for operand, own in zip(operands, self.roles) if own == role]
+
+    def arranged(self, operands: Sequence[T], carry: Sequence[T], rows: Sequence[T]) -> list[T]:
+        """The body's arguments: the fixed `operands`, the carry, and a row of each stack."""
+        varying = {"carried": iter(carry), "stacked": iter(rows)}
+        return [
+            a if role == "fixed" else next(varying[role]) for a, role in zip(operands, self.roles)
+        ]
+
+
+@dataclass(frozen=True)
+class Loop(Roles):
+    body: ClosedJaxpr
+    length: int
+    reverse: bool
+    by_reference: bool  # Whether the body changes its carries in place, and does not return them.
+
+    def step(
+        self, operands: Sequence[jax.Array], carry: Sequence[Any], rows: Sequence[jax.Array]
+    ) -> tuple[list[jax.Array], list[jax.Array]]:
+        """The next carry, and a row of each result."""
+        carry = [jax.new_ref(value) for value in carry] if self.by_reference else carry
+        jaxpr = jaxpr_of(self.body)
+        results = jax.core.eval_jaxpr(
+            jaxpr, self.body.consts, *self.arranged(operands, carry, rows)
+        )
+        if self.by_reference:
+            return [reference[...] for reference in carry], results
+        return results[: len(carry)], results[len(carry) :]
+
+    def run(self, operands: Sequence[jax.Array]) -> list[jax.Array]:
+        carry, stacks = self.of_role("carried", operands), self.of_role("stacked", operands)
+        carry, results = lax.scan(
+            lambda carry, rows: self.step(operands, carry, rows),
+            carry,
+            stacks,
+            self.length,
+            self.reverse,
+        )
+        return [*carry, *results]
+
+
+def loop_of(equation: JaxprEqn) -> Loop | None:
+    name, params = name_of(equation), equation.params
+    if name == "Scan3":
+        scan = params["_prim"]
+        roles = tuple(
+            "stacked" if is_stacked else "carried" if hasattr(v.aval, "inner_aval") else "fixed"
+            for is_stacked, v in zip(scan.extensives, equation.invars)
+        )
+        return Loop(roles, scan.jaxpr, scan.length, scan.reverse, by_reference=True)
+    if name != "scan":
+        return None
+    if "num_consts" in params:
+        fixed, carried = params["num_consts"], params["num_carry"]
+    else:  # Later releases of JAX.
+        fixed, carried, _ = map(len, params["ft_in"].unpack())
+    stacked = len(equation.invars) - fixed - carried
+    roles = ("fixed",) * fixed + ("carried",) * carried + ("stacked",) * stacked
+    return Loop(roles, params["jaxpr"], params["length"], params["reverse"], by_reference=False)
+
+
+def body_of(equation: JaxprEqn) -> ClosedJaxpr | None:
+    """That of a call, or of a loop."""
+    loop = loop_of(equation)
+    return loop.body if loop else inner_program(equation)
+
+
+def loops_in(program: ClosedJaxpr) -> Iterator[JaxprEqn]:
+    """Those inside calls and other loops too, in the order of the program."""
+    for equation in jaxpr_of(program).eqns:
+        if loop_of(equation):
+            yield equation
+        if inner := body_of(equation):
+            yield from loops_in(inner)
+
+
+def constants_in(program: ClosedJaxpr) -> list[Any]:
+    """Those of its calls and loops too."""
+    constants = list(getattr(program, "consts", ()))
+    for equation in jaxpr_of(program).eqns:
+        if inner := body_of(equation):
+            constants += constants_in(inner)
+    return constants

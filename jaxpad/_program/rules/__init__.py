@@ -1,0 +1,7 @@
+"""A rule for each kind of operation. To teach jaxpad a primitive, add it to the rule of its kind."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):  # A rule enters `RULES` as it is defined.
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,42 @@
+"""Calls with a custom derivative that stay one node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax
+
+from jaxpad._program.derivatives import Arrays, Custom, with_derivative
+from jaxpad._program.items import Item
+from jaxpad._program.read.graph import Node, Params, Program, ancestors
+from jaxpad._program.rule import rule_of
+from jaxpad._program.rules.pointwise import Pointwise, run_elementwise
+
+
+class CustomCall(Pointwise):
+    """In a ragged batch it may be any call. In a chunk or a tile it is elementwise, as `relu` is."""
+
+    primitives, has_programs = "custom_call", True
+
+    def has_poles(self, node: Node) -> bool:
+        rules = ((rule_of(each), each) for each in ancestors(node.params["custom"].body.results))
+        return any(isinstance(rule, Pointwise) and rule.has_poles(each) for rule, each in rules)
+
+    def compute(self, node: Node, operands: Sequence[jax.Array], params: Params) -> jax.Array:
+        def run(program: Program, arrays: Arrays, _: None) -> Arrays:
+            return run_elementwise(program, arrays)
+
+        return with_derivative(params["custom"], run, operands, None)[node.index]
+
+    def all_for_item(self, item: Item, node: Node, operands: Sequence[jax.Array]) -> Arrays:
+        custom: Custom[Program] = node.params["custom"]
+        domain, count = item.domain, len(operands)
+
+        def run(program: Program, arrays: Arrays, sizes: Arrays) -> Arrays:
+            own = Item(domain, sizes)
+            results = own.run(program, arrays)
+            # A custom VJP need not give zero for a cotangent of zero.
+            is_a_pullback = not custom.is_forward and len(arrays) > count
+            return list(map(own.filled, program.results, results)) if is_a_pullback else results
+
+        return with_derivative(custom, run, operands, list(item.sizes))

@@ -1,0 +1,185 @@
+"""Operations that read or write at indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpad._arrays.axes import keep
+from jaxpad._plan.layout import with_lengths
+from jaxpad._plan.lengths import is_symbolic
+from jaxpad._plan.limits import MAX_LENGTH
+from jaxpad._program.items import Item, fitted, ragged_dims
+from jaxpad._program.read.graph import Fault, Link, Node, Params, Shape, Track
+from jaxpad._program.rule import Rule, moved, other_dims, without
+from jaxpad._program.rules.windows import at_least, with_whole_axes
+
+_INDEXES = "indexes the axis"
+_DROP = lax.GatherScatterMode.FILL_OR_DROP
+_UNSORTED = {"unique_indices": False, "indices_are_sorted": False}
+Lasts = dict[int, int]  # For each ragged dimension, the last position at which a slice can start.
+
+
+class Indexing(Rule):
+    """A piece passes through only if its own axis is not indexed."""
+
+    parameters = """
+        dimension_numbers fill_value indices_are_sorted mode slice_sizes unique_indices
+        update_consts update_jaxpr"""
+
+    def resized(self, node: Node, operands: Sequence[jax.Array], shape: Shape) -> Params:
+        if "slice_sizes" not in node.params:
+            return node.params
+        return with_whole_axes(node, "slice_sizes", operands[0])
+
+
+class Gather(Indexing):
+    primitives = "gather"
+
+    def link(self, node: Node, place: int, track: Track) -> Link:
+        numbers, dim = node.params["dimension_numbers"], track.dim
+        batch = other_dims(len(node.shape), numbers.offset_dims)
+        if place == 1 and dim < len(node.inputs[1].shape) - 1:  # A table is looked up.
+            return moved(track, batch[dim])
+        dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+        if place == 0 and dim in numbers.operand_batching_dims:
+            paired = numbers.start_indices_batching_dims[numbers.operand_batching_dims.index(dim)]
+            return moved(track, batch[paired])
+        is_whole = place == 0 and node.params["slice_sizes"][dim] == node.inputs[0].shape[dim]
+        if is_whole and dim not in dropped:
+            return moved(track, numbers.offset_dims[without(track, dropped).dim])
+        raise Fault(_INDEXES)
+
+    def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
+        (x, indices), sizes = operands, node.params["slice_sizes"]
+        dims = node.params["dimension_numbers"].start_index_map
+        lasts = {d: n for d, n in _last_starts(node.inputs[0].shape, sizes).items() if d in dims}
+        x, indices = _with_room(item, x, lasts, sizes), _bounded(item, node, indices, dims, lasts)
+        y = item.bind(node, [x, indices], **_UNSORTED)
+        return item.filled(node, y) if node.params["mode"] == _DROP else y  # It fills with NaN.
+
+
+class Scatter(Indexing):
+    primitives = "scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub"
+
+    def link(self, node: Node, place: int, track: Track) -> Link:
+        numbers, updates = node.params["dimension_numbers"], node.inputs[2].shape
+        for ours, theirs in zip(_window_dims(node), numbers.update_window_dims):
+            is_whole = updates[theirs] == node.shape[ours]
+            if place != 1 and track.dim == (theirs if place else ours) and is_whole:
+                return moved(track, ours)
+        batch = other_dims(len(updates), numbers.update_window_dims)
+        for ours, i in zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims):
+            if track.dim == (ours, i, batch[i])[place]:
+                return moved(track, ours)
+        raise Fault(_INDEXES)
+
+    def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
+        (x, indices, updates), numbers = operands, node.params["dimension_numbers"]
+        dims = numbers.scatter_dims_to_operand_dims
+        windows = (node.inputs[2].shape[dim] for dim in numbers.update_window_dims)
+        sizes = with_lengths([1] * x.ndim, zip(_window_dims(node), windows))
+        if any(not item.domain.are_equal(sizes[d], node.shape[d]) for d in ragged_dims(sizes)):
+            return _write_a_part(item, node, x, indices, updates, sizes)
+        lasts = _last_starts(node.shape, sizes)
+        if node.params["mode"] == lax.GatherScatterMode.CLIP:
+            lasts = {dim: node.shape[dim] - sizes[dim] for dim in dims}
+        indices = _bounded(item, node, indices, dims, lasts)
+        indices = item.filled(node.inputs[1], indices, MAX_LENGTH)
+        return item.bind(node, [x, indices, updates], mode=_DROP, **_UNSORTED)
+
+
+def _write_a_part(
+    item: Item, node: Node, x: jax.Array, indices: jax.Array, updates: jax.Array, sizes: Shape
+) -> jax.Array:
+    """One slice whose length varies with the item, as in `x.at[:, 2:].add(y)`."""
+    if indices.ndim > 1:
+        raise Fault("writes parts whose length varies with the item", way_out="use jnp.where")
+    lasts, source = _last_starts(node.shape, sizes), node.inputs[2]
+    indices = _bounded(
+        item, node, indices, node.params["dimension_numbers"].scatter_dims_to_operand_dims, lasts
+    )
+    x = _with_room(item, x, lasts, sizes)
+    is_real = item.filled(source, jnp.ones_like(updates, np.int32))
+    is_new = lax.scatter_add(
+        jnp.zeros_like(x, np.int32), indices, is_real, node.params["dimension_numbers"]
+    )
+    y = jnp.where(is_new > 0, item.bind(node, [x, indices, updates], mode=_DROP, **_UNSORTED), x)
+    return fitted(y, item.stored(node.shape))
+
+
+def _window_dims(scatter: Node) -> list[int]:
+    """Those of its first operand that the updates have too."""
+    numbers = scatter.params["dimension_numbers"]
+    dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    return other_dims(len(scatter.shape), dropped)
+
+
+class DynamicSlice(Indexing):
+    primitives = "dynamic_slice"
+
+    def link(self, node: Node, place: int, track: Track) -> Link:
+        if node.shape[track.dim] != node.inputs[0].shape[track.dim]:
+            raise Fault(_INDEXES)
+        return moved(track)
+
+    def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
+        (x, *starts), lasts = operands, _last_starts(node.inputs[0].shape, node.shape)
+        x = _with_room(item, x, lasts, node.shape)
+        return item.bind(node, [x, *_clamped(item, starts, lasts)])
+
+
+class DynamicUpdate(Indexing):
+    primitives = "dynamic_update_slice"
+
+    def link(self, node: Node, place: int, track: Track) -> Link:
+        if node.inputs[1].shape[track.dim] != node.shape[track.dim]:
+            raise Fault(_INDEXES)
+        return moved(track)
+
+    def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
+        (x, update, *starts), sizes = operands, node.inputs[1].shape
+        lasts = _last_starts(node.shape, sizes)
+        x, clamped = _with_room(item, x, lasts, sizes), _clamped(item, starts, lasts)
+        if ragged_dims(sizes):
+            is_new = jnp.broadcast_to(item.is_within(sizes, ragged_dims(sizes)), update.shape)
+            update = jnp.where(is_new, update, lax.dynamic_slice(x, clamped, update.shape))
+        return fitted(item.bind(node, [x, update, *clamped]), item.stored(node.shape))
+
+
+def _last_starts(whole: Shape, sizes: Shape) -> Lasts:
+    return {d: n - size for d, (n, size) in enumerate(zip(whole, sizes)) if is_symbolic(n, size)}
+
+
+def _with_room(item: Item, x: jax.Array, lasts: Lasts, sizes: Shape) -> jax.Array:
+    """So that XLA moves no slice back, to keep its filler within the array."""
+    for dim, last in lasts.items():
+        x = at_least(x, dim, item.stored(last) + item.stored(sizes[dim]))
+    return x
+
+
+def _clamped(item: Item, starts: Sequence[jax.Array], lasts: Lasts) -> list[jax.Array]:
+    return [
+        jnp.clip(start, 0, jnp.asarray(item.own(lasts[dim])).astype(jnp.result_type(start)))
+        if dim in lasts
+        else start
+        for dim, start in enumerate(starts)
+    ]
+
+
+def _bounded(
+    item: Item, node: Node, indices: jax.Array, dims: Sequence[int], lasts: Lasts
+) -> jax.Array:
+    """An index past the item is treated as one past the array would be."""
+    columns = list(jnp.unstack(jnp.asarray(indices).astype(np.int32), axis=-1))
+    for place, dim in enumerate(dims):
+        if dim in lasts and node.params["mode"] == _DROP:
+            is_inside = columns[place] <= item.own(lasts[dim])
+            columns[place] = keep(is_inside, columns[place], MAX_LENGTH)
+        elif dim in lasts:
+            columns[place] = jnp.clip(columns[place], 0, item.own(lasts[dim]))
+    return jnp.stack(columns, -1) if columns else indices

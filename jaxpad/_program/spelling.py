@@ -1,0 +1,95 @@
+"""The walk that every client starts from. It gives one spelling to what JAX spells in many ways."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+
+from jaxpad._accelerate.calls import is_a_resize, resizing
+from jaxpad._accelerate.swap import Left
+from jaxpad._plan.errors import ArgumentError
+from jaxpad._plan.layout import with_lengths
+from jaxpad._plan.stencil import result_shape
+from jaxpad._program.read import calls
+from jaxpad._program.read.graph import Fault, Node, Sources
+from jaxpad._program.read.pads import borders_between, is_a_pad
+from jaxpad._program.read.walk import Walk
+from jaxpad._program.rules.loops import ElementLoop
+from jaxpad._program.rules.matrices import solver_of
+
+_EFFECTS = ("check", "debug_callback", "debug_print", "io_callback")
+
+
+class Speller(Walk):
+    """A subclass says what becomes of a call with a custom derivative."""
+
+    def custom_call(
+        self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
+    ) -> list[Node]:
+        return self.call(body, inputs, here)
+
+    def keeps_resize(self, equation: JaxprEqn) -> bool:
+        """Otherwise the dense matrices of `jax.image.resize` become jaxpad's own taps."""
+        return True
+
+    def equation(self, equation: JaxprEqn, inputs: list[Node], here: Sources) -> list[Node]:
+        name = equation.primitive.name
+        if equation.effects:
+            _refuse_effects(equation, here)
+        if name == "split":
+            return list(self._slices(equation, inputs[0], here))
+        if name == "custom_linear_solve":
+            return self.custom_call(equation, solver_of(equation), inputs, here)
+        if name == "while" and (params := ElementLoop.read(equation)):
+            return self.nodes("element_loop", equation, inputs, params, here)
+        return super().equation(equation, inputs, here)
+
+    def called(
+        self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
+    ) -> list[Node]:
+        if is_a_pad(equation) and (padded := self._borders(body, inputs[0], here)):
+            return [padded]
+        if is_a_resize(equation) and not self.keeps_resize(equation):
+            with contextlib.suppress(Left, ArgumentError):
+                body = jax.make_jaxpr(resizing(equation))(*calls.types_of(equation.invars))
+        if calls.custom_derivative(equation) and not calls.is_a_softmax(equation):
+            return self.custom_call(equation, body, inputs, here)
+        return self.call(body, inputs, here)
+
+    def _slices(self, equation: JaxprEqn, x: Node, here: Sources) -> Sequence[Node]:
+        dim, start, parts = equation.params["axis"], 0, []
+        for aval in calls.types_of(equation.outvars):
+            params = {
+                "start_indices": with_lengths([0] * aval.ndim, [(dim, start)]),
+                "limit_indices": with_lengths(x.shape, [(dim, start := start + aval.shape[dim])]),
+                "strides": None,
+            }
+            parts.append(self.add(Node("slice", aval.shape, x.dtype, [x], params, sources=here)))
+        return parts
+
+    def _borders(self, pad: ClosedJaxpr, x: Node, here: Sources) -> Node | None:
+        (source, *_), (result,) = Walk().program(pad)
+        borders = borders_between(source, result)
+        for border in borders or ():
+            shape = result_shape(x.shape, [border])
+            params = {"stencils": (border,), "transposed": False}
+            x = self.add(Node("jaxpad_stencil", shape, x.dtype, [x], params, sources=here))
+        return x if borders else None
+
+
+def _refuse_effects(equation: JaxprEqn, here: Sources) -> None:
+    """A program that is run in pieces would drop an effect, or show it filler."""
+    if equation.primitive.name in _EFFECTS:
+        raise Fault(
+            "is an effect, which a piece of the input cannot have in place of the whole",
+            Node(equation.primitive.name, (), np.dtype(bool), sources=here),
+            "return the value from f, and check or print it outside",
+        )
+    body = calls.body_of(equation)
+    programs: list[ClosedJaxpr | Jaxpr] = [body] if body else [*jaxprs_in_params(equation.params)]
+    for inner in (e for program in programs for e in calls.jaxpr_of(program).eqns if e.effects):
+        _refuse_effects(inner, (*here, inner.source_info))
