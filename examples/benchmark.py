@@ -163,7 +163,9 @@ def main() -> None:
             run_models(suite, specs, arguments.batch_factor, arguments.without)
             continue
         if table := TABLES.get(suite):
-            print(table.HEADER, *map(table.line, specs), sep="\n", flush=True)
+            print(table.HEADER)
+            for spec in specs:
+                print(table.line(spec), flush=True)
             continue
         results = run(specs, arguments.batch_factor, "plain" not in arguments.without)
         if suite == "layers" and arguments.chart:

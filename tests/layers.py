@@ -1,5 +1,6 @@
 """The one table of layers. test_layers.py runs each through every client of the reader."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -25,14 +26,12 @@ class Layer(NamedTuple):
 
     Attributes:
         refused: The clients that must raise an error: "stream", "tiles" or "ragged".
-        wrong: The cases that are known to fail, each a client with or without a dtype.
         multiple: What the length of a signal must be a multiple of.
         is_local: Whether it has a reach.
     """
 
     f: Callable
     refused: str = ""
-    wrong: str = ""
     multiple: int = 1
     rank: int = 1
     is_local: bool = False
@@ -287,6 +286,20 @@ def summed_directions(x):
     return lax.scan(step, jnp.zeros_like(x[:, 0]), x.swapaxes(0, 1))[1].swapaxes(0, 1)
 
 
+def definite(x):
+    return x[..., None] * x[..., None, :] + jnp.eye(2)
+
+
+def solved(x):
+    return jnp.linalg.solve(definite(x.astype("f")), jnp.sin(x.astype("f"))[..., None])[..., 0]
+
+
+def mask_from_the_first_position(scores, n):
+    t = jnp.arange(n)
+    age = (t - t[:1])[:, None] - t
+    return jnp.where((age >= 0) & (age < 4), scores, -1e9)
+
+
 def centred(x):
     return x - x.mean(space(x), keepdims=True)
 
@@ -312,8 +325,7 @@ def padded(mode):
     return partial(jnp.pad, pad_width=[(0, 0), (3, 2), (1, 4), (0, 0)], mode=mode)
 
 
-# JAX cannot transpose a strided SAME convolution of a symbolic size.
-IN_BLOCKS = {"space_to_depth": 3, "torchlike.PixelUnshuffle": 2, "adjoint of lax's conv": 2}
+IN_BLOCKS = {"space_to_depth": 3, "torchlike.PixelUnshuffle": 2}
 LAYERS = {
     **{
         name: Layer(f, multiple=IN_BLOCKS.get(name, 1), is_local=True)
@@ -331,7 +343,7 @@ LAYERS = {
     ),
     "written into zeros": Layer(
         lambda x: valid(jnp.zeros((len(x), x.shape[1] + 3, 2)).at[:, 2:-1].set(x)),
-        refused="ragged tiles",
+        refused="tiles",
     ),
     "updated slice": Layer(
         lambda x: lax.dynamic_update_slice(
@@ -357,16 +369,36 @@ LAYERS = {
     "padded to a multiple": Layer(
         lambda x: conv(jaxpad.pad_to(x, multiple=[4], mode="edge"))[:, : x.shape[1]]
     ),
-    **{
-        f"codec padding, {mode}": Layer(partial(codec_padding, mode=mode))
-        for mode in ("constant", "edge")
-    },
-    **{
-        f"codec padding, {mode}": Layer(partial(codec_padding, mode=mode), wrong="ragged")
-        for mode in ("reflect", "symmetric")
-    },
+    **{f"codec padding, {mode}": Layer(partial(codec_padding, mode=mode)) for mode in MODES},
     "U-Net": Layer(unet),
     "extremes in one channel": Layer(lambda x: x.at[..., 0].max(x[..., 1]).at[..., 1].min(0.5)),
+    "a small system in each frame": Layer(solved),
+    "factors of each frame": Layer(
+        lambda x: jnp.linalg.cholesky(definite(x.astype("f")))[..., 1, :]
+    ),
+    "ranks of the channels": Layer(
+        lambda x: (
+            jnp.put_along_axis(x, x.argmax(-1, keepdims=True), 0, -1, inplace=False) + x.sort()
+        )
+    ),
+    "a softmax of what is not zero": Layer(
+        lambda x: jax.nn.softmax(jnp.where(x != 0, x, -jnp.inf) * KERNEL[0, 0, 0] ** 2)
+    ),
+    "an echo": Layer(lambda x: x.at[:, 5:].add(x[:, :-5] / 2), refused="tiles"),
+    "an int": Layer(
+        lambda x: x / (x.shape[1] if isinstance(x.shape[1], int) else 1), refused="stream"
+    ),
+    "a ceiling": Layer(lambda x: x[:, : math.ceil(x.shape[1] / 3)], refused="stream"),
+    "positions from NumPy": Layer(lambda x: x * np.arange(x.shape[1], dtype="f")[:, None] / 32),
+    "frequencies": Layer(
+        lambda x: x[:, : x.shape[1] // 2 + 1] * jnp.fft.rfftfreq(x.shape[1])[:, None],
+        refused="stream",
+    ),
+    "two strides": Layer(lambda x: x[:, ::2] + jnp.repeat(x[:, ::4], 2, 1), multiple=4),
+    "reflected up to a multiple": Layer(
+        lambda x: conv(jnp.pad(x, [(0, 0), (0, -x.shape[1] % 4), (0, 0)], "reflect"), stride=4)
+    ),
+    "attention from the first position": Layer(attention(mask_from_the_first_position)),
     "less in one channel": Layer(lambda x: x.at[..., 0].subtract(x[..., 1])),
     "nearest of jax.image": Layer(
         lambda x: jax.image.resize(x, (len(x), 2 * x.shape[1], 2), "nearest")
@@ -431,7 +463,7 @@ LAYERS = {
         )
     ),
     "Flax's attention": Layer(with_parameters(Attention())),
-    "JAX's attention": Layer(heads, refused="ragged"),
+    "JAX's attention": Layer(heads),
     "STFT by fold": Layer(stft_with_fold),
     "overlap and add": Layer(overlap_and_add, refused="tiles"),
     "STFT by indices": Layer(stft_with_indices, refused="tiles"),
@@ -513,7 +545,7 @@ LAYERS = {
         refused="stream",
     ),
     "nearest": Layer(resized("nearest")),
-    "cubic": Layer(resized("cubic"), refused="stream"),
+    "cubic": Layer(resized("cubic")),
     "to a size": Layer(partial(jaxpad.resize, size=[7], antialias=True), refused="stream"),
     "aligned": Layer(
         partial(jaxpad.resize, scale=[2], coordinates="align_corners"), refused="stream"
@@ -604,7 +636,7 @@ LAYERS = {
     ),
     "2-D coordinates": Layer(
         lambda x: x + jnp.stack(jnp.indices(x.shape[1:3]), -1) / x.shape[1],
-        refused="ragged stream",
+        refused="stream",
         rank=2,
     ),
     "2-D constant": Layer(lambda x: x * normal(x.shape[1:], 5), refused="ragged stream", rank=2),
@@ -614,9 +646,9 @@ LAYERS = {
     "2-D counted mean": Layer(
         partial(nn.avg_pool, window_shape=(3, 3), padding="SAME", count_include_pad=False), rank=2
     ),
-    "2-D nearest": Layer(scaled("nearest", 1.7), refused="ragged", rank=2),
-    "2-D cubic": Layer(scaled("cubic", 2), refused="ragged stream", rank=2),
-    "2-D antialiased": Layer(scaled("linear", 0.1), refused="ragged", rank=2),
+    "2-D nearest": Layer(scaled("nearest", 1.5), rank=2),
+    "2-D cubic": Layer(scaled("cubic", 2), rank=2),
+    "2-D antialiased": Layer(scaled("linear", 0.1), rank=2),
     "2-D aligned": Layer(
         partial(jaxpad.resize, scale=(2, 2), coordinates="align_corners"), refused="stream", rank=2
     ),

@@ -1,5 +1,6 @@
 """The parts of test models, and random programs of them."""
 
+import contextlib
 import os
 import re
 from functools import partial, reduce
@@ -12,6 +13,8 @@ import pytest
 from jax import lax
 
 import jaxpad
+from jaxpad.tiling import _job
+from jaxpad.tiling._stages.plan import Plan
 from tests.support import ints, normal, pick
 
 KERNEL = normal((3, 2, 2))
@@ -31,6 +34,15 @@ def conv(x, kernel=KERNEL, stride=1, padding="SAME", spacing=1, dilation=1):
         [dilation] * rank,
         numbers,
     )
+
+
+@contextlib.contextmanager
+def storing_freely():
+    """Tiles then store their grids between stages, as those of a large and deep model do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_job, "_MOST_WORK", 0)
+        patch.setattr(Plan, "is_local", False)
+        yield
 
 
 def with_parameters(layer):

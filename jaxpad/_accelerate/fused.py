@@ -1,4 +1,4 @@
-"""A convolution and its epilogue as one primitive, which holds the program that it stands for.
+"""What one kernel runs, such as a convolution and its epilogue. It holds the program of that.
 
 Only a kernel runs it as one. Every transform, and every other back end, evaluates that program.
 """
@@ -28,17 +28,22 @@ _MIRRORED = {"lt": "gt", "le": "ge"}
 NAMES = {*OPERATIONS, *_MIRRORED, "add_any", "convert_element_type", "integer_pow", "neg", "square"}
 
 
-def fused(f: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
-    """`f(*arrays)`, where `f` is a convolution and then operations on each element."""
-    return bind(_fused_p, *arrays, jaxpr=jax.make_jaxpr(f)(*arrays))
+Kernel = Callable[..., jax.Array]
+
+
+def fused(
+    f: Callable[..., jax.Array], *arrays: jax.Array, kernel: Kernel | None = None
+) -> jax.Array:
+    """`f(*arrays)`. Without a `kernel`, `f` is a convolution and then operations on each element."""
+    return bind(_fused_p, *arrays, jaxpr=jax.make_jaxpr(f)(*arrays), kernel=kernel)
 
 
 def _evaluate(*arrays: Any, jaxpr: ClosedJaxpr, **_: Any) -> jax.Array:
     return jaxpr_as_fun(jaxpr)(*arrays)[0]
 
 
-def _eagerly(*arrays: jax.Array, jaxpr: ClosedJaxpr) -> jax.Array:
-    return xla.apply_primitive(_fused_p, *arrays, jaxpr=interned(jaxpr))
+def _eagerly(*arrays: jax.Array, jaxpr: ClosedJaxpr, kernel: Kernel | None) -> jax.Array:
+    return xla.apply_primitive(_fused_p, *arrays, jaxpr=interned(jaxpr), kernel=kernel)
 
 
 def _as_function_of(places: list[int], arrays: Sequence[Any], jaxpr: ClosedJaxpr) -> Any:
@@ -49,13 +54,15 @@ def _as_function_of(places: list[int], arrays: Sequence[Any], jaxpr: ClosedJaxpr
     return function
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: ClosedJaxpr) -> Any:
+def _jvp(
+    primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: ClosedJaxpr, **_: object
+) -> Any:
     places = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
     function = _as_function_of(places, primals, jaxpr)
     return jax.jvp(function, [primals[i] for i in places], [tangents[i] for i in places])
 
 
-def _transpose(cotangent: Any, *arrays: Any, jaxpr: ClosedJaxpr) -> list[Any]:
+def _transpose(cotangent: Any, *arrays: Any, jaxpr: ClosedJaxpr, **_: object) -> list[Any]:
     places = [i for i, array in enumerate(arrays) if ad.is_undefined_primal(array)]
     function = _as_function_of(places, arrays, jaxpr)
     pullback = jax.linear_transpose(function, *(arrays[i].aval for i in places))
@@ -63,10 +70,10 @@ def _transpose(cotangent: Any, *arrays: Any, jaxpr: ClosedJaxpr) -> list[Any]:
     return [gradients.get(i) for i in range(len(arrays))]
 
 
-def _batch(_: Any, arrays: Sequence[Any], axes: Sequence[Any], *, jaxpr: ClosedJaxpr) -> Any:
+def _batch(_: Any, arrays: Sequence[Any], axes: Sequence[Any], **params: Any) -> Any:
     if all(axis is None for axis in axes):
-        return bind(_fused_p, *arrays, jaxpr=jaxpr), None
-    return jax.vmap(partial(_evaluate, jaxpr=jaxpr), tuple(axes))(*arrays), 0
+        return bind(_fused_p, *arrays, **params), None
+    return jax.vmap(partial(_evaluate, **params), tuple(axes))(*arrays), 0
 
 
 class _Unfit(Exception):
@@ -153,7 +160,9 @@ def _varying_dims(node: Node) -> set[int]:
     return {dim for dim, length in enumerate(node.shape) if length > 1}
 
 
-def _natively(*arrays: jax.Array, jaxpr: ClosedJaxpr) -> jax.Array | None:
+def _natively(*arrays: jax.Array, jaxpr: ClosedJaxpr, kernel: Kernel | None) -> jax.Array | None:
+    if kernel:
+        return kernel(*arrays)
     (result,) = Walk().call(jaxpr, list(map(constant, arrays)), ())
     nodes = ancestors([result])
     convolutions = [node for node in nodes if node.name in _CONVOLUTIONS]
@@ -173,12 +182,14 @@ def _natively(*arrays: jax.Array, jaxpr: ClosedJaxpr) -> jax.Array | None:
         return None
     if result.dtype != convolution.dtype:
         return None
-    x, kernel, *bias = (translation.arrays[operand] for operand in convolution.inputs)
+    x, weights, *bias = (translation.arrays[operand] for operand in convolution.inputs)
     run = _CONVOLUTIONS[convolution.name]
-    return run(x, kernel, None, bias[0] if bias else None, plan, epilogue)
+    return run(x, weights, None, bias[0] if bias else None, plan, epilogue)
 
 
-_fused_p = define("fused", lambda *_, jaxpr: jaxpr.out_avals[0], _evaluate, _natively, shares=None)
+_fused_p = define(
+    "fused", lambda *_, jaxpr, kernel: jaxpr.out_avals[0], _evaluate, _natively, shares=None
+)
 _fused_p.def_impl(_eagerly)
 ad.primitive_jvps[_fused_p] = _jvp
 ad.primitive_transposes[_fused_p] = _transpose

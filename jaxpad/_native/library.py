@@ -29,6 +29,7 @@ KERNELS = (
     "norm_gradient",
     "channel_sums",
     "moments",
+    "splice",
     "dense",
     "dense_gradient",
     "winograd",

@@ -62,6 +62,7 @@ class Rule:
         only_moves: Whether each element of the result is a copy of one of its first operand.
         has_programs: Whether it has inner programs. `all_for_item` then gives all its results.
         masks_items: Whether `for_item` masks the filler itself, and `outside` is for others.
+        looks_at_the_ends: Whether `for_piece` uses those of its crossings.
     """
 
     primitives: ClassVar[str] = ""
@@ -70,6 +71,7 @@ class Rule:
     only_moves: ClassVar[bool] = False
     has_programs: ClassVar[bool] = False
     masks_items: ClassVar[bool] = False
+    looks_at_the_ends: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         RULES.update(dict.fromkeys(vars(cls).get("primitives", "").split(), cls()))

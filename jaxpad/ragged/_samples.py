@@ -9,7 +9,7 @@ import numpy as np
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.lengths.domain import Domain, Point, Test
 from jaxpad._program.lengths.fit import NO_FORMULA, Fit
-from jaxpad._program.lengths.merge import lined_up, merged
+from jaxpad._program.lengths.merge import lined_up, merged, require_fitting_shapes
 from jaxpad._program.read.graph import Fault, Program
 from jaxpad.ragged._traces import Traces
 
@@ -20,11 +20,10 @@ _MODULI = range(2, 9)
 def from_plain_traces(traces: Traces, largest: Point) -> tuple[Program, Domain, list[Point]]:
     """Also the sizes that were tried, but whose traces have another form."""
     samples = _Samples(traces, largest)
-    domain = Domain([range(1, n + 1) for n in largest], largest)
+    domain = Domain([range(1, n + 1) for n in largest], largest, follows_the_witness=True)
     for axis, length in enumerate(domain.lengths):
         domain.require(Test(length - largest[axis], operator.le))
         domain.require(Test((length - largest[axis]) % samples.step(axis), operator.eq))
-    domain.is_open = False
     rng = np.random.default_rng(0)
     for _ in range(_MOST_TRACES):
         if len(samples.programs) < _FIRST_TRACES:
@@ -34,6 +33,8 @@ def from_plain_traces(traces: Traces, largest: Point) -> tuple[Program, Domain, 
         fit = Fit(domain, list(samples.programs), _MODULI)
         program = merged(list(samples.programs.values()), fit)
         if not (sizes := fit.telling_sizes(samples.tried)):
+            require_fitting_shapes(program)
+            domain.is_open = False
             return program, domain, [size for size in samples.tried if size not in samples.programs]
         samples.take(with_lengths(largest, sizes.items()))
     raise samples.fault or Fault(NO_FORMULA)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from jaxpad.streaming._moment import Frames, Moment
-from jaxpad.streaming._steps.base import Spans, Step, Want
-from jaxpad.streaming._steps.framewise import joined, part
+from jaxpad.streaming._splice import History
+from jaxpad.streaming._steps.base import End, Spans, Step, Want
+from jaxpad.streaming._steps.framewise import ZERO, part
 
 
 @dataclass
@@ -55,29 +58,36 @@ def demands_of(wants: list[Want], fresh: Mapping[Step, Spans] | None = None) -> 
     return demands
 
 
-def evaluate(now: Moment, demands: Mapping[Step, Demand]) -> dict[Want, Frames]:
+def evaluate(now: Moment, demands: Mapping[Step, Demand]) -> Callable[[Want], Frames]:
+    """What it returns gives the frames that were asked for."""
     values: dict[Want, Frames] = {}
+    histories: dict[Step, History] = {}
+
+    @functools.cache
+    def read(want: Want, end: End | None = None) -> Frames:
+        step, spans = want
+        if step in histories:
+            is_fresh = spans == demands[step].fresh and not end
+            return histories[step].fresh if is_fresh else histories[step].frames(spans[0], end)
+        if end and not step.is_zero_outside:
+            return now.keep(
+                now.is_real(end, spans[0]), read(want), step.node, step.axes[0].dim, ZERO
+            )
+        if not (step.axes and (fresh := demands[step].fresh)):
+            return values[want]
+        start = spans[0].start - fresh[0].start
+        return part(values[Want(step, fresh)], step.axes[0], start, len(spans[0]))
 
     def make(step: Step, spans: Spans) -> Frames:
-        return step.run(now, spans, [values[want] for want in step.wants(spans)])
+        ends = itertools.chain([step.zeros_outside], itertools.repeat(None))
+        return step.run(now, spans, list(map(read, step.wants(spans), ends)))
 
     for step, demand in demands.items():
-        if not demand.fresh:
-            values.update({Want(step, spans): make(step, spans) for spans in demand.spans})
-            continue
-        frames = make(step, demand.fresh)
-        if not step.axes:
-            values[Want(step, ())] = frames
-            continue
-        (axis,), (fresh,), history = step.axes, demand.fresh, demand.history
-        if history:
-            past = now.recall((step, "past"), step.node.track)
-            frames = now.apply(
-                lambda a, b, axis=axis: joined(a, b, axis), step.node, [past, frames], True
-            )
-            now.remember((step, "past"), part(frames, axis, len(fresh), history))
-        for (span,) in demand.spans:
-            values[Want(step, (span,))] = part(
-                frames, axis, span.start - fresh.start + history, len(span)
-            )
-    return values
+        for spans in [demand.fresh] if demand.fresh else demand.spans:
+            values[Want(step, spans if step.axes else ())] = frames = make(step, spans)
+        if demand.history and demand.fresh:
+            (fresh,), past = demand.fresh, now.recall((step, "past"), step.node.track)
+            histories[step] = History(now, step, past, frames, fresh.start - demand.history)
+            latest = range(fresh.stop - demand.history, fresh.stop)
+            now.remember((step, "past"), histories[step].frames(latest))
+    return read

@@ -19,7 +19,7 @@ from jaxpad._program.lengths.fit import Fit
 from jaxpad._program.lengths.length import Size, at
 from jaxpad._program.lengths.twins import DIFFERS
 from jaxpad._program.read.graph import Fault
-from jaxpad.streaming._samples import Samples
+from jaxpad.streaming._samples import SHORT, Samples
 from jaxpad.streaming._steps.base import End
 from jaxpad.streaming._steps.windows import Windowing
 
@@ -82,11 +82,11 @@ class Ends:
         """More than 1 only if `f` pads or crops to a multiple that none of its strides need."""
         timeline = self._timeline
 
-        def repeats_after(count: int) -> bool:
-            sample = self._samples.at(length := timeline.length + count * timeline.period)
+        def repeats_after(count: int, length: int = 0) -> bool:
+            sample = self._samples.at(length := length or timeline.length + count * timeline.period)
             return not sample.cause and np.array_equal(sample.ends, self._samples.extended(length))
 
-        if repeats_after(1):
+        if repeats_after(1, SHORT if self._samples.short_length == SHORT else 0):
             return 1
         count = math.gcd(timeline.base, timeline.longer - timeline.length) // timeline.period
         for factor in _divisors(count)[1:]:

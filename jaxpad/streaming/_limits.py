@@ -18,14 +18,13 @@ import numpy as np
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program.lengths.domain import Domain, Test
 from jaxpad._program.lengths.length import Length
-from jaxpad._program.lengths.symbols import with_symbols
+from jaxpad._program.lengths.probes import MOST_FRAMES
 from jaxpad._program.lengths.twins import DIFFERS
 from jaxpad.streaming._ends import Ends
 from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._steps.indexing import Gathering, Scattering
 from jaxpad.streaming._steps.windows import Windowing
 
-_MOST_FRAMES = 2**29  # Of any value in a trace.
 _MOST_IN_FLOAT32 = 2**21  # Past that, the positions of some resizes begin to round.
 _MOST_INDICES = 2**24  # That are computed to compare a trace.
 
@@ -42,13 +41,8 @@ class Limits:
 
     def __init__(self, samples: Samples, table: Ends | None = None) -> None:
         self._samples, self.timeline, self._table = samples, samples.timeline, table
-        fastest = max(axis.rate for step in self.timeline.steps for axis in step.axes)
-        self._lengths = range(1, max(int(_MOST_FRAMES // fastest), 2 * self.timeline.longer))
-        self._answers = with_symbols(
-            lambda lengths: samples.probes.traced(*lengths),
-            [self._lengths],
-            (self.timeline.length,),
-        ).answers
+        symbolic = samples.probes.symbolic(self.timeline.length)
+        (self._lengths,), self._answers = symbolic.domain.ranges, symbolic.answers
         self._changes = sorted({n for answer in self._answers for n in self._changes_of(answer)})
         self.longest = self._find_longest()
 
@@ -63,15 +57,15 @@ class Limits:
         """The frames that a signal must have before any is given out, as a shorter one differs."""
         fewest = self._samples.fewest_frames
         changes = [n for n in self._changes if fewest <= n < self.timeline.length]
-        samples = map(self._samples.at, [fewest, *changes])
+        samples = map(self._samples.at, [self._samples.short_length, *changes])
         if all(not sample.cause or sample.has_raised for sample in samples) or not self.shortest:
             return 0
         return self.shortest.length if self.shortest.length > fewest else 0
 
     @functools.cached_property
     def shortest(self) -> Limit | None:
-        known, fewest = self.timeline.length, self._samples.fewest_frames
-        for start in sorted({1, fewest, *(n for n in self._changes if n < known)}, reverse=True):
+        known, short = self.timeline.length, self._samples.short_length
+        for start in sorted({1, short, *(n for n in self._changes if n < known)}, reverse=True):
             length = self._next_allowed(start)
             while length < known and self._samples.at(length).has_raised:
                 length = self._next_allowed(2 * length)
@@ -110,14 +104,12 @@ class Limits:
 
     def _find_longest(self) -> Limit | None:
         known = self.timeline.length
-        for length in sorted({*(n for n in self._changes if n > known), *self._long_lengths()}):
+        for length in sorted({*(n for n in self._changes if n > known), self._long_length()}):
             is_aligned = (length - self.timeline.length) % self.timeline.base == 0
             length = length if is_aligned else self._next_allowed(length)
             if cause := self._cause(length):
                 return Limit(self._next_allowed(self._last_like(length, known)) - 1, cause)
-            if self._samples.at(length).has_raised:  # As one with a table of positions does.
-                break
-            known = length
+            known = known if self._samples.at(length).has_raised else length
         return None
 
     def _last_like(self, wrong: int, right: int) -> int:
@@ -145,16 +137,17 @@ class Limits:
         # A crop at the far end has no step, so there is no line to name.
         return None if np.array_equal(sample.ends, expected) else f"f {DIFFERS}"
 
-    def _long_lengths(self) -> list[int]:
-        """The shorter is for a model that refuses the longer."""
+    def _long_length(self) -> int:
         timeline, base = self.timeline, self.timeline.base
-        most = min(
-            self._lengths[-1], self._samples.probes.affordable(timeline.length, timeline.longer)
-        )
+        fastest = max(axis.rate for step in timeline.steps for axis in step.axes)
+        affordable = self._samples.probes.affordable(timeline.length, timeline.longer)
+        most = min(MOST_FRAMES // fastest, affordable)
         indexing = [step for step in timeline.steps if isinstance(step, Gathering | Scattering)]
         if count := sum(math.prod(step.node.inputs[1].shape) for step in indexing):
             most = min(most, int(base * math.sqrt(_MOST_INDICES / count)))
         if indexing or any(isinstance(s, Windowing) and s.rounds for s in timeline.steps):
-            most = min(most, self._lengths[-1] * _MOST_IN_FLOAT32 // _MOST_FRAMES)
-        multiples = {min(8, most // base - 1), most // base - 1}
-        return [timeline.length + (times - 1) * base for times in multiples if times > 1]
+            most = min(most, _MOST_IN_FLOAT32 // fastest)
+        times = max(most // base - 2, 0)
+        while times > 1 and self._samples.at(timeline.length + times * base).has_raised:
+            times = math.isqrt(times)  # As a model with a table of positions does.
+        return timeline.length + times * base

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxpad._accelerate.rewrite import Rewriter
 from jaxpad._arrays.axes import keep
@@ -161,18 +162,24 @@ class Machine:
         is_running, size = ends[:, 0] == FAR, jnp.asarray(frames)
         if sizes is not None:
             size, is_wrong = self._size([own.reshape(-1) for own in sizes], frames)
-            ends, is_refused = self._ends_after(size, frames, seen, ends)
+            # Without the branch, XLA would compile all of this again into the mask of each layer.
+            ends, is_refused = lax.cond(
+                (is_running & (size < frames)).any(),
+                lambda: self._ends_after(size, frames, seen, ends),
+                lambda: (ends, jnp.zeros_like(is_running)),
+            )
             spoiled |= (is_running & is_wrong) | is_refused
         if longest := self.limits.longest:
             spoiled |= is_running & (self._length(seen, size) > longest.length)
 
         given = dict(zip([*timeline.arguments, *self.constants], [*signals, *others, *constants]))
         old = {key: state["kept"][name] for key, name in self.names.items()}
-        columns = dict(zip(self.ends, jnp.unstack(ends, axis=1)))
+        columns = {end: column for column, end in enumerate(self.ends)}
         now = Moment(
             timeline.items,
             period,
             seen,
+            ends,
             columns,
             given,
             old,
@@ -180,7 +187,7 @@ class Machine:
             self._has_masks_from_data,
         )
         demands = schedule.demands(frames)
-        values = evaluate(now, demands)
+        read = evaluate(now, demands)
         can_spoil = sizes is not None or bool(now.faults or self.limits.longest)
         spoiled = functools.reduce(jnp.logical_or, now.faults, spoiled)
         if can_spoil:
@@ -190,7 +197,7 @@ class Machine:
         for result in timeline.results:
             spans = demands[result].fresh or ()
             is_real = now.is_real(result.ends[0], spans[0])
-            y, is_wrong = values[Want(result, spans)], is_real & spoiled[:, None]
+            y, is_wrong = read(Want(result, spans)), is_real & spoiled[:, None]
             mark = Frames(np.nan if _has_nan(result) else 0)
             ys.append(now.keep(~is_wrong, y, result.node, result.axes[0].dim, mark).array)
             is_valid = is_real if _has_nan(result) else is_real & ~is_wrong

@@ -97,7 +97,7 @@ class Migration:
     @functools.cached_property
     def _as_given(self) -> Machine:
         timeline = self._machine.timeline
-        probes = replace(timeline.probes, f=self._f, traces={})
+        probes = replace(timeline.probes, f=self._f)
         ours, theirs = (each.trace(timeline.length)[0] for each in (timeline.probes, probes))
         if Structure.of(ours) == Structure.of(theirs) and not self._machine.limits.held_back:
             return self._machine

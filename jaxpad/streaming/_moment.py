@@ -38,7 +38,8 @@ class Moment:
     items: int | None
     period: int  # The frames of input after which all strides line up again.
     seen: jax.Array  # The periods before this chunk.
-    ends: Mapping[End, jax.Array]
+    ends: jax.Array
+    columns: Mapping[End, int]  # Where each is among the `ends`.
     given: Mapping[Node, jax.Array]  # The signals, the other arguments and the constants.
     old: Mapping[Hashable, jax.Array]
     is_differentiated: bool
@@ -56,7 +57,7 @@ class Moment:
         return -jnp.minimum(self.seen, FAR // each)[:, None] * each
 
     def end(self, end: End) -> jax.Array:
-        return self.ends[end][:, None]
+        return lax.index_in_dim(self.ends, self.columns[end], 1)
 
     def positions(self, rate: Fraction, span: range) -> jax.Array:
         """Counted from each item's own start, and never before it."""
@@ -89,7 +90,8 @@ class Moment:
     def _latest(self, ends: list[End]) -> jax.Array:
         """They differ only where a crop at the far end does nothing in the reading's own trace."""
         if id(ends) not in self._latest_ends:
-            self._latest_ends[id(ends)] = jnp.stack(list(map(self.end, ends))).max(0)
+            columns = np.array([self.columns[end] for end in ends])
+            self._latest_ends[id(ends)] = self.ends[:, columns].max(1, keepdims=True)
         return self._latest_ends[id(ends)]
 
     def spread(self, rows: jax.Array, track: Track | None, shape: Shape, dim: int) -> Frames:

@@ -10,8 +10,9 @@ from dataclasses import replace
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.errors import described
-from jaxpad._program.lengths.probes import Probes
+from jaxpad._program.lengths.probes import Probes, bulk_of
 from jaxpad._program.read.graph import Fault
+from jaxpad.streaming._samples import SHORT
 from jaxpad.streaming._timeline import OutOfStep, Timeline
 
 # Lengths are multiples of one of these. Most strides divide the first; the second is for very wide
@@ -30,7 +31,8 @@ class OneLengthOnly(Fault):
 
 def read(probes: Probes, remainders: Sequence[int] = _REMAINDERS, least: int = 1) -> Timeline:
     """The traces have at least twice the `least` frames, and one of the `remainders` more."""
-    multiple, stretch, most = probes.frames, 1, max(_affordable(probes), 4 * least)
+    multiple, stretch = probes.frames, 1
+    most = max(_affordable(probes, 2 * math.lcm(multiple, _UNITS[0])), 4 * least)
     for _ in range(_MOST_STRIDES):
         length, longer = _lengths(probes, multiple, stretch, remainders, range(least, most))
         try:
@@ -49,11 +51,14 @@ def read(probes: Probes, remainders: Sequence[int] = _REMAINDERS, least: int = 1
     )
 
 
-def _affordable(probes: Probes) -> int:
+def _affordable(probes: Probes, witness: int) -> int:
     """Short traces show at once whether long ones would be costly."""
-    for length in _FEWEST_FRAMES, probes.frames * ceil_div(_FEWEST_FRAMES, probes.frames):
+    for length in SHORT, probes.frames * max(ceil_div(SHORT, probes.frames), 2):
         with contextlib.suppress(Exception):  # A function may refuse a shape in any way.
-            return probes.affordable(length, 2 * length)
+            short, symbolic = probes.trace(length)[0], probes.symbolic(witness).traced
+            if not symbolic or (bulk_of(short) > bulk_of(symbolic[0])).any():
+                return probes.affordable(length, 2 * length)
+            break
     return 2**62
 
 
@@ -72,7 +77,7 @@ def _lengths(
             yield math.lcm(multiple, _UNITS[0]), remainder
 
     errors = []
-    for unit, remainder in candidates():
+    for unit, remainder in dict.fromkeys(candidates()):
         lengths = 2 * unit + remainder, 3 * unit + remainder
         try:
             for length in reversed(lengths):
@@ -124,8 +129,10 @@ def _along_each_axis(probes: Probes, ndim: int) -> dict[int, Timeline]:
     timelines: dict[int, Timeline] = {}
     errors = []
     for remainders in [0], _REMAINDERS:
-        for axis in set(range(ndim)) - set(timelines):
-            along = replace(probes, dims=[axis] * len(probes.signals), traces={})
+        for axis in sorted(set(range(ndim)) - set(timelines), reverse=True):
+            if axis == 0 and any(timeline.items for timeline in timelines.values()):
+                continue  # Its items are known to be independent.
+            along = replace(probes, dims=[axis] * len(probes.signals))
             try:
                 timelines[axis] = read(along, remainders)
             except OneLengthOnly as error:

@@ -20,6 +20,7 @@ from jaxpad.streaming._steps.borders import Strip
 from jaxpad.streaming._steps.windows import Windowing
 from jaxpad.streaming._timeline import Timeline
 
+SHORT = 31  # The frames of the first trace. As a prime, it shows any pad to a multiple too.
 # JAX spells these in other ways, or leaves them out, where an axis is very short.
 _SPELLED_BY_LENGTH = (gathers.Indexing, windows.Join, moves.Flip)
 
@@ -70,6 +71,12 @@ class Samples:
         )
         return timeline.length - max(spare, 0) * period
 
+    @property
+    def short_length(self) -> int:
+        """One at which the program can be compared in full. It has been traced already, if it can be."""
+        is_usable = self.timeline.period == 1 and self.fewest_frames <= SHORT < self.timeline.length
+        return SHORT if is_usable else self.fewest_frames
+
     def _take(self, length: int) -> Sample:
         try:
             program = self.probes.trace(length)[0]
@@ -109,11 +116,7 @@ class Samples:
         may_be_empty = {
             step.node
             for step in timeline.steps
-            if (
-                any(axis.length(step.node) - shortfall * axis.rate < 2 for axis in step.axes)
-                and length > 1
-            )
-            or any(axis.length(step.node) - shortfall * axis.rate < 1 for axis in step.axes)
+            if any(axis.length(step.node) - shortfall * axis.rate < 1 for axis in step.axes)
         }
         ours, theirs = _arithmetic(timeline.result_nodes), _arithmetic(results)
         needed = _arithmetic(timeline.result_nodes, may_be_empty)

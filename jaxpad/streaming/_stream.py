@@ -116,7 +116,7 @@ class Stream:
         return plain
 
     def _probes_of(self, f: Callable[..., Any]) -> Probes:
-        return replace(self._machine.timeline.probes, f=self._plain(f), traces={})
+        return replace(self._machine.timeline.probes, f=self._plain(f))
 
     def initial_state(self) -> State:
         """The state before the first chunk: a tree of arrays, which keeps its shapes and dtypes."""

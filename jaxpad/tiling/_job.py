@@ -31,7 +31,7 @@ from jaxpad.tiling._stages.traced import run_traced
 # Grids are stored between stages where halos would multiply the work by more than this. A local
 # function stores none, though, unless they are on disk or fit in this much, in an eager call that
 # is large enough to be worth their compilation.
-_MOST_WORK = 1.3
+_MOST_WORK = 1.35
 _FEWEST_POSITIONS, _MOST_STORED_BYTES = 2**16, 2**31
 
 

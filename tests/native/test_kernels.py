@@ -339,6 +339,9 @@ def recorded():
         )
         block = jaxpad.accelerate(lambda x, kernel: x + jax.nn.relu(jaxpad.conv(x, kernel)))
         jax.jit(block).lower(normal((2, 6, 6, 32)), normal((1, 1, 32, 32)))
+        chunk, kernel = normal((2, 6, 32)), normal((3, 32, 32))
+        stream = jaxpad.streaming.Stream(lambda x: jaxpad.conv(x, kernel), chunk, axis=1)
+        jax.jit(stream.step).lower(stream.initial_state(), chunk)
     jax.clear_caches()
     assert set(calls) == set(library.KERNELS)
     return calls

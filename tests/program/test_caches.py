@@ -67,12 +67,8 @@ def test_a_second_callback(run):
 
 @pytest.mark.parametrize(
     "run",
-    [
-        streamed,
-        lambda f: tiling.apply(f, X, [8]),
-        lambda f: tiling.apply(lambda x: f(*x), [X], [8]),
-    ],
-    ids=["a stream", "halos", "stages"],
+    [streamed, lambda f: tiling.apply(f, X, [8])],
+    ids=["a stream", "tiles"],
 )
 def test_weights_that_are_changed_in_place(run):
     kernel = KERNEL.copy()

@@ -1,4 +1,4 @@
-"""An effect runs or is refused. It is never dropped."""
+"""An effect is refused. It is never dropped."""
 
 import jax
 import pytest
@@ -7,7 +7,7 @@ from jax.experimental import checkify, io_callback
 
 from jaxpad import ragged, streaming, tiling
 from tests.programs import conv
-from tests.support import assert_close, normal
+from tests.support import normal
 
 X = normal((2, 48, 2))
 EFFECTS = {
@@ -21,7 +21,7 @@ EFFECTS = {
 }
 CLIENTS = {
     "stream": lambda f: streaming.Stream(f, X, axis=1),
-    "stages": lambda f: tiling.apply(lambda x: f(x - x.mean()), X, [16]),
+    "tiles": lambda f: tiling.apply(f, X, [16]),
     "ragged": lambda f: ragged.apply(f, X, [[48], [32]]),
 }
 
@@ -35,15 +35,3 @@ def test_an_effect_is_refused_at_its_line(effect, client):
 
     with pytest.raises(ValueError, match=r"test_effects.py:\d+ is an effect"):
         CLIENTS[client](f)
-
-
-def test_tiles_of_a_local_function_run_its_effects():
-    seen = []
-
-    def f(x):
-        jax.debug.callback(seen.append, x)
-        return conv(x)
-
-    assert_close(tiling.apply(f, X, [16]), conv(X))
-    jax.effects_barrier()
-    assert len(seen) == 3

@@ -13,7 +13,7 @@ from jax import lax
 import jaxpad
 from jaxpad import ragged, streaming, tiling
 from tests.layers import LAYERS
-from tests.programs import conv
+from tests.programs import conv, storing_freely
 from tests.streaming.feeding import takes
 from tests.support import normal
 
@@ -94,10 +94,9 @@ def accelerated(name, dtype):
     return (jax.jit(fast)(*arrays), *gradients), partial(whole, name)
 
 
-def tiled(name, dtype, wrap=lambda x: x):
+def tiled(name, dtype):
     def run(kernel, x):
-        f = partial(model, name, kernel)
-        return tiling.apply(lambda x: f(*jax.tree.leaves(x)), wrap(x), TILES[LAYERS[name].rank])
+        return tiling.apply(partial(model, name, kernel), x, TILES[LAYERS[name].rank])
 
     arrays = inputs(name, dtype)
     eager = run(*arrays)
@@ -111,8 +110,8 @@ def tiled(name, dtype, wrap=lambda x: x):
 
 
 def in_stages(name, dtype):
-    """A tree of inputs never takes halos."""
-    return tiled(name, dtype, lambda x: [x])
+    with storing_freely():
+        return tiled(name, dtype)
 
 
 def on_a_ragged_batch(name, dtype):
@@ -185,6 +184,9 @@ QUICK = {
         "2-D unpool",
         "product",
         "LSTM",
+        "conv reflect",
+        "padding not counted",
+        "edges joined on",
     ],
     ("tiles", "bfloat16"): ["mean"],
     ("stages", "float32"): ["dilated reduce_window", "nn.min_pool", "resize cubic 1.50 half_pixel"],
@@ -201,6 +203,13 @@ QUICK = {
         "causal attention",
         "last carry",
         "cubic",
+        "an int",
+        "a ceiling",
+        "positions from NumPy",
+        "two strides",
+        "reflected up to a multiple",
+        "a softmax of what is not zero",
+        "an echo",
     ],
     ("ragged", "bfloat16"): ["deviation"],
     ("stream", "float32"): [
@@ -215,6 +224,9 @@ QUICK = {
         "a cell that counts",
         "attention that looks ahead",
         "overlap and add",
+        "roots",
+        "attention from the first position",
+        "a small system in each frame",
         "mean",
     ],
     ("stream", "bfloat16"): ["nn.max_pool"],
@@ -225,11 +237,9 @@ def cases():
     for name, layer in LAYERS.items():
         for dtype in "float32", "bfloat16":
             for client in CLIENTS:
-                if client == "stages" and not layer.is_local:  # Its tiles are stages already.
+                if client == "stages" and not layer.is_local:  # It stores its grids anyway.
                     continue
                 marks = [] if name in QUICK.get((client, dtype), ()) else [pytest.mark.slow]
-                if {client, f"{client}-{dtype}"} & set(layer.wrong.split()):
-                    marks.append(pytest.mark.xfail(strict=True))
                 yield pytest.param(name, dtype, client, marks=marks)
 
 

@@ -1,5 +1,6 @@
 """Under `ragged.apply`, each item gets the values and the gradients that it gets alone."""
 
+import math
 from functools import partial
 
 import flax.linen as nn
@@ -152,16 +153,18 @@ def test_tokens_need_no_channels_and_any_batch_axes_do():
     ("f", "size", "message"),
     [
         (lambda x: x + jnp.repeat(conv(x, stride=4), 4, 1), 13, "multiples of 4"),
-        (lambda x: jnp.pad(x, [(0, 0), (0, 6), (0, 0)], "reflect"), 3, "at least 7"),
-        (partial(jaxpad.conv, kernel=KERNEL, padding="VALID"), 2, r"too small for conv"),
-        (lambda x: 2 * x if x.shape[1] == 13 else x, 13, r"test_apply.py:\d+ branches"),
-        (lambda x: 2 * x if x.shape[1] == 13.0 else x, 13, "branches on a length"),
-        (lambda x: x[:, 1:] if x.shape[1] % 2 else x, 12, "branches on a length"),
-        (lambda x: 2 * x if x.shape[1] > 15 else x, 13, r"at least 16, as .*test_apply.py"),
+        (partial(jaxpad.conv, kernel=KERNEL, padding="VALID"), 2, "exceeds the .*at least 3"),
+        (lambda x: 2 * x if x.shape[1] == 13 else x, 13, r"mul at .*test_apply.py:\d+ does"),
+        (lambda x: 2 * x if x.shape[1] == 13.0 else x, 13, "does something else"),
+        (lambda x: x * (2 if x.shape[1] in {16, 32} else 1), 16, "does something else"),
+        (lambda x: jnp.sin(x) if x.shape[1] % 2 else x, 13, "does something else"),
+        (lambda x: jnp.sin(x) if x.shape[1] > 15 else x, 13, r"test_apply.py.* at least 16"),
+        (lambda x: jnp.sin(x) if int(x.shape[1]) > 15 else x, 13, "at least 16"),
+        (lambda x: jnp.sin(x) if x.shape[1] == 1 else x, 1, "at least 2"),
     ],
 )
 def test_a_size_that_f_does_not_take_is_an_error_or_nan(f, size, message):
-    other = 24 - (size == 12)
+    other = 24
     with pytest.raises(ValueError, match=rf"^apply: sizes holds \({size},\).*{message}"):
         ragged.apply(f, X[:2], [[size], [other]])
     run = checkify.checkify(jax.jit(partial(ragged.apply, f)), checkify.index_checks)
@@ -179,7 +182,9 @@ def test_a_size_that_f_does_not_take_is_an_error_or_nan(f, size, message):
         ),
         (lambda x: x.sort(1), "sort.* works on the whole axis"),
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "draws numbers"),
-        (lambda x: x * np.arange(x.shape[1])[:, None], r"test_apply.py:\d+ raised"),
+        (lambda x: x * np.hanning(x.shape[1])[:, None], r"test_apply.py:\d+ .* outside JAX"),
+        (lambda x: x * math.lgamma(x.shape[1]), r"test_apply.py:\d+ uses a number"),
+        (lambda x: x @ KERNEL[:, :, 0], r"test_apply.py:\d+ raises TypeError"),
     ],
 )
 def test_what_has_no_rule_is_an_error(f, message):

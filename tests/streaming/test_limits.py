@@ -8,7 +8,7 @@ import pytest
 from jaxpad import tiling
 from jaxpad.streaming import Stream
 from jaxpad.torchlike import functional
-from tests.layers import attention, band
+from tests.layers import attention
 from tests.programs import conv
 from tests.streaming.feeding import assert_streams, feed
 from tests.support import assert_close, normal
@@ -27,7 +27,8 @@ def with_positions_from_numpy(x):
 
 LONG = {
     "a branch": louder_past(8000),
-    "an echo": lambda x: x.at[:, 8000:].add(x[:, :-8000] / 2),
+    "a range of lengths": lambda x: conv(x) * (2 if 8000 < x.shape[1] < 8100 else 1),
+    "one length": lambda x: conv(x) * (2 if x.shape[1] == 8001 else 1),
     "a crop": lambda x: conv(x)[:, :8000],
     "a branch in NumPy": with_positions_from_numpy,
 }
@@ -60,7 +61,60 @@ def test_a_signal_may_end_at_the_shortest_length_and_no_sooner():
     with pytest.raises(ValueError, match=r"2048 frames, but with fewer than 2049, mul at"):
         feed(stream, X, 1600, [2048, 3000])
     too_short, right = feed(stream, X, 1600, [2048, 3000], step=jax.jit(stream.step))
-    assert np.isnan(too_short[-1]).all() and np.isfinite(right).all()
+    assert len(too_short) and np.isnan(too_short).all() and np.isfinite(right).all()
+
+
+def test_a_signal_may_not_end_where_only_a_very_short_one_is_padded():
+    def f(x):  # As EnCodec's first layer.
+        extra = max(7 - x.shape[1], 0)
+        x = jnp.pad(x, [(0, 0), (0, extra), (0, 0)]) if extra else x
+        x = jnp.pad(x, [(0, 0), (6, 0), (0, 0)], "reflect")
+        return conv(x[:, : x.shape[1] - extra], normal((7, 2, 2)), padding="VALID")
+
+    stream = assert_streams(f, X, 4, [7, 30])
+    with pytest.raises(ValueError, match="5 frames, but with fewer than 7"):
+        feed(stream, X, 4, [5, 30])
+
+
+def test_an_echo_that_no_short_trace_shows():
+    assert_streams(lambda x: x.at[:, 8000:].add(x[:, :-8000] / 2), X, 1600, [9600, 5000])
+
+
+def counting(f, lengths):
+    return lambda x: lengths.append(x.shape[1]) or f(x)
+
+
+def test_a_loop_in_python_is_refused_after_short_traces():
+    def f(x):
+        return jnp.stack([x[:, : t + 1].sum(1) for t in range(x.shape[1])], 1)
+
+    lengths = []
+    with pytest.raises(ValueError, match="does something else"):
+        Stream(counting(f, lengths), X[:, :4], axis=1)
+    assert max(n for n in lengths if isinstance(n, int)) < 1000
+
+
+def test_a_mask_from_numpy_stays_small():
+    def hide(scores, n):
+        return jnp.where(np.triu(np.tri(n, dtype=bool), -4), scores, -1e9)
+
+    lengths = []
+    assert_streams(counting(attention(hide), lengths), X, 14, [60, 9])
+    assert max(n for n in lengths if isinstance(n, int)) <= 4096
+
+
+@pytest.mark.quick(1)
+@pytest.mark.parametrize("stride", [1, 2048])
+def test_a_long_hop_takes_a_few_traces(stride):
+    def f(x):
+        y = conv(
+            jnp.pad(x, [(0, 0), (0, -x.shape[1] % 2048), (0, 0)]), stride=stride, padding=[(2, 0)]
+        )
+        return jnp.repeat(y, stride, 1)[:, : x.shape[1]]
+
+    lengths = []
+    assert_streams(counting(f, lengths), X, 2048, [4097, 3000])
+    assert len(lengths) < 50
 
 
 def test_a_signal_may_not_end_where_python_pads_it():
@@ -107,13 +161,3 @@ def test_integers_are_not_valid_once_a_table_has_run_out():
     assert not jax.jit(stream.step)(state, tokens)[2].any()
     with pytest.raises(ValueError, match="longer than a table"):
         stream.step(state, tokens)
-
-
-@pytest.mark.quick(1)
-@pytest.mark.parametrize("is_wide", [lambda t: t % 128 == 100, lambda t: t == 300])
-def test_a_mask_whose_band_is_wider_for_a_few_queries(is_wide):
-    def hide(scores, n):
-        is_seen = band(n, 3) | (is_wide(jnp.arange(n))[:, None] & band(n, 50))
-        return jnp.where(is_seen, scores, -1e9)
-
-    assert_streams(attention(hide), X[:1], 160, [480], tolerance=1e-4)

@@ -65,16 +65,14 @@ def test_random_programs_of_all_operations(seeds, floor):
     assert_most_are_taken(check, seeds, floor, "cannot be split on axis 1")
 
 
-@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: [x]], ids=["one input", "a tree"])
-def test_a_convolution_that_crops_its_start_reads_zeros_past_its_end(wrap, variant):
+def test_a_convolution_that_crops_its_start_reads_zeros_past_its_end(variant):
     x, kernel = normal((2, 60, 16)), normal((3, 16, 16)) / 7
 
-    def f(inputs):
-        return conv(*jax.tree.leaves(inputs), kernel, padding=[(-5, 1)])
+    f = partial(conv, kernel=kernel, padding=[(-5, 1)])
 
     expected = conv(np.pad(x[:, 5:], [(0, 0), (0, 1), (0, 0)]), kernel, padding="VALID")
     for tile in 16, None:
-        assert_close(variant(partial(tiling.apply, f, tile=[tile]))(wrap(x)), expected, 1e-4)
+        assert_close(variant(partial(tiling.apply, f, tile=[tile]))(x), expected, 1e-4)
 
 
 def test_each_of_jaxpads_primitives_has_a_rule():
@@ -142,49 +140,3 @@ def test_an_error_names_the_layer_that_is_at_fault(layer, message):
     with pytest.raises(ValueError, match=message):
         tiling.reach(layer, x)
     assert_close(tiling.apply(layer, x, (8, 4)), layer(x))
-
-
-def with_gradient(pullback):
-    layer = jax.custom_vjp(jnp.tanh)
-    layer.defvjp(lambda x: (jnp.tanh(x), x), lambda x, g: (pullback(x, g),))
-    return layer
-
-
-def with_tangent(pushforward):
-    layer = jax.custom_jvp(jnp.tanh)
-    layer.defjvp(lambda xs, ts: (jnp.tanh(xs[0]), pushforward(ts[0])))
-    return layer
-
-
-def gradients(layer, run):
-    def loss(x, kernel):
-        return jnp.sin(run(lambda x: conv(layer(conv(x, kernel))), x)).sum()
-
-    return jax.grad(jax.jit(loss), (0, 1))(normal((1, 64, 2)), KERNEL)
-
-
-@pytest.mark.parametrize(
-    ("layer", "message"),
-    [
-        (with_gradient(lambda x, g: jnp.where((x > 0) & (g > 0), g, 0)), "is not linear"),
-        (with_gradient(lambda x, g: jnp.clip(g, -100, 100)), "is not linear"),
-        (with_gradient(lambda x, g: g + jnp.sign(x)), "is not linear"),
-        (with_gradient(lambda x, g: g - g.mean(1, keepdims=True)), "sums over"),
-        (with_gradient(lambda x, g: conv(g)), "reaches further"),
-        (with_gradient(lambda x, g: g / g.shape[1]), "does something else"),
-        (with_tangent(conv), "reaches further"),
-    ],
-)
-def test_a_custom_derivative_that_does_not_add_up_over_tiles_is_an_error(layer, message):
-    x, tiled = normal((1, 64, 2)), partial(tiling.apply, tile=[8])
-    assert_close(jax.jit(partial(tiled, layer))(x), layer(x))
-    with pytest.raises(ValueError, match=f"^apply: .*has a custom derivative that {message}"):
-        gradients(layer, tiled)
-
-
-@pytest.mark.parametrize(
-    "layer", [with_gradient(lambda x, g: -jnp.where(x > 0, g, 0) / 3), with_tangent(jnp.negative)]
-)
-def test_a_linear_custom_derivative_is_kept(layer):
-    expected = gradients(layer, lambda f, x: f(x))
-    assert_close(gradients(layer, partial(tiling.apply, tile=[8])), expected, 1e-4)

@@ -165,7 +165,7 @@ def test_f_is_compiled_once(caplog):
         (lambda x: jnp.einsum("bswc,btwc,btwd->bswd", x, x, x), "attention"),
         (lambda x: jnp.fft.fft(x, axis=1).real, "fft.* whole axis"),
         (lambda x: x.cumsum(1), "cumsum.* whole axis"),
-        (lambda x: x[:, ::-1], "rev.* whole axis"),
+        (lambda x: x[:, ::-1], "rev.* runs backwards"),
         (
             lambda x: lax.scan(lambda c, a: (c + a, c), x[:, 0] * 0, x.swapaxes(0, 1))[1],
             "recurrence",
@@ -176,16 +176,13 @@ def test_f_is_compiled_once(caplog):
         (lambda x: x + jnp.arange(x.shape[1], dtype="f")[None, :, None, None], "position code"),
         (
             lambda x: x * np.linspace(0, 1, x.shape[1], dtype="f")[None, :, None, None],
-            "position code",
+            "made for one length",
         ),
-        (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "position code"),
+        (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "random noise"),
         (lambda x: jaxpad.resize(x, (32, None)), "resize.* fixed size"),
         (lambda x: jaxpad.adaptive_avg_pool(x, (8, None)), "adaptive_avg_pool.* fixed size"),
         (lambda x: jaxpad.resize(x, scale=(2, 1), coordinates="align_corners"), "resize"),
-        (
-            lambda x: jax.image.resize(x, (1, 2 * x.shape[1], *x.shape[2:]), "linear"),
-            "jaxpad.resize",
-        ),
+        (lambda x: jax.image.resize(x, (1, 96, *x.shape[2:]), "linear"), "resize.* fixed size"),
         (lambda x: lax.cond(jnp.array(True), jnp.sin, jnp.cos, x), "no rule"),
         (lambda x: x / x.shape[1], "div.* something else"),
         (lambda x: jnp.sin(x) if x.shape[1] == 64 else jnp.cos(x), "something else"),

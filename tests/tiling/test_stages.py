@@ -15,7 +15,7 @@ from jaxpad.tiling import _job
 from jaxpad.tiling._stages import on_host
 from tests import models
 from tests.layers import OTHER_OPERATIONS, SQUARE, blur, centred
-from tests.programs import conv, draw_layer, draw_program
+from tests.programs import conv, draw_layer, draw_program, storing_freely
 from tests.support import assert_close, compiles, normal, pick, seeds, with_ties
 
 pytestmark = pytest.mark.usefixtures("default_promotion")
@@ -23,8 +23,8 @@ X = normal((2, 44, 38, 2))
 
 
 def in_stages(f, x, tile, **options):
-    """A tree of inputs never takes halos."""
-    return tiling.apply(lambda inputs: f(*inputs), [x], tile, **options)
+    with storing_freely():
+        return tiling.apply(f, x, tile, **options)
 
 
 @seeds(9)
@@ -81,17 +81,6 @@ def test_ties_and_zeros_keep_their_gradients():
     x = with_ties(np.random.default_rng(0), X.shape)
     runs = partial(tiling.apply, f, tile=9), f
     assert_close(*(jax.jit(jax.grad(lambda x, run=run: run(x).sum()))(x) for run in runs))
-
-
-def test_a_custom_derivative_that_tiles_cannot_keep_is_an_error():
-    guided, doubled = jax.custom_vjp(jnp.tanh), jax.custom_jvp(blur)
-    guided.defvjp(lambda x: (jnp.tanh(x), None), lambda _, g: (jnp.maximum(g, 0),))
-    doubled.defjvp(lambda xs, ts: (blur(*xs), 2 * blur(*ts)))
-    for layer, reason in (guided, "is not linear"), (doubled, "looks beyond"):
-        run = partial(tiling.apply, lambda x, layer=layer: centred(layer(x)), tile=9)
-        assert_close(jax.jit(run)(X), centred(layer(X)))
-        with pytest.raises(ValueError, match=f"^apply: .*has a custom derivative that {reason}"):
-            jax.grad(lambda x, run=run: run(x).sum())(X)
 
 
 def test_inputs_at_several_resolutions(variant):

@@ -112,6 +112,12 @@ Work ChannelSums(Call& call) {
   return later(channel_sums, call.argument("x"), call.result("sums"));
 }
 
+Work SpliceFrames(Call& call) {
+  const Splice plan{call["start"], call["position"], call["each"], call["column"]};
+  return later(splice, call.argument("past"), call.argument("fresh"), call.argument("seen"),
+               call.argument("ends"), plan, call.result("y"));
+}
+
 Work Moments(Call& call) {
   return later(moments, call.argument("weights"), call.argument("x"), call.argument("centres"),
                call.result("sums"), call.result("products"));
@@ -235,6 +241,7 @@ JAXPAD_TARGET(window_norm, WindowNorm)
 JAXPAD_TARGET(norm_gradient, NormGradient)
 JAXPAD_TARGET(channel_sums, ChannelSums)
 JAXPAD_TARGET(moments, Moments)
+JAXPAD_TARGET(splice, SpliceFrames)
 JAXPAD_TARGET(dense, Convolve<dense, false>)
 JAXPAD_TARGET(dense_gradient, Convolve<dense_gradient, true>)
 JAXPAD_TARGET(winograd, Convolve<winograd, false>)

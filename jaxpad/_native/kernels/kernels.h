@@ -140,6 +140,13 @@ struct Range {
   std::int32_t value;  // A sum's divisor, or the number of a maximum's first tap.
 };
 
+// As _Splice in streaming/_splice.py describes it.
+struct Splice {
+  Int start, position, each, column;
+};
+void splice(const Threads&, const Array& past, const Array& fresh, const Array& seen,
+            const Array& ends, const Splice&, const Array& y);
+
 // From one tap of a range to the next.
 struct Steps {
   Int position, number;

@@ -101,6 +101,10 @@ class _Check:
     def _give_the_same(self, a: Node, b: Node) -> bool:
         if (self.shape(a), a.dtype) != (b.shape, b.dtype) or 0 in b.shape:
             return (self.shape(a), a.dtype) == (b.shape, b.dtype)
+        if not b.shape and self._live.isdisjoint([a, b]):  # A count, which needs no compiling.
+            with jax.core.eval_context():
+                x, y = (Item(self._domain, self._size).evaluate([end], {})[0] for end in (a, b))
+            return _are_close(np.asarray(x), np.asarray(y))
         known = {node: twin for node, twin in self._twins.items() if node in self._live}
         ours, theirs = ([n for n in ancestors([end], known) if n in self._live] for end in (a, b))
         if not all(n in known or rule_of(n).can_be_sampled(n) for n in ours + theirs):
@@ -138,16 +142,13 @@ class _Check:
                 for node, seed in seeds.items()
             ]
             (y,) = compiled(structure.program)(structure.program.consts, size, *arrays)
-            return np.asarray(y)[*map(slice, b.shape)].astype(complex if _is_complex(b) else float)
+            return np.asarray(y)[*map(slice, b.shape)]
 
         stored, size = Item(self._domain, ()).stored, np.array(self._size, np.int32)
         key = program_of(a, ours), program_of(b, theirs)
         if key not in self._verdicts:
             x, y = value_of(key[0], ours), value_of(key[1], theirs)
-            is_inexact = jnp.issubdtype(b.dtype, jnp.inexact)
-            share = max(2 * float(jnp.finfo(b.dtype).eps), 1e-4) if is_inexact else 0
-            error = share * np.abs(y[np.isfinite(y)]).max(initial=0) * (b in self._live)
-            self._verdicts[key] = np.allclose(x, y, share, error, equal_nan=True)
+            self._verdicts[key] = _are_close(x, y)
         return self._verdicts[key]
 
 
@@ -165,8 +166,13 @@ def _outer(params: Params) -> Params:
     return {name: value for name, value in params.items() if not programs_in({name: value})}
 
 
-def _is_complex(node: Node) -> bool:
-    return jnp.issubdtype(node.dtype, jnp.complexfloating)
+def _are_close(x: np.ndarray, y: np.ndarray) -> bool:
+    if not jnp.issubdtype(y.dtype, jnp.inexact):
+        return np.array_equal(x, y)
+    share = max(2 * float(jnp.finfo(y.dtype).eps), 1e-4 if y.shape else 1e-6)
+    x, y = (z.astype(complex) for z in (x, y))
+    error = share * np.abs(y[np.isfinite(y)]).max(initial=0)
+    return np.allclose(x, y, share, error, equal_nan=True)
 
 
 def _random(seed: int, shape: Shape, dtype: np.dtype) -> np.ndarray:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,10 +17,13 @@ from jaxpad._program.derivatives import Custom
 from jaxpad._program.lengths.fit import NO_FORMULA, Fit
 from jaxpad._program.lengths.length import Length, Monomial, Size, fields_of, is_a_plan, lengths_in
 from jaxpad._program.lengths.twins import DIFFERS, are_alike, has_same_form, in_step
-from jaxpad._program.read.graph import Fault, Node, Params, Program, Shape
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Fault, Node, Params, Program, Shape, ancestors
+from jaxpad._program.rule import rule_of
 from jaxpad._program.rules.resampling import for_any_length
 
 Row = tuple[Node, ...]  # What stands for one node in each of the traces.
+_AXES = "axes", "axis", "broadcast_dimensions", "dimension", "dimension_numbers", "permutation"
 _MOST_NUMBERS = 16  # In an array whose entries are explained one by one, as indices are.
 
 
@@ -33,11 +37,36 @@ def lined_up(programs: Sequence[Program]) -> dict[Row, list[Row]]:
         row, reader = waiting.pop()
         if row not in rows:
             nodes = in_step(row)
-            if not all(has_same_form(nodes[0], n) for n in nodes) or nodes[0].name == "input":
+            is_alike = all(
+                has_same_form(nodes[0], n) and _axes(n) == _axes(nodes[0]) for n in nodes
+            )
+            if not is_alike or nodes[0].name == "input":
                 raise Fault(DIFFERS, nodes[0]).at(reader)
             rows[row] = list(zip(*(node.inputs for node in nodes)))
             waiting += [(operands, nodes[0]) for operands in rows[row]]
     return dict(sorted(rows.items(), key=lambda pair: sum(node.order for node in pair[0])))
+
+
+def _axes(node: Node) -> list[object]:
+    """The numbers that name axes. `einsum` chooses its order by the lengths."""
+    return [node.params.get(name) for name in _AXES]
+
+
+def require_fitting_shapes(program: Program) -> None:
+    """JAX's own rules for shapes check the formulas, and leave only the sizes at which they fit."""
+    seen = set()
+    for node in ancestors(program.results):
+        shapes = [each.shape for each in (node, *node.inputs)]
+        key = node.name, *(length.key for length in lengths_in([shapes, node.params]))
+        if node.inputs and key[1:] and key not in seen and not rule_of(node).has_programs:
+            seen.add(key)
+            types = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in node.inputs]
+            try:
+                fits = jax.eval_shape(partial(compute, node), types).shape == node.shape
+            except (TypeError, ValueError):
+                fits = False
+            if not fits:
+                raise Fault(NO_FORMULA, node)
 
 
 def merged(programs: Sequence[Program], fit: Fit) -> Program:

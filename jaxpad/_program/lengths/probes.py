@@ -14,9 +14,11 @@ from jax.sharding import AbstractMesh
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.lengths.length import Size
+from jaxpad._program.lengths.symbols import Symbolic, with_symbols
 from jaxpad._program.read import calls
 
 Traced = tuple[ClosedJaxpr, Any]  # A program, and the structure of its results.
+MOST_FRAMES = 2**29  # Of any value in a trace.
 _MOST_EQUATIONS, _MOST_ELEMENTS = 2**12, 2**24  # That a trace may gain by its length.
 
 
@@ -31,7 +33,8 @@ class Probes:
     signals: Sequence[jax.ShapeDtypeStruct]
     dims: Sequence[int]  # Where each signal has time.
     others: Sequence[jax.ShapeDtypeStruct]
-    traces: dict[int, Traced] = field(default_factory=dict)
+    _traces: dict[int, Traced] = field(default_factory=dict, init=False)
+    _symbolic: dict[int, Symbolic[Traced]] = field(default_factory=dict, init=False)
 
     @property
     def frames(self) -> int:
@@ -43,11 +46,17 @@ class Probes:
 
     def trace(self, length: int) -> Traced:
         """It raises whatever `f` raises."""
-        if length not in self.traces:
-            self.traces[length] = self.traced(length)
-        return self.traces[length]
+        if length not in self._traces:
+            self._traces[length] = self._traced(length)
+        return self._traces[length]
 
-    def traced(self, length: Size) -> Traced:
+    def symbolic(self, witness: int) -> Symbolic[Traced]:
+        if witness not in self._symbolic:
+            lengths = [range(1, max(MOST_FRAMES, 2 * witness))]
+            self._symbolic[witness] = with_symbols(lambda n: self._traced(*n), lengths, (witness,))
+        return self._symbolic[witness]
+
+    def _traced(self, length: Size) -> Traced:
         lengths = (ceil_div(length * rate.numerator, rate.denominator) for rate in self.rates)
         signals = [
             jax.ShapeDtypeStruct(with_lengths(signal.shape, [(dim, n)]), signal.dtype)
@@ -60,19 +69,22 @@ class Probes:
         return program, jax.tree.structure(types)
 
     def forget(self, length: int) -> None:
-        self.traces.pop(length, None)
+        self._traces.pop(length, None)
 
     def affordable(self, shorter: int, longer: int) -> int:
         """The longest length that is cheap to trace, to judge by two others.
 
         A loop in Python grows with the length, and a mask from NumPy with its square.
         """
-        programs = [self.trace(length)[0] for length in (shorter, longer)]
-        equations = np.diff([_equations_in(program) for program in programs])[0]
-        elements = np.diff([sum(map(np.size, calls.constants_in(p))) for p in programs])[0]
+        equations, elements = bulk_of(self.trace(longer)[0]) - bulk_of(self.trace(shorter)[0])
         by_equations = _MOST_EQUATIONS * (longer - shorter) / equations if equations > 8 else inf
         by_elements = _MOST_ELEMENTS * (longer**2 - shorter**2) / elements if elements > 0 else inf
         return int(min(by_equations, by_elements**0.5, 2**62))
+
+
+def bulk_of(program: ClosedJaxpr) -> np.ndarray:
+    """Its equations, and the elements of its constants."""
+    return np.array([_equations_in(program), sum(map(np.size, calls.constants_in(program)))])
 
 
 def _equations_in(program: ClosedJaxpr) -> int:

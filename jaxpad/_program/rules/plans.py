@@ -143,7 +143,8 @@ def between(plan: Any, inputs: range, outputs: range) -> Any:
         before = plan.before + inputs.start * plan.up - outputs.start * plan.down
         after = (count - 1) * plan.down + len(plan.weights) - before - length * plan.up
         return replace(plan, length=length, before=before, after=after)
-    return replace(plan, length=length, before=0, mode="constant").with_count(count)
+    before = plan.before + inputs.start - outputs.start * plan.stride
+    return replace(plan, length=length, before=before, mode="constant").with_count(count)
 
 
 def _adjoint_between(window: Any, inputs: range, outputs: range) -> Window:

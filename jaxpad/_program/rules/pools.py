@@ -139,7 +139,7 @@ class OverTaps(Planned):
 
 
 class Maxima(OverTaps):
-    primitives, holder = "jaxpad_window_max", "regions"
+    primitives, holder, looks_at_the_ends = "jaxpad_window_max", "regions", True
 
     def fill(self, node: Node) -> ArrayLike:
         return lowest(node.inputs[0].dtype)

@@ -28,7 +28,7 @@ from jaxpad._program.rules.resampling import resample
 
 
 class Stencils(Planned):
-    primitives, holder = "jaxpad_stencil", "stencils"
+    primitives, holder, looks_at_the_ends = "jaxpad_stencil", "stencils", True
 
     def outside(self, node: Node, place: int) -> Outside | None:
         return Outside()

@@ -77,6 +77,7 @@ class Step:
     Attributes:
         places: If its operands are as long as it is: which of its axes each of theirs is.
         known_ends: For each axis, the ends in the state that are those of this value too.
+        zeros_outside: If it is given, its first operand comes with zeros past it, and before the start.
     """
 
     is_cheap = True  # Whether making a frame again costs no more than keeping it.
@@ -86,6 +87,8 @@ class Step:
         self.node, self.axes, self.operands = node, tuple(axes), list(operands)
         self.ends: list[End] = []
         self.places: Sequence[Sequence[int]] = []
+        self.zeros_outside: End | None = None
+        self.is_zero_outside = False  # Whether its own frames need no such mask.
         self.known_ends: list[list[End]] = []
         self.kept: dict[Hashable, Kept] = {}
         self.is_live: bool = any(operand.is_live for operand in operands)  # Made from the input.

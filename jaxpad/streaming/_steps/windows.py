@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
+import numpy as np
 
 from jaxpad._plan.border import Border
 from jaxpad._plan.regions import Mean
 from jaxpad._plan.resampling import Resampling
+from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Fault, Link, Node, Slide
 from jaxpad._program.rule import Crossing, Outside, masked, rule_of
 from jaxpad._program.rules.plans import border_of
@@ -17,6 +19,7 @@ from jaxpad._program.rules.windows import Crop, Pad
 from jaxpad.streaming._moment import Frames, Moment
 from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want, through
 from jaxpad.streaming._steps.borders import Strip, copy_border
+from jaxpad.streaming._steps.framewise import ZERO
 
 _NEVER_DRIFTS = 2**22  # The outputs over which float32 positions must be seen to repeat.
 
@@ -37,6 +40,9 @@ class Windowing(Step):
             self.ends.append(End(node, self.source.rate, self._end_of_padding))
         self.rounds = isinstance(plan, Resampling) and _rounds_in_float32(node, plan)
         self.is_cheap = isinstance(self.rule, Crop | Pad) or isinstance(plan, Border)
+        if link.mode == "constant" and _finds_zeros_outside(node):
+            self.zeros_outside = self.ends[0]
+            self.is_zero_outside = _only_pads(node)
         self.strips = [
             Strip(operands[0], self.ends[0], count, is_last)
             for count, is_last in zip(self._frames_copied(), (False, True))
@@ -58,7 +64,8 @@ class Windowing(Step):
             value = Frames(outside.value) if outside.operand is None else operands[outside.operand]
             return now.keep(now.is_real(self.ends[0], inputs), x, source, dim, value)
 
-        x, *others = masked(node, operands, fill) if link.mode == "constant" else operands
+        is_ready = self.zeros_outside or link.mode != "constant"
+        x, *others = operands if is_ready else masked(node, operands, fill)
         for strip, frames in zip(self.strips, strips):
             x = copy_border(now, x, inputs, link.mode, strip, frames)
 
@@ -68,12 +75,14 @@ class Windowing(Step):
             crossing = Crossing(link, dim, inputs, outputs, start, end, padded_end)
             return self.rule.for_piece(node, arrays, self.shape(spans), [crossing])
 
-        bounds = now.start(self.source.rate), now.end(self.ends[0]), now.end(self.ends[-1])
-        spread = [now.spread(rows, source.track, source.shape, dim) for rows in bounds]
+        spread = [ZERO] * 3
+        if self.rule.looks_at_the_ends:
+            bounds = now.start(self.source.rate), now.end(self.ends[0]), now.end(self.ends[-1])
+            spread = [now.spread(rows, source.track, source.shape, dim) for rows in bounds]
         return now.apply(slide, node, [*spread, x, *others])
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
-        if not super().agrees(twin, left_out):
+        if not super().agrees(twin, left_out) or (self.is_zero_outside and not _only_pads(twin)):
             return False
         link = self.source.link(twin, 0)
         room = next((strip.count for strip in self.strips if strip.is_last), 0)
@@ -107,6 +116,17 @@ class Windowing(Step):
             p for p in twin.params["stencils"] if p.axis % len(twin.shape) == self.source.dim
         )
         return mean.regions.length + mean.regions.after
+
+
+def _finds_zeros_outside(node: Node) -> bool:
+    if not (outside := rule_of(node).outside(node, 0)):
+        return False
+    fill = outside.among(node.inputs)
+    return (fill.is_known and not value_of(fill).any()) if isinstance(fill, Node) else not fill
+
+
+def _only_pads(node: Node) -> bool:
+    return isinstance(rule_of(node), Pad) and np.min(node.params["padding_config"]) >= 0
 
 
 def _rounds_in_float32(node: Node, exact: Resampling) -> bool:

@@ -109,9 +109,9 @@ class Demands:
             hulls = {axis: span.hull(piece.spans[axis]) for axis, span in held.items()}
             if all(hulls[a].length <= piece.spans[a].length + held[a].length for a in held):
                 piece.spans = hulls
-                return Use(piece, spans, links or {})
+                return Use(piece, dict(spans), links or {})
         pieces.append(Piece(node, cuts, held))
-        return Use(pieces[-1], spans, links or {})
+        return Use(pieces[-1], dict(spans), links or {})
 
     def _expand(self, piece: Piece) -> None:
         node = piece.node

@@ -18,6 +18,7 @@ from jaxpad.tiling._stages.flows import Flows
 from jaxpad.tiling._stages.rewriting import Rewriting
 from jaxpad.tiling._stages.staging import Staging, size_in_bytes
 from jaxpad.tiling._stages.tile import is_a_literal
+from jaxpad.tiling._stages.widening import widened
 
 
 class Plan:
@@ -35,7 +36,7 @@ class Plan:
     def stages(self) -> list[Demands]:
         stages, finished = [], set(self.arguments)
         for stage in self._stages:
-            stages.append(Demands(stage, self.flows, frozenset(finished)))
+            stages.append(widened(Demands(stage, self.flows, frozenset(finished))))
             finished.update(stage.outputs)
         return stages
 
@@ -69,7 +70,9 @@ class Plan:
                     counts[axis] = 1 if length >= piece.factors.length(axis) > 1 else counts[axis]
             if counts != demands.stage.counts:
                 self._stages[number] = replace(demands.stage, counts=counts)
-                self.stages[number] = Demands(self._stages[number], self.flows, demands.finished)
+                self.stages[number] = widened(
+                    Demands(self._stages[number], self.flows, demands.finished)
+                )
         return self
 
     def last_readers(self) -> dict[Node, int]:

@@ -1,0 +1,168 @@
+"""Lengths as formulas, from a symbol and from plain traces."""
+
+import math
+import operator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy import signal
+
+import jaxpad
+from jaxpad import ragged
+from jaxpad._program.lengths.domain import Domain
+from jaxpad._program.lengths.fit import Fit
+from jaxpad._program.lengths.length import at
+from tests.programs import conv
+from tests.ragged.test_apply import assert_each_alone
+from tests.support import assert_close, normal, pick, seeds
+
+pytestmark = pytest.mark.usefixtures("default_promotion")
+X = normal((3, 48, 2))
+
+
+@seeds(4)
+def test_arithmetic_is_that_of_ints(seed):
+    rng, domain = np.random.default_rng(seed), Domain([range(1, 40), range(1, 30)], (39, 29))
+    grid = np.ix_(np.arange(1, 40), np.arange(1, 30))
+    pairs = list(zip(domain.lengths, grid))
+    for _ in range(40):
+        (a, x), number = pick(rng, *pairs), pick(rng, -3, -1, 2, 3, 8)
+        operation = pick(
+            rng, operator.add, operator.sub, operator.floordiv, operator.mod, "max", "*"
+        )
+        is_a_division = operation in (operator.floordiv, operator.mod)
+        b, y = (number, number) if is_a_division or rng.random() < 0.4 else pick(rng, *pairs)
+        if operation == "max":
+            pairs.append((jax.core.max_dim(a, b), np.maximum(x, y)))
+        elif operation != "*" or np.abs(x).max() < 1000:
+            pairs.append((a * b, x * y) if operation == "*" else (operation(a, b), operation(x, y)))
+    for length, values in pairs:
+        assert (at(length, grid) == values).all()
+
+
+def test_a_comparison_is_found_among_sizes_that_are_not_all_tried():
+    domain = Domain([range(1, 10**7)], (10**7 - 1,))
+    assert domain.lengths[0] > 3_333_333 and domain.lengths[0] != 5_000_001
+    assert domain.trials[0][0] == 3_333_334 and 5_000_001 in domain.trials[0]
+
+
+FORMULAS = {
+    "a line": lambda n: 3 * n - 2,
+    "a stride": lambda n: (n + 7) // 320,
+    "a pad to a multiple": lambda n: -n % 256,
+    "half of one": lambda n: -n % 6 // 2,
+    "a rate": lambda n: n * 160 // 441,
+    "a most": lambda n: np.minimum(n, 700),
+    "a pad to a least": lambda n: np.maximum(900 - n, 0),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_formula_is_found_from_a_few_sizes(name):
+    formula, sizes = FORMULAS[name], np.arange(1, 2001)
+    domain = Domain([range(1, 2001)], (2000,))
+    points = [(int(n),) for n in np.random.default_rng(0).choice(sizes, 10, replace=False)]
+    while len(points) < 40:
+        fit = Fit(domain, points, range(2, 9))
+        length = fit.integer([formula(n) for (n,) in points], domain.lengths)
+        if not (size := fit.telling_sizes(points)):
+            break
+        points.append((size[0],))
+    assert (at(length, [sizes]) == formula(sizes)).all()
+
+
+def traces_of(f, x=X):
+    lengths = []
+    run = jax.jit(lambda x, n: ragged.apply(lambda x: lengths.append(x.shape[1]) or f(x), x, n))
+    run.trace(x, np.full((len(x), x.ndim - 2), 9))
+    return lengths
+
+
+def deep(x):
+    for _ in range(12):
+        x = jnp.tanh(conv(x) - x.mean(1, keepdims=True))
+    return conv(conv(x, stride=2), stride=2)
+
+
+def test_jax_takes_a_length_as_a_dimension():
+    """It does not document how. If that ends, ragged batches are still right, but slower to read."""
+    assert len(traces_of(deep)) <= 6
+
+
+def test_a_function_that_needs_ints_takes_a_few_more_traces():
+    assert len(traces_of(lambda x: deep(x) / int(x.shape[1]))) <= 20
+
+
+def as_torchax_sees(n):
+    return n if isinstance(n, int) else 1
+
+
+def in_ceil_mode(x):
+    """As Equinox's pools, which pad by a whole stride if the last window does not fit."""
+    after = 3 if (x.shape[1] - 2) % 3 else 0
+    return jax.lax.reduce_window(
+        x, -np.inf, jax.lax.max, (1, 2, 1), (1, 3, 1), [(0, 0), (0, after), (0, 0)]
+    )
+
+
+def padded_as_timm(x):
+    n = as_torchax_sees(x.shape[1])
+    total = max((math.ceil(n / 2) - 1) * 2 + 3 - n, 0)
+    return conv(
+        jnp.pad(x, [(0, 0), (total // 2, total - total // 2), (0, 0)]), stride=2, padding="VALID"
+    )
+
+
+FUNCTIONS = {
+    "a symbol taken for 1": lambda x: x / as_torchax_sees(x.shape[1]),
+    "the last frame by such a symbol": lambda x: x * x[:, as_torchax_sees(x.shape[1]) - 1, None],
+    "a pad by such a symbol": padded_as_timm,
+    "a root": lambda x: x / math.sqrt(x.shape[1]),
+    "a ramp from NumPy": lambda x: x * np.linspace(1, 0, x.shape[1] + 1, dtype="f")[::-1][1:, None],
+    "positions from the end": lambda x: x * np.arange(-x.shape[1], 0)[:, None],
+    "a crop to an even length": lambda x: x[:, 1:] if x.shape[1] % 2 else x,
+    "a step": lambda x: x * (2 if int(x.shape[1]) > 30 else 1),
+    "a pad if one is needed": lambda x: (
+        jnp.pad(x, [(0, 0), (0, 1), (0, 0)]) if x.shape[1] % 2 else x
+    ),
+    "a reflected pad": lambda x: jnp.pad(x, [(0, 0), (0, -x.shape[1] % 8), (0, 0)], "reflect"),
+    "ceil mode": in_ceil_mode,
+    "a resize to an int": lambda x: jaxpad.resize(x, [int(x.shape[1] * 0.8) + 1]),
+    "a loop of an int's length": lambda x: jax.lax.scan(
+        lambda c, t: (c / 2 + x[:, t],) * 2, x[:, 0], np.arange(x.shape[1])
+    )[1].swapaxes(0, 1),
+    "an STFT": lambda x: abs(signal.stft(x[..., 0], nperseg=2)[2]).swapaxes(1, 2),
+}
+
+
+@pytest.mark.quick(4)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_every_size_is_its_own(name):
+    f, sizes = FUNCTIONS[name], np.array([2, 3, 7, 16, 29, 30, 31, 47, 48])[:, None]
+    assert_each_alone(f, normal((len(sizes), 48, 2)), sizes)
+
+
+def test_an_offset_that_a_symbol_gets_wrong_is_seen():
+    assert_each_alone(FUNCTIONS["the last frame by such a symbol"], X)
+
+
+def test_a_known_size_is_checked():
+    def f(x):
+        return x * (2 if int(x.shape[1]) == 13 else 1)
+
+    assert_close(ragged.apply(f, X, [[48], [12], [14]])[0][0], X[0])
+    with pytest.raises(ValueError, match=r"sizes holds \(13,\)"):
+        ragged.apply(f, X, [[48], [13], [14]])
+
+
+@pytest.mark.slow
+def test_two_axes_that_need_ints():
+    def f(x):
+        _, height, width, _ = map(int, x.shape)
+        tokens = conv(x, normal((3, 3, 2, 2)), 2).reshape(1, -1, 2)
+        tokens = jnp.concatenate([tokens.mean(1, keepdims=True), tokens / (height * width)], 1)
+        return jax.nn.softmax(tokens, 1)[:, 1:].reshape(1, (height + 1) // 2, -1, 2)
+
+    assert_each_alone(f, normal((3, 20, 26, 2)), np.array([[20, 26], [7, 12], [14, 3]]))
