@@ -39,9 +39,8 @@ def _nodes(equation: JaxprEqn) -> tuple[Node, Node]:
     if is_symbolic(*types[0].shape, *types[-1].shape):
         raise Left("a size is symbolic")
     require_floats(types[0].dtype, types[-1].dtype)
-    operands = [
-        constant(v.val) if isinstance(v, Literal) else argument(v.aval) for v in equation.invars
-    ]
+    each = zip(equation.invars, types)
+    operands = [constant(v.val) if isinstance(v, Literal) else argument(t) for v, t in each]
     return operands[0], Walk().call(program, operands, ())[0]
 
 

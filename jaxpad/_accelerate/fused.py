@@ -34,7 +34,7 @@ Kernel = Callable[..., jax.Array]
 def fused(
     f: Callable[..., jax.Array], *arrays: jax.Array, kernel: Kernel | None = None
 ) -> jax.Array:
-    """`f(*arrays)`. Without a `kernel`, `f` is a convolution and then operations on each element."""
+    """`f(*arrays)`. Without a `kernel`, `f` is a convolution and then steps on each element."""
     return bind(_fused_p, *arrays, jaxpr=jax.make_jaxpr(f)(*arrays), kernel=kernel)
 
 

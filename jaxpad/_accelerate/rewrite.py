@@ -162,7 +162,8 @@ class Rewriter:
         jaxprs = list(jaxprs_in_params(equation.params))
         if "_prim" in equation.params:  # Under JAX's newest flags, that holds the program.
             loop = calls.loop_of(equation)
-            jaxprs = [calls.jaxpr_of(loop.body if loop else calls.inner_program(equation))]
+            body = loop.body if loop else calls.inner_program(equation)
+            jaxprs = [calls.jaxpr_of(body)] if body else []
         for jaxpr in jaxprs:
             if id(jaxpr) not in self._has_work:
                 wiring = Wiring(jaxpr)

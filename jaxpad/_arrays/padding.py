@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpad._plan.lengths import ceil_div, certainly
+from jaxpad._plan.lengths import ceil_div, certainly, larger
 
 
 class Padded(NamedTuple):
@@ -25,7 +25,7 @@ def cropped_first(operand: Padded, dims: Sequence[int]) -> Padded:
     """The same, without the inputs that its padding would crop at the start."""
     x, padding = operand.x, []
     for dim, (before, after), spacing in zip(dims, operand.padding, operand.spacings):
-        dropped = max(ceil_div(-before, spacing), 0)
+        dropped = larger(ceil_div(-before, spacing), 0)
         if dropped and not certainly(lambda: dropped < x.shape[dim]):  # noqa: B023
             return written_out(operand, dims)
         x = lax.slice_in_dim(x, dropped, None, axis=dim) if dropped else x

@@ -167,16 +167,14 @@ def merge_taps(positions: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, 
     return positions[:, 0], merged.reshape(count, size)
 
 
+def read_size(entry: Any) -> int:
+    """In a ragged batch, it may be a formula in the item's lengths."""
+    return entry if isinstance(entry, ItemLength) else integer("size", entry, minimum=1)  # type: ignore[return-value]
+
+
 def counts_for_size(layout: Layout, size: Any) -> tuple[list[int], list[Fraction]]:
     """The number of samples on each axis, and the distance between them; 0 if that is symbolic."""
-    counts = [
-        length
-        if entry is None
-        else entry
-        if isinstance(entry, ItemLength)
-        else integer("size", entry, minimum=1)
-        for entry, length in zip(size, layout.spatial)
-    ]
+    counts = [n if entry is None else read_size(entry) for entry, n in zip(size, layout.spatial)]
     return counts, list(map(step_between, layout.spatial, counts))
 
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._program.read import calls
@@ -19,6 +19,7 @@ from jaxpad._program.read.graph import Params, Program
 P = TypeVar("P")  # A jaxpr, or what has been read from one.
 T = TypeVar("T")
 Arrays = Sequence[jax.Array]
+Kept = tuple[T, Arrays, dict[int, None]]  # For a pullback. As keys, the varying places are static.
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,15 +92,16 @@ def with_derivative(
         blanks = (np.zeros(jnp.shape(result), jax.dtypes.float0) for result in results)
         return list(results), [given.get(i, blank) for i, blank in enumerate(blanks)]
 
-    def with_primals(context: T, *operands: jax.Array) -> tuple[Arrays, tuple[T, Arrays]]:
-        results = run(custom.rule("results", custom.varying), operands, context)
-        return list(results), (context, operands)
+    def with_primals(*primals: Any) -> tuple[Arrays, Kept[T]]:
+        context, *operands = custom_vjp_primal_tree_values(primals)
+        varying = tuple(i for i in custom.varying if primals[1 + i].perturbed)
+        results = run(custom.rule("results", varying), operands, context)
+        return list(results), (context, operands, dict.fromkeys(varying))
 
-    def cotangents(primals: tuple[T, Arrays], changes: Arrays) -> tuple[jax.Array | None, ...]:
-        context, operands = primals
-        arrays = [*operands, *(changes[i] for i in custom.outputs)]
-        found = run(custom.rule("changes", custom.varying), arrays, context)
-        given = dict(zip(custom.varying, found))
+    def cotangents(kept: Kept[T], changes: Arrays) -> tuple[jax.Array | None, ...]:
+        context, operands, varying = kept
+        arrays = [*operands, *(_as_array(changes[i]) for i in custom.outputs)]
+        given = dict(zip(varying, run(custom.rule("changes", tuple(varying)), arrays, context)))
         return None, *(given.get(i) for i in range(len(operands)))
 
     if custom.is_forward:
@@ -107,8 +109,12 @@ def with_derivative(
         forward.defjvp(with_tangents, symbolic_zeros=True)
         return forward(context, *operands)
     backward = jax.custom_vjp(body)
-    backward.defvjp(with_primals, cotangents)
+    backward.defvjp(with_primals, cotangents, symbolic_zeros=True)
     return backward(context, *operands)
+
+
+def _as_array(x: jax.Array | SymbolicZero) -> jax.Array:
+    return jnp.zeros(x.shape, x.dtype) if isinstance(x, SymbolicZero) else x
 
 
 def differentiated_as(careful: Callable[..., T], plain: Callable[..., T], *trees: object) -> T:

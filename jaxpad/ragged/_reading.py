@@ -35,7 +35,8 @@ def read_for_items(traces: Traces, known: Sequence[Point]) -> Reading:
         reading = Reading(traces, read(symbolic.traced), symbolic.domain, symbolic.answers)
         if not reading.difference(reading.usual_size):  # A library may take a symbol for 1.
             reading.narrow(known)
-            if not any(map(traces.takes, reading.left_out(known))):
+            leaves_out_some = any(map(traces.takes, reading.left_out(known)))
+            if not leaves_out_some and _can_be_pulled_back(reading.program):
                 return reading
             readings.append(reading)
     try:
@@ -49,7 +50,18 @@ def read_for_items(traces: Traces, known: Sequence[Point]) -> Reading:
     except Fault:
         if not readings:
             raise
-    return max(readings, key=lambda reading: reading.coverage(known))
+    return max(reversed(readings), key=lambda reading: reading.coverage(known))
+
+
+def _can_be_pulled_back(program: Program) -> bool:
+    """A custom VJP may need real ints where its body does not, as that of a stride does."""
+    for node in ancestors(program.results):
+        if (custom := node.params.get("custom")) and not custom.is_forward:
+            try:
+                custom.rule("changes", custom.varying)
+            except Exception:  # A rule may refuse a symbol in any way.
+                return False
+    return True
 
 
 def _largest_size(traces: Traces) -> Point:
@@ -118,7 +130,7 @@ class Reading:
         if isinstance(plain, Exception):
             return Fault(described(plain))
         node = first_difference(self.program, self.domain, size, plain)
-        return node and Fault(DIFFERS, node)
+        return Fault(DIFFERS, node) if node else None
 
     def _is_wrong(self, size: Point) -> bool:
         return bool(self.domain.holds(size) and self.difference(size))
@@ -140,7 +152,8 @@ class Reading:
 
     def _size_that_fails(self, wanted: list[Test]) -> Point:
         """As many of those answers as it can, and as few of the others."""
-        size, first = {}, axes_of(*(test.length for test in wanted[:1]))
+        size: dict[int, int] = {}
+        first = axes_of(*(test.length for test in wanted[:1]))
         rest = (frozenset([axis]) for axis in range(len(self.domain.trials)) if axis not in first)
         for axes in filter(None, [first, *rest]):
             grid = self.domain.grid(axes)

@@ -24,6 +24,7 @@ def from_plain_traces(traces: Traces, largest: Point) -> tuple[Program, Domain, 
     for axis, length in enumerate(domain.lengths):
         domain.require(Test(length - largest[axis], operator.le))
         domain.require(Test((length - largest[axis]) % samples.step(axis), operator.eq))
+    domain.is_open = False
     rng = np.random.default_rng(0)
     for _ in range(_MOST_TRACES):
         if len(samples.programs) < _FIRST_TRACES:
@@ -33,8 +34,7 @@ def from_plain_traces(traces: Traces, largest: Point) -> tuple[Program, Domain, 
         fit = Fit(domain, list(samples.programs), _MODULI)
         program = merged(list(samples.programs.values()), fit)
         if not (sizes := fit.telling_sizes(samples.tried)):
-            require_fitting_shapes(program)
-            domain.is_open = False
+            require_fitting_shapes(program, domain)
             return program, domain, [size for size in samples.tried if size not in samples.programs]
         samples.take(with_lengths(largest, sizes.items()))
     raise samples.fault or Fault(NO_FORMULA)

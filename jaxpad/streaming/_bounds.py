@@ -9,6 +9,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxpad._program.read.graph import Node
 
@@ -32,7 +33,7 @@ class Bounds(NamedTuple):
         return self.plus(other.scaled(Fraction(-1)))
 
     def scaled(self, factor: Fraction) -> Bounds:
-        low, high = sorted([self.low * factor, self.high * factor]) if factor else (0, 0)
+        low, high = sorted(end * float(factor) if factor else 0 for end in (self.low, self.high))
         return Bounds((self.slopes[0] * factor, self.slopes[1] * factor), low, high)
 
     def floor(self) -> Bounds:
@@ -94,7 +95,7 @@ class Region(NamedTuple):
         _, least, most = self.flat(a.minus(b))
         if least >= 0 or most <= 0:
             return a if least >= 0 else b
-        return between(*map(max, self.flat(a)[1:], self.flat(b)[1:]))
+        return between(*np.maximum(self.flat(a)[1:], self.flat(b)[1:]).tolist())
 
     def smaller(self, a: Bounds, b: Bounds) -> Bounds:
         return _negated(self.larger(_negated(a), _negated(b)))

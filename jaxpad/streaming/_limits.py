@@ -2,7 +2,7 @@
 
 Python may branch on the length, and a far slice is empty in a short trace. So the function is
 traced with a symbol, which shows where its comparisons change. Plain traces are then compared with
-the reading there, and at a few long and short lengths. Where one differs, bisection finds the change.
+the reading there, and at a few long and short lengths. Bisection finds where a change is.
 """
 
 from __future__ import annotations
@@ -104,7 +104,9 @@ class Limits:
 
     def _find_longest(self) -> Limit | None:
         known = self.timeline.length
-        for length in sorted({*(n for n in self._changes if n > known), self._long_length()}):
+        affordable = self._samples.probes.affordable(known, self.timeline.longer)
+        changes = (n for n in self._changes if known < n <= affordable)
+        for length in sorted({*changes, self._long_length(affordable)}):
             is_aligned = (length - self.timeline.length) % self.timeline.base == 0
             length = length if is_aligned else self._next_allowed(length)
             if cause := self._cause(length):
@@ -137,10 +139,9 @@ class Limits:
         # A crop at the far end has no step, so there is no line to name.
         return None if np.array_equal(sample.ends, expected) else f"f {DIFFERS}"
 
-    def _long_length(self) -> int:
+    def _long_length(self, affordable: int) -> int:
         timeline, base = self.timeline, self.timeline.base
         fastest = max(axis.rate for step in timeline.steps for axis in step.axes)
-        affordable = self._samples.probes.affordable(timeline.length, timeline.longer)
         most = min(MOST_FRAMES // fastest, affordable)
         indexing = [step for step in timeline.steps if isinstance(step, Gathering | Scattering)]
         if count := sum(math.prod(step.node.inputs[1].shape) for step in indexing):

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxpad._accelerate.rewrite import Rewriter
 from jaxpad._arrays.axes import keep
@@ -94,7 +95,11 @@ class Machine:
         return jax.device_put(state, shardings.state)
 
     def advance(
-        self, state: State, signals: Arrays, others: Arrays, sizes: Arrays | None
+        self,
+        state: State,
+        signals: Sequence[ArrayLike],
+        others: Sequence[ArrayLike],
+        sizes: Sequence[ArrayLike] | None,
     ) -> Output:
         return self._jitted(state, signals, others, self.values, sizes)
 

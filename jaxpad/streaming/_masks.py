@@ -68,7 +68,7 @@ class _Proof:
     def _bounds(self, step: Step, times: tuple[Bounds, ...]) -> Bounds:
         """`times` say where each of its axes stands, in frames of the input."""
         found, dtype = self._find(step, times), step.node.dtype
-        if dtype == bool and found == ANYTHING:
+        if dtype == np.bool_ and found == ANYTHING:
             return between(0, 1)
         is_whole = not (jnp.issubdtype(dtype, jnp.inexact) or any(found.slopes))
         return found.whole() if is_whole else found

@@ -67,7 +67,7 @@ class Moment:
         return (row(span) >= self.start(end.rate)) & (row(span) < self.end(end))
 
     def harmless(self, step: Step, spans: Sequence[range], x: Frames, fill: ArrayLike) -> Frames:
-        """Some frames of a value, with `fill` before its start and, if that is known, past its end."""
+        """With `fill` before the start of a value and, if that is known, past its end."""
         node, track = step.node, step.node.track
         for axis, ends, span in zip(step.axes, step.known_ends, spans):
             end = self._latest(ends) if ends else FAR

@@ -73,7 +73,7 @@ class Samples:
 
     @property
     def short_length(self) -> int:
-        """One at which the program can be compared in full. It has been traced already, if it can be."""
+        """One at which the program can be compared in full. An earlier trace is preferred."""
         is_usable = self.timeline.period == 1 and self.fewest_frames <= SHORT < self.timeline.length
         return SHORT if is_usable else self.fewest_frames
 
@@ -133,7 +133,8 @@ def _arithmetic(
     results: list[Node], left_out: Container[Node] = ()
 ) -> dict[tuple[object, ...], list[Node]]:
     """The operations on the signal, by their names and their literal numbers."""
-    found, live = collections.defaultdict(list), set[Node]()
+    found: dict[tuple[object, ...], list[Node]] = collections.defaultdict(list)
+    live: set[Node] = set()
     for node in ancestors(results, left_out):
         if node not in left_out and (node.name == "input" or not live.isdisjoint(node.inputs)):
             live.add(node)

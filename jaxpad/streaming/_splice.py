@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import ArrayLike
 
 from jaxpad._accelerate.fused import fused
 from jaxpad._arrays.axes import keep
@@ -64,8 +63,8 @@ def _zeroed(
     frames: jax.Array,
     seen: jax.Array,
     end: jax.Array,
-    position: ArrayLike,
-    each: ArrayLike,
+    position: np.int32,
+    each: np.int32,
     axis: int,
 ) -> jax.Array:
     positions = row(range(frames.shape[axis])) + position

@@ -35,11 +35,14 @@ from jaxpad.streaming._steps.borders import Excerpt, Joining, strips_in
 from jaxpad.streaming._steps.custom import CustomsOpened, WithDerivative
 from jaxpad.streaming._steps.framewise import Framewise, Regrouping, Result, Signal, Timeless
 from jaxpad.streaming._steps.indexing import Gathering, Overwriting, Scattering
-from jaxpad.streaming._steps.positions import Diagonals, Positions, Table
+from jaxpad.streaming._steps.positions import Diagonals, Positions, PositionTable
 from jaxpad.streaming._steps.recurrences import BACKWARDS, FORWARDS_ONLY, Recurrence, RunningTotal
 from jaxpad.streaming._steps.windows import Windowing
 
-_PASS_IT_IN = "if it uses the length of the signal, pass that number in, or move the layer out of f"
+_PASS_IT_IN = (
+    "if it uses the length of the signal, pass that number in, and if it loops over time, write "
+    "that with lax.scan"
+)
 _PER_FRAME = (
     "normalise each frame alone, as nn.LayerNorm does, or by fixed or running statistics, or move "
     "the layer out of f"
@@ -139,15 +142,17 @@ class Timeline:
         try:
             twin = self._twins.get(node)
             if twin is None or not has_same_form(node, twin):
-                raise Fault(DIFFERS, way_out=_PASS_IT_IN)
+                raise Fault(DIFFERS)
             step = self._step(node, twin)
             if not step.agrees(twin, LENGTHS):
-                raise Fault(DIFFERS, way_out=_PASS_IT_IN)
+                raise Fault(DIFFERS)
             takes_borders = isinstance(step, Joining | Windowing) or not step.axes
             if not takes_borders and any(s.is_last for o in step.operands for s in strips_in(o)):
                 raise Fault("uses the last frames of the signal for all of it")
             return step
         except Fault as fault:
+            if fault.reason == DIFFERS:
+                fault.way_out = _PASS_IT_IN
             return fault.at(node)
 
     def _operands(self, nodes: Sequence[Node]) -> list[Step]:
@@ -200,7 +205,7 @@ class Timeline:
         if node.name == "constant" or (node.name == "iota" and node.params["dimension"] in grown):
             return Positions(node, axes, twin)
         if node.name == "slice" and len(axes) == 1:
-            return Table(node, axes[0], operands[0])
+            return PositionTable(node, axes[0], operands[0])
         if node.name in ("broadcast_in_dim", "empty", "iota"):
             return Framewise(node, axes, operands, [()] * len(operands))
         raise Fault(
@@ -210,7 +215,7 @@ class Timeline:
 
     def _new_axis(self, node: Node, twin: Node, dim: int) -> TimeAxis:
         if twin.shape[dim] < node.shape[dim]:
-            raise Fault(DIFFERS, way_out=_PASS_IT_IN)
+            raise Fault(DIFFERS)
         return TimeAxis(dim, 1, Fraction(twin.shape[dim] - node.shape[dim], self._growth))
 
     def _indexing(self, node: Node, twin: Node) -> Step | None:

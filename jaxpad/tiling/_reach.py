@@ -19,7 +19,7 @@ from jaxpad.streaming._reading import read
 from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._steps.base import Spans, Step
 from jaxpad.streaming._steps.borders import Joining, strips_in
-from jaxpad.streaming._steps.positions import Diagonals, Positions, Table
+from jaxpad.streaming._steps.positions import Diagonals, Positions, PositionTable
 from jaxpad.streaming._timeline import Timeline
 from jaxpad.tiling import _grids
 from jaxpad.tiling._job import explained_for
@@ -79,7 +79,7 @@ def _check_local(timeline: Timeline, length: int) -> None:
         raise ArgumentValueError("f returns no arrays; it must return a grid, or a tree of them")
     readers = {operand: step for step in timeline.steps for operand in step.operands}
     for step in timeline.steps:
-        if isinstance(step, Positions | Diagonals | Table):
+        if isinstance(step, Positions | Diagonals | PositionTable):
             reason = (
                 "differs from position to position whatever the input is, as a position code does"
             )

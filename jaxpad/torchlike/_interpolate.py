@@ -16,10 +16,10 @@ import jaxpad
 from jaxpad._arrays.arguments import as_array
 from jaxpad._arrays.dtypes import saturate
 from jaxpad._ops.resize import resample
-from jaxpad._plan.arguments import Ints, choice, flag, integer, one_of, per_axis
+from jaxpad._plan.arguments import Ints, choice, flag, one_of, per_axis
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.layout import Layout, read_layout
-from jaxpad._plan.lengths import ItemLength, is_symbolic
+from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.resampling import (
     Resampling,
     check_counts,
@@ -27,6 +27,7 @@ from jaxpad._plan.resampling import (
     counts_for_size,
     for_items,
     place_samples,
+    read_size,
 )
 from jaxpad._plan.types import TorchMethod
 from jaxpad.torchlike._conventions import Layer, in_torch_words
@@ -105,10 +106,7 @@ def _read_size(
             f"recompute_scale_factor has no use with size {size!r}; leave it out"
         )
     else:
-        entries = per_axis("size", size, layout.rank)
-        counts = [
-            n if isinstance(n, ItemLength) else integer("size", n, minimum=1) for n in entries
-        ]
+        counts = list(map(read_size, per_axis("size", size, layout.rank)))
     check_counts(layout, counts)
     return (counts, steps) if size is None and not recompute else counts_for_size(layout, counts)
 

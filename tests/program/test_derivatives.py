@@ -36,7 +36,7 @@ def two_levels(x):
 
 around_a_skip = jax.custom_vjp(two_levels)
 around_a_skip.defvjp(lambda x: jax.vjp(two_levels, x), lambda pullback, g: pullback(2 * g))
-straight_through = jax.custom_vjp(conv)
+straight_through = jax.custom_vjp(lambda x: conv(x))
 straight_through.defvjp(lambda x: (straight_through(x), None), lambda _, g: (g,))
 # Each with whether its derivative keeps to each frame, as a stream needs.
 LAYERS = {

@@ -87,7 +87,7 @@ def deep(x):
 
 
 def test_jax_takes_a_length_as_a_dimension():
-    """It does not document how. If that ends, ragged batches are still right, but slower to read."""
+    """It does not document how. If that ends, ragged batches are right but slower to read."""
     assert len(traces_of(deep)) <= 6
 
 

@@ -15,8 +15,11 @@ LAYERS = [
     {"_arrays"},
     {"_stock", "_native"},
     {"_primitives"},
+    {"_program.read"},
+    {"_ops", "_accelerate", "initializers"},
     {"_program"},
-    {"_ops", "_accelerate", "ragged", "streaming", "tiling", "initializers"},
+    {"ragged", "streaming"},
+    {"tiling"},
     {"_flax"},
     {"linen", "nnx", "torchlike", "paddlelike", "onnxlike", "__init__"},
 ]
@@ -32,6 +35,10 @@ def test_an_import_leaves_out(module, unwanted):
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT).strip() == b"False"
 
 
+def part_of(names):
+    return "_program.read" if list(names[:2]) == ["_program", "read"] else names[0]
+
+
 def parts_imported(source):
     """The name after `jaxpad.` in each import, however it is spelled and wherever it stands."""
     for node in ast.walk(ast.parse(source)):
@@ -41,7 +48,7 @@ def parts_imported(source):
             for alias in node.names:
                 package, *parts = f"{prefix}{alias.name}".split(".")
                 if package == "jaxpad":
-                    yield parts[0] if parts else "__init__"
+                    yield part_of(parts) if parts else "__init__"
 
 
 @pytest.mark.parametrize(
@@ -65,7 +72,7 @@ def test_imports_run_one_way_and_stay_public():
     level = {name: i for i, layer in enumerate(LAYERS) for name in layer}
     for file in ROOT.glob("jaxpad/**/*.py"):
         source = file.read_text("utf-8")
-        own = level[file.relative_to(ROOT / "jaxpad").parts[0].removesuffix(".py")]
+        own = level[part_of(file.relative_to(ROOT / "jaxpad").with_suffix("").parts)]
         imported = [name for name in parts_imported(source) if name in level]
         assert [name for name in imported if level[name] > own] == [], file
         assert "._src" not in source, file

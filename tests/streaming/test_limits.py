@@ -91,7 +91,7 @@ def test_a_loop_in_python_is_refused_after_short_traces():
     lengths = []
     with pytest.raises(ValueError, match="does something else"):
         Stream(counting(f, lengths), X[:, :4], axis=1)
-    assert max(n for n in lengths if isinstance(n, int)) < 1000
+    assert max(n for n in lengths if isinstance(n, int)) <= 2048
 
 
 def test_a_mask_from_numpy_stays_small():

@@ -94,7 +94,7 @@ class _Check:
             earlier = max((self._misses[each] for each in own or []), key=len, default=[])
             is_same = own is not None and not earlier
             agrees = is_same or (len(earlier) < _MOST_MISSES and self._give_the_same(*pair))
-            self._note(pair, [] if agrees else [*earlier, pair[0]])
+            self._note(pair, [] if agrees else [*earlier, pair[0] if pair[0].sources else pair[1]])
         misses = [node for pair in zip(ours, theirs) for node in self._misses[pair]]
         return next((node for node in misses if node.sources), user) if misses else None
 

@@ -24,6 +24,7 @@ Formula = Callable[[Values], Values]
 Family = Callable[[np.ndarray, np.ndarray], list[Formula]]
 NO_FORMULA = "uses a number that follows from the length in no way that jaxpad can find"
 _DIVISORS = np.arange(2, 2**13 + 1)[:, None]
+_MOST_RATIOS = 256  # That are rivals at once. A ratio with a small divisor is the likelier.
 _MOST_SOURCES = 64  # Of the latest lengths, which a number may be explained by.
 
 
@@ -146,7 +147,7 @@ def _stairs(x: np.ndarray, y: np.ndarray, is_a_ratio: bool = False) -> list[Form
             p = np.broadcast_to(p, _DIVISORS.shape)[:, 0]
             return [
                 partial(_stair, slope, rise, int(rest[0]), int(p[i]), int(c), int(_DIVISORS[i, 0]))
-                for i in fitting[[0] if is_a_ratio else [0, -1]]
+                for i in (fitting[:_MOST_RATIOS] if is_a_ratio else fitting[[0, -1]])
                 for c in (least[i], most[i])
             ]
     return []

@@ -148,7 +148,8 @@ class Length(ItemLength):
 
     def _is_at_least(self, other: object, sign: int, is_strict: bool) -> Any:
         if isinstance(other, numbers.Real):
-            bound = math.floor(sign * other) + 1 if is_strict else math.ceil(sign * other)  # type: ignore[operator]
+            limit = sign * float(other)
+            bound = math.floor(limit) + 1 if is_strict else math.ceil(limit)
             return self.domain.is_at_least_zero(sign * self - bound)
         excess = sign * (self - other) - is_strict
         return self.domain.is_at_least_zero(excess) if isinstance(excess, Length) else excess >= 0

@@ -11,9 +11,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import InconclusiveDimensionOperation
 
 from jaxpad._plan.resampling import Resampling
 from jaxpad._program.derivatives import Custom
+from jaxpad._program.lengths.domain import Domain
 from jaxpad._program.lengths.fit import NO_FORMULA, Fit
 from jaxpad._program.lengths.length import Length, Monomial, Size, fields_of, is_a_plan, lengths_in
 from jaxpad._program.lengths.twins import DIFFERS, are_alike, has_same_form, in_step
@@ -52,7 +54,7 @@ def _axes(node: Node) -> list[object]:
     return [node.params.get(name) for name in _AXES]
 
 
-def require_fitting_shapes(program: Program) -> None:
+def require_fitting_shapes(program: Program, domain: Domain) -> None:
     """JAX's own rules for shapes check the formulas, and leave only the sizes at which they fit."""
     seen = set()
     for node in ancestors(program.results):
@@ -60,13 +62,18 @@ def require_fitting_shapes(program: Program) -> None:
         key = node.name, *(length.key for length in lengths_in([shapes, node.params]))
         if node.inputs and key[1:] and key not in seen and not rule_of(node).has_programs:
             seen.add(key)
-            types = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in node.inputs]
-            try:
-                fits = jax.eval_shape(partial(compute, node), types).shape == node.shape
-            except (TypeError, ValueError):
-                fits = False
-            if not fits:
+            if not (_fits(node, domain, is_open=False) or _fits(node, domain, is_open=True)):
                 raise Fault(NO_FORMULA, node)
+    domain.is_open = False
+
+
+def _fits(node: Node, domain: Domain, is_open: bool) -> bool:
+    domain.is_open = is_open
+    types = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in node.inputs]
+    try:
+        return jax.eval_shape(partial(compute, node), types).shape == node.shape
+    except (TypeError, ValueError, InconclusiveDimensionOperation):
+        return False
 
 
 def merged(programs: Sequence[Program], fit: Fit) -> Program:

@@ -45,7 +45,7 @@ def compute(node: Node, operands: Sequence[jax.Array], params: Params | None = N
     if node.name == "slice" or (node.equation is None and node.name in _OF_LAX):
         return getattr(lax, node.name)(*operands, **params)
     if node.name == "jaxpad_stencil":
-        return stencil(*operands, **params)
+        return stencil(operands[0], **params)
     if node.name == "conv_general_dilated":
         given = Padded(operands[0], params["padding"], params["lhs_dilation"])
         x, padding, spacings = cropped_first(given, params["dimension_numbers"].lhs_spec[2:])

@@ -1,4 +1,4 @@
-"""A rule for each kind of operation. To teach jaxpad a primitive, add it to the rule of its kind."""
+"""A rule for each kind of operation. A new primitive joins the rule of its kind."""
 
 import importlib
 import pkgutil

@@ -33,7 +33,7 @@ from jaxpad._program.rules.plans import (
 from jaxpad._program.rules.windows import Sliding, padded_for_items
 
 
-class OfLax(Sliding):
+class LaxConv(Sliding):
     primitives, is_cheap, masks_items = "conv_general_dilated", False, True
     parameters = """
         batch_group_count dimension_numbers feature_group_count lhs_dilation padding precision

@@ -14,7 +14,7 @@ from jaxpad._program.rules.pointwise import Pointwise, run_elementwise
 
 
 class CustomCall(Pointwise):
-    """In a ragged batch it may be any call. In a chunk or a tile it is elementwise, as `relu` is."""
+    """For an item it may be any call. For a chunk or a tile it is elementwise, as `relu` is."""
 
     primitives, has_programs = "custom_call", True
 

@@ -112,7 +112,8 @@ class ElementLoop(Pointwise):
 
         def step(carry: Arrays) -> Arrays:
             following = run_elementwise(params["body_jaxpr"], [*theirs, *carry])
-            return list(map(partial(jnp.where, goes_on(carry)), following, carry))
+            is_going = goes_on(carry)
+            return [jnp.where(is_going, new, old) for new, old in zip(following, carry)]
 
         return lax.while_loop(lambda carry: goes_on(carry).any(), step, carry)[node.index]
 

@@ -35,7 +35,7 @@ class Matrices(Rule):
         if not jnp.issubdtype(x.dtype, jnp.inexact) or ragged_dims(x.shape[ndim:]):
             return None
         counts = np.arange(1, x.shape[-1] + 1)
-        value = np.eye(*x.shape[ndim:]) * counts if len(x.shape) == ndim + 2 else counts**2
+        value = np.eye(x.shape[-2], x.shape[-1]) * counts if len(x.shape) == ndim + 2 else counts**2
         return Outside(np.expand_dims(value, tuple(range(ndim))), is_for_gradients=True)
 
     def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:

@@ -61,7 +61,7 @@ class Planned(Windowed):
         mode = self._mode(plan)
         if isinstance(plan, Resampling):
             plan = _repeating(plan)
-        reader = plan.regions if isinstance(plan, Mean) else plan
+        reader: Any = plan.regions if isinstance(plan, Mean) else plan
         reader = Upsampling(plan) if self.is_adjoint else reader
         return Link(track.dim, track.outer, Fraction(*reader.period), reader.reach, plan, mode)
 

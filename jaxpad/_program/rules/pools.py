@@ -39,7 +39,7 @@ _COMBINERS = {
 }
 
 
-class Pool(Sliding):
+class LaxPool(Sliding):
     primitives = f"reduce_window {' '.join(_COMBINERS)}"
     parameters = (
         "base_dilation consts jaxpr padding window_dilation window_dimensions window_strides"
@@ -192,7 +192,7 @@ class Pick(OverTaps):
         return moved(track) if place else super().link(node, place, track)
 
 
-class Unfold(OverTaps):
+class Unfolding(OverTaps):
     primitives = "jaxpad_unfold"
 
     def link(self, node: Node, place: int, track: Track) -> Link:
@@ -201,7 +201,7 @@ class Unfold(OverTaps):
         return self.along(node, replace(track, dim=track.dim + len(windows) * follows), axis)
 
 
-class Fold(Planned):
+class Folding(Planned):
     primitives, holder, is_adjoint = "jaxpad_fold", "windows", True
 
     def link(self, node: Node, place: int, track: Track) -> Link:
@@ -236,7 +236,7 @@ class NormSlopes(_Scattering):
     primitives, holder = "jaxpad_norm_slopes", "windows"
 
 
-class Place(_Scattering):
+class Placing(_Scattering):
     primitives, holder = "jaxpad_place", "regions"
 
     def for_ragged_grid(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:

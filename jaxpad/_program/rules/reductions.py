@@ -123,7 +123,8 @@ class AlongAxes(Rule):
     primitives = "approx_top_k fft reduce sort top_k"
     parameters = """
         aggregate_to_topk axis computation dimension dimensions fft_lengths fft_type is_max_k
-        is_stable jaxpr k num_keys recall_target reduction_dimension reduction_input_size_override"""
+        is_stable jaxpr k num_keys recall_target reduction_dimension
+        reduction_input_size_override"""
 
     def axes(self, node: Node) -> Sequence[int]:
         params, ndim = node.params, len(node.inputs[0].shape)

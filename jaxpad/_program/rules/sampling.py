@@ -16,7 +16,7 @@ from jaxpad._program.read.graph import Fault, Link, Node, Track
 from jaxpad._program.rule import Rule, moved
 
 
-class Sampling(Rule):
+class Sampler(Rule):
     primitives, parameters = "jaxpad_sample jaxpad_sample_slopes jaxpad_sample_spread", "plan"
 
     def link(self, node: Node, place: int, track: Track) -> Link:

@@ -65,7 +65,7 @@ def _own(item: Item, monomial: Monomial) -> jax.Array:
         return jnp.asarray(item.own(powers[0][0]))
     if len(axes := axes_of(*(length for length, _ in powers))) == 1:  # It rounds as Python does.
         return item.tabulated(
-            lambda sizes: coefficient * math.prod(at(n, sizes) ** float(p) for n, p in powers),
+            lambda sizes: coefficient * np.prod([at(n, sizes) ** float(p) for n, p in powers], 0),
             *axes,
         )
     factors = (jnp.asarray(item.own(length), float) ** power for length, power in powers)

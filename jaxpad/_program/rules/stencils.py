@@ -68,7 +68,7 @@ class Stencils(Planned):
 
 
 def _share_counted(crossing: Crossing, y: jax.Array) -> jax.Array | None:
-    """For a mean or a resize that leaves out what lies past an end: how much of its weight counts."""
+    """For a mean or a resize that leaves out what lies past an end: the share that counts."""
     plan, dtype = crossing.link.window, accumulator(y.dtype)
     if isinstance(plan, Resampling) and crossing.link.mode == "constant":
         weights = between(plan, crossing.inputs, crossing.outputs)

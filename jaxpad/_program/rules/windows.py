@@ -23,7 +23,7 @@ Amounts = tuple[int, int]  # Of padding, before and after.
 
 
 class Windowed(Rule):
-    """Its first operand is read through a window. A piece is computed with no padding of its own."""
+    """Its first operand is read through a window. A piece has no padding of its own."""
 
     def moved(self, node: Node, params: Params, crossing: Crossing) -> Params:
         raise NotImplementedError
@@ -135,7 +135,7 @@ class Crop(Sliding):
         return x
 
 
-class Pad(Sliding):
+class LaxPad(Sliding):
     primitives, parameters = "pad", "padding_config"
 
     def slide(self, node: Node, place: int, dim: int) -> Slide:

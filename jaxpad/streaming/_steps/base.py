@@ -77,7 +77,7 @@ class Step:
     Attributes:
         places: If its operands are as long as it is: which of its axes each of theirs is.
         known_ends: For each axis, the ends in the state that are those of this value too.
-        zeros_outside: If it is given, its first operand comes with zeros past it, and before the start.
+        zeros_outside: An end past which, and before the start, its first operand is zero.
     """
 
     is_cheap = True  # Whether making a frame again costs no more than keeping it.

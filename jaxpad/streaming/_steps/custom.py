@@ -18,7 +18,8 @@ from jaxpad._program.derivatives import (
 )
 from jaxpad._program.errors import explained
 from jaxpad._program.lengths.twins import DIFFERS, LENGTHS, are_alike, grown_dims, pair_up
-from jaxpad._program.read.graph import Fault, Node, Program, Shape, Sources, Track, ancestors
+from jaxpad._program.read.graph import Fault, Node, Program, Shape, Sources, Track
+from jaxpad._program.read.walk import argument
 from jaxpad._program.rule import link_of, rule_of, slides
 from jaxpad._program.spelling import Speller
 from jaxpad.streaming._moment import Frames, Moment
@@ -74,7 +75,11 @@ class WithDerivative(Step):
                 return differentiated_as(refuse, lambda y: y, y)
             return _with_its_rule(self.node, self.twin, resize, y, given)
 
-        return now.apply(attach, self.node, operands) if now.is_differentiated else operands[0]
+        if not now.is_differentiated:
+            return operands[0]
+        # A custom VJP need not give zero for a cotangent of zero, as the filler has.
+        given = (now.harmless(s, spans, x, 1) for s, x in zip(self.operands[1:], operands[1:]))
+        return now.apply(attach, self.node, [operands[0], *given])
 
 
 def _with_its_rule(
@@ -102,7 +107,7 @@ def _with_its_rule(
             try:
                 return _framewise(ours, theirs, resize, arrays)
             except Fault as fault:
-                if part[0] == "results" and _computes_the_same(ours, read(custom.body, "results")):
+                if part[0] == "results" and _gives_its_bodys_results(call, part[1]):
                     return [y]
                 raise Fault(f"has a custom derivative that {fault.reason}", call) from None
 
@@ -110,9 +115,17 @@ def _with_its_rule(
     return with_derivative(parts, run, given, y)[0]  # type: ignore[arg-type]
 
 
-def _computes_the_same(*programs: Program) -> bool:
-    ours, theirs = ([n for n in ancestors(p.results) if n.name != "custom"] for p in programs)
-    return len(ours) == len(theirs) and all(map(are_alike, ours, theirs))
+def _gives_its_bodys_results(call: Node, varying: tuple[int, ...]) -> bool:
+    custom: Custom[ClosedJaxpr] = call.params["custom"]
+    operands = call.inputs[len(custom.body.out_avals) :]
+    # The body takes what it closes over as operands, and the rule has a copy of its own.
+    arguments = [node if node.name == "constant" else argument(node) for node in operands]
+    ours, theirs = (
+        Speller().call(jaxpr, arguments, ())[call.index]
+        for jaxpr in (custom.body, custom.rule("results", varying))
+    )
+    pairs = pair_up([ours], [theirs]).items()
+    return all(a is b or (a.name != "input" and are_alike(a, b)) for a, b in pairs)
 
 
 def _framewise(program: Program, longer: Program, resize: Resize, arrays: Arrays) -> Arrays:

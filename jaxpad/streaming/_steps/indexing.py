@@ -71,7 +71,7 @@ class Gathering(Step):
 
     def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         rows = self.pattern.rows(spans[0], self.pattern.reach(spans[0])[0])
-        indices = rows.astype(self.node.inputs[1].dtype)
+        indices = jnp.asarray(rows, self.node.inputs[1].dtype)
         return now.apply(lambda x: compute(self.node, [x, indices]), self.node, operands)
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
@@ -107,7 +107,7 @@ class Scattering(Step):
 
     def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
         node, span, target = self.node, self.wants(spans)[1].spans[0], operands[0]
-        indices = self.pattern.rows(span, spans[0].start).astype(node.inputs[1].dtype)
+        indices = jnp.asarray(self.pattern.rows(span, spans[0].start), node.inputs[1].dtype)
         params = node.params | {"mode": lax.GatherScatterMode.FILL_OR_DROP}
         is_real = now.is_real(self.ends[0], span)
         updates = now.keep(is_real, operands[1], node.inputs[2], self.source.dim, ZERO)

@@ -102,7 +102,7 @@ class Diagonals(Step):
         return np.moveaxis(sliding_window_view(line, len(columns), 0)[::-1], (0, -1), self._dims)
 
 
-class Table(Step):
+class PositionTable(Step):
     """An array of a fixed length that is cut to that of the signal, as learned positions are."""
 
     def __init__(self, node: Node, axis: TimeAxis, table: Step) -> None:

@@ -15,7 +15,7 @@ from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Fault, Link, Node, Slide
 from jaxpad._program.rule import Crossing, Outside, masked, rule_of
 from jaxpad._program.rules.plans import border_of
-from jaxpad._program.rules.windows import Crop, Pad
+from jaxpad._program.rules.windows import Crop, LaxPad
 from jaxpad.streaming._moment import Frames, Moment
 from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want, through
 from jaxpad.streaming._steps.borders import Strip, copy_border
@@ -39,7 +39,7 @@ class Windowing(Step):
         if isinstance(plan, Mean) and plan.count_pad:
             self.ends.append(End(node, self.source.rate, self._end_of_padding))
         self.rounds = isinstance(plan, Resampling) and _rounds_in_float32(node, plan)
-        self.is_cheap = isinstance(self.rule, Crop | Pad) or isinstance(plan, Border)
+        self.is_cheap = isinstance(self.rule, Crop | LaxPad) or isinstance(plan, Border)
         if link.mode == "constant" and _finds_zeros_outside(node):
             self.zeros_outside = self.ends[0]
             self.is_zero_outside = _only_pads(node)
@@ -126,7 +126,7 @@ def _finds_zeros_outside(node: Node) -> bool:
 
 
 def _only_pads(node: Node) -> bool:
-    return isinstance(rule_of(node), Pad) and np.min(node.params["padding_config"]) >= 0
+    return isinstance(rule_of(node), LaxPad) and np.min(node.params["padding_config"]) >= 0
 
 
 def _rounds_in_float32(node: Node, exact: Resampling) -> bool:

@@ -55,7 +55,7 @@ class Plan:
 
     @property
     def work(self) -> float:
-        """How many times as many positions the tiles compute as the whole call, in costly layers."""
+        """The positions that the tiles compute in costly layers, over those of the whole call."""
         pieces = [(p, d.stage) for d in self.stages for p in d.pieces if p.operands and p.cuts]
         pieces = [(p, stage) for p, stage in pieces if not rule_of(p.node).is_cheap] or pieces
         done = sum(math.prod([*p.factors.of_a_tile(p.lengths), *s.counts]) for p, s in pieces)
@@ -77,7 +77,7 @@ class Plan:
 
     def last_readers(self) -> dict[Node, int]:
         """For each stored value, the last stage that reads it. The results come after them all."""
-        stored, last = {*self.arguments, *self._outputs}, {}
+        stored, last = {*self.arguments, *self._outputs}, dict[Node, int]()
         wanted = [[piece.node for piece in inputs_of(demands)] for demands in self.stages]
         for number, nodes in enumerate([*wanted, self.results]):
             last |= dict.fromkeys(ancestors(nodes, stored), number)

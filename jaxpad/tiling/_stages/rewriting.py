@@ -202,7 +202,7 @@ class _Elementwise(Speller):
 
 
 def _adds_up(custom: Custom[Program]) -> bool:
-    """Whether it is elementwise, and so is its derivative. Where tiles overlap, it must be linear."""
+    """Whether it and its derivative are elementwise. As tiles overlap, that must be linear too."""
     try:
         if not is_elementwise(custom.body):
             return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -131,18 +132,21 @@ class Tile:
         if outer and jnp.ndim(fill):
             fill = _in_factors(use, jnp.broadcast_to(fill, shape))
         for axis in outer:
-            x, (start, end), dim = _in_factors(use, x), self._ends(use, axis), factors.dims[axis]
-
-            def filled(strip: range) -> jax.Array:
-                positions = along(arange(len(strip)) + strip.start, dim, x.ndim)  # noqa: B023
-                ours, other = (
-                    lax.slice_in_dim(a, strip.start, strip.stop, axis=dim) if jnp.ndim(a) else a  # noqa: B023
-                    for a in (x, fill)  # noqa: B023
-                )
-                return keep((positions >= start) & (positions < end), ours, other)  # noqa: B023
-
-            x = _overwritten(x, dim, use.spans[axis], factors.length(axis), filled)
+            x = self._masked_along(use, axis, _in_factors(use, x), fill)
         return x.reshape(shape) if outer else x
+
+    def _masked_along(self, use: Use, axis: int, x: jax.Array, fill: ArrayLike) -> jax.Array:
+        (start, end), dim = self._ends(use, axis), use.piece.factors.dims[axis]
+
+        def filled(strip: range) -> jax.Array:
+            positions = along(arange(len(strip)) + strip.start, dim, x.ndim)
+            cut = partial(
+                lax.slice_in_dim, start_index=strip.start, limit_index=strip.stop, axis=dim
+            )
+            other = cut(jnp.asarray(fill)) if jnp.ndim(fill) else fill
+            return keep((positions >= start) & (positions < end), cut(x), other)
+
+        return _overwritten(x, dim, use.spans[axis], use.piece.factors.length(axis), filled)
 
     def _compute(self, piece: Piece, uses: list[Use], shape: Shape) -> jax.Array:
         node, rule, operands = piece.node, rule_of(piece.node), list(map(self._part, uses))
@@ -202,7 +206,7 @@ def _in_factors(use: Use, x: jax.Array) -> jax.Array:
 def _overwritten(
     x: jax.Array, dim: int, span: Span, total: int, values: Callable[[range], jax.Array]
 ) -> jax.Array:
-    """With new `values` in the strips that any tile has outside the grid. XLA does that in place."""
+    """With new `values` in the strips that any tile has outside the grid. XLA writes in place."""
     head, tail = -int(span.starts.min()), total - int(span.starts.max())
     if tail - head < span.length / 2:
         return values(range(span.length))

@@ -14,7 +14,9 @@ from jaxpad.tiling._stages.cuts import Span
 from jaxpad.tiling._stages.demands import Demands, Piece, Use
 
 _MOST_WASTE = 1.15
-_CAN_PAD = convolutions.OfLax | convolutions.Forward | pools.Pool | windows.Pad | windows.Crop
+_CAN_PAD = (
+    convolutions.LaxConv | convolutions.Forward | pools.LaxPool | windows.LaxPad | windows.Crop
+)
 
 
 def widened(demands: Demands) -> Demands:

@@ -147,6 +147,16 @@ def test_a_memmap_is_held_a_few_tiles_at_a_time(tmp_path):
     assert_close(out, conv(x))
 
 
+def test_a_long_resize_makes_no_matrix():
+    def f(x):
+        return jax.image.resize(x, (1, 2 * x.shape[1], 2), "linear")
+
+    x = normal((1, 10_000, 2))
+    run = jax.jit(partial(tiling.apply, f, tile=[500]))
+    assert run.lower(x).compile().memory_analysis().temp_size_in_bytes < 2**20
+    assert_close(tiling.apply(f, x, [500]), jaxpad.resize(x, scale=[2], method="linear"))
+
+
 def test_f_is_compiled_once(caplog):
     x = normal((1, 300, 2))
     tiling.apply(conv, x, [9])
