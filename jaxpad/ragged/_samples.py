@@ -9,12 +9,13 @@ import numpy as np
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.lengths.domain import Domain, Point, Test
 from jaxpad._program.lengths.fit import NO_FORMULA, Fit
+from jaxpad._program.lengths.length import at
 from jaxpad._program.lengths.merge import lined_up, merged, require_fitting_shapes
 from jaxpad._program.read.graph import Fault, Program
 from jaxpad.ragged._traces import Traces
 
 _FIRST_TRACES, _MOST_TRACES = 10, 48
-_MODULI = range(2, 9)
+_MODULI, _DRAWS = range(2, 9), 256
 
 
 def from_plain_traces(traces: Traces, largest: Point) -> tuple[Program, Domain, list[Point]]:
@@ -33,11 +34,25 @@ def from_plain_traces(traces: Traces, largest: Point) -> tuple[Program, Domain, 
     while len(samples.tried) < _MOST_TRACES:
         fit = Fit(domain, list(samples.programs), _MODULI)
         program = merged(list(samples.programs.values()), fit)
-        if not (sizes := fit.telling_sizes(samples.tried)):
+        sizes = fit.telling_sizes(samples.tried) or _untying_sizes(domain, samples, rng)
+        if not sizes:
             require_fitting_shapes(program, domain)
             return program, domain, [size for size in samples.tried if size not in samples.programs]
         samples.take(with_lengths(largest, sizes.items()))
     raise samples.fault or Fault(NO_FORMULA)
+
+
+def _untying_sizes(domain: Domain, samples: _Samples, rng: np.random.Generator) -> dict[int, int]:
+    """A remainder that has not varied, or two that have varied together, could be mistaken."""
+    drawn = zip(*(rng.choice(own[len(own) // 8 :], _DRAWS).tolist() for own in domain.trials))
+    points = [*samples.programs, *(size for size in drawn if size not in samples.tried)]
+    sizes, count = list(np.array(points).T), len(samples.programs)
+    remainders = [(at(a, sizes) % m, m) for a, m in domain.divisions() if m in _MODULI]
+    marks = np.array([sizes[0] > 0, *(own == n for own, m in remainders for n in range(m))])
+    marks ^= marks[:, :1]  # Opposites are tied too.
+    _, firsts, groups = np.unique(marks[:, :count], axis=0, return_index=True, return_inverse=True)
+    untied = (marks != marks[firsts[groups.ravel()]]).sum(0)
+    return dict(enumerate(points[untied.argmax()])) if untied.any() else {}
 
 
 class _Samples:

@@ -64,6 +64,9 @@ class _Reader(Speller):
         self._read: dict[int, tuple[Params, Params]] = {}  # By the id of the first, which is kept.
 
     def add(self, node: Node) -> Node:
+        is_a_reshape = node.name == "reshape" and not node.params["dimensions"]
+        if is_a_reshape and node.shape == node.inputs[0].shape:  # JAX drops it only for ints.
+            return node.inputs[0]
         if node.name in ("scan", "cond", "while"):
             if id(node.params) not in self._read:
                 self._read[id(node.params)] = node.params, _with_graphs(node)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpad._plan.arguments import integer
@@ -77,7 +78,7 @@ def _pieces(f: Any, chunks: Iterable[Any], axis: int | None, block: int | None) 
     except ArgumentValueError:
         if unanswered is None:
             raise
-        last_pieces = [f(np.concatenate(unanswered, dim))]
+        last_pieces = [f(jnp.concatenate(unanswered, dim))]
     yield from last_pieces
 
 

@@ -42,6 +42,12 @@ def test_arithmetic_is_that_of_ints(seed):
         assert (at(length, grid) == values).all()
 
 
+def test_the_rest_of_a_reshape_is_cancelled():
+    height, width = (n // 4 for n in Domain([range(1, 97)] * 2, (96, 96)).lengths)
+    assert (6 * height * width) // (-3 * height * width) == -2
+    assert ((height + 1) * 8 * width // (width * 4)).key == (2 * height + 2).key
+
+
 def test_a_comparison_is_found_among_sizes_that_are_not_all_tried():
     domain = Domain([range(1, 10**7)], (10**7 - 1,))
     assert domain.lengths[0] > 3_333_333 and domain.lengths[0] != 5_000_001
@@ -155,6 +161,21 @@ def test_a_known_size_is_checked():
     assert_close(ragged.apply(f, X, [[48], [12], [14]])[0][0], X[0])
     with pytest.raises(ValueError, match=r"sizes holds \(13,\)"):
         ragged.apply(f, X, [[48], [13], [14]])
+
+
+@pytest.mark.quick(1)
+@seeds(6)
+def test_the_remainders_of_deep_layers_are_told_apart(seed):
+    def f(x):
+        for _ in range(5):
+            totals = [1 + int(n) % 2 for n in x.shape[1:3]]
+            x = jnp.pad(x, [(0, 0), *((n // 2, n - n // 2) for n in totals), (0, 0)])
+            x = conv(x, normal((3, 3, 2, 2)) / 3, 2, "VALID")
+        return x
+
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(64, 100, 2)
+    assert_each_alone(f, normal((3, *shape, 2)), rng.integers(20, shape + 1, (3, 2)))
 
 
 @pytest.mark.slow

@@ -21,7 +21,6 @@ pytestmark = [
 ]
 WORKS = pytest.mark.slow
 REFUSED = pytest.mark.xfail(reason="it is refused", raises=ValueError, strict=True)
-WRONG = pytest.mark.xfail(reason="its values are wrong", raises=AssertionError, strict=True)
 # For a stream, tiles and a ragged batch. None stands where a client does not apply.
 ZOO = {
     in_jax.keras_efficientnet: (None, WORKS, WORKS),
@@ -30,23 +29,23 @@ ZOO = {
     in_jax.keras_attention: (REFUSED, None, WORKS),
     in_torch.timm_resnet: (None, WORKS, WORKS),
     in_torch.timm_convnext: (None, WORKS, WORKS),
-    in_torch.timm_efficientnet: (None, WORKS, WRONG),
+    in_torch.timm_efficientnet: (None, WORKS, WORKS),
     in_torch.timm_vit: (None, REFUSED, REFUSED),
-    in_torch.monai_unet: (None, WORKS, REFUSED),
-    in_torch.diffusers_decoder: (None, REFUSED, REFUSED),
+    in_torch.monai_unet: (None, WORKS, WORKS),
+    in_torch.diffusers_decoder: (None, REFUSED, WORKS),
     in_torch.diffusers_video_decoder: (WORKS, None, REFUSED),
-    in_torch.spandrel_esrgan: (None, REFUSED, REFUSED),
-    in_torch.transformers_mimi: (WORKS, None, REFUSED),
-    in_torch.transformers_dac: (WORKS, None, REFUSED),
+    in_torch.spandrel_esrgan: (None, REFUSED, WORKS),
+    in_torch.transformers_mimi: (WORKS, None, WORKS),
+    in_torch.transformers_dac: (WORKS, None, WORKS),
     in_torch.transformers_encodec: (REFUSED, None, REFUSED),
-    in_torch.transformers_encodecs_first_layer: (WRONG, None, None),
-    in_torch.transformers_mistral: (WORKS, None, REFUSED),
+    in_torch.transformers_encodecs_first_layer: (WORKS, None, None),
+    in_torch.transformers_mistral: (WORKS, None, WORKS),
     in_jax.flax_gpt2: (REFUSED, None, WORKS),
     in_jax.flax_wav2vec2: (None, None, WORKS),
-    in_jax.haiku_recurrent: (WORKS, None, REFUSED),
-    in_jax.equinox_attention: (REFUSED, None, REFUSED),
+    in_jax.haiku_recurrent: (WORKS, None, WORKS),
+    in_jax.equinox_attention: (REFUSED, None, WORKS),
     in_jax.s5: (REFUSED, None, REFUSED),
-    in_jax.spectral_gate: (REFUSED, None, REFUSED),
+    in_jax.spectral_gate: (REFUSED, None, WORKS),
 }
 
 

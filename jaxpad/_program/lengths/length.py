@@ -180,13 +180,40 @@ def _sum(a: Size, b: Size) -> Size:
 def _product(a: Length, b: Size) -> Size:
     if not isinstance(b, Length):
         return _scaled(a, b)
-    first, second = (math.gcd(n.offset, *n.terms.values()) for n in (a, b))
+    first, second = _content(a), _content(b)
     return a.domain.atom("*", a // first, b // second) * (first * second)
+
+
+def _content(length: Length) -> int:
+    """The largest int that divides it, with the sign of its first term."""
+    sign = 1 if next(iter(length.terms.values())) > 0 else -1
+    return sign * math.gcd(length.offset, *length.terms.values())
+
+
+def _factors(size: Size) -> tuple[int, list[Length]]:
+    if not isinstance(size, Length):
+        return size, []
+    content = _content(size)
+    (atom, *others), rest = size.terms, size // content
+    if others or size.offset or atom.name != "*":
+        return content, [rest]
+    return content, [factor for operand in atom.operands for factor in _factors(operand)[1]]
+
+
+def _cancelled(a: Size, b: Length) -> Size | None:
+    """The quotient, if `b` is a factor of `a`, as it is for the -1 of a reshape."""
+    (ours, left), (theirs, divisors) = _factors(a), _factors(b)
+    for divisor in divisors:
+        if divisor.key not in (keys := [factor.key for factor in left]):
+            return None
+        del left[keys.index(divisor.key)]
+    return None if ours % theirs else math.prod(left, start=ours // theirs)  # type: ignore[type-var]
 
 
 def _quotient(a: Size, b: Size) -> Size:
     if isinstance(b, Length):
-        return b.domain.atom("//", a, b)
+        exact = _cancelled(a, b)
+        return b.domain.atom("//", a, b) if exact is None else exact
     assert isinstance(a, Length)
     whole = {atom: n // b for atom, n in a.terms.items() if n % b == 0}
     exact = _sum(Length(a.domain, whole) if whole else 0, a.offset // b)
