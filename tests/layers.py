@@ -381,6 +381,9 @@ LAYERS = {
             jnp.put_along_axis(x, x.argmax(-1, keepdims=True), 0, -1, inplace=False) + x.sort()
         )
     ),
+    "a channel that each frame picks": Layer(
+        lambda x: x * x[jnp.arange(len(x))[:, None], jnp.arange(x.shape[1]), x.argmax(-1), None]
+    ),
     "a softmax of what is not zero": Layer(
         lambda x: jax.nn.softmax(jnp.where(x != 0, x, -jnp.inf) * KERNEL[0, 0, 0] ** 2)
     ),
@@ -648,7 +651,7 @@ LAYERS = {
     ),
     "2-D nearest": Layer(scaled("nearest", 1.5), rank=2),
     "2-D cubic": Layer(scaled("cubic", 2), rank=2),
-    "2-D antialiased": Layer(scaled("linear", 0.1), rank=2),
+    "2-D antialiased": Layer(scaled("linear", 0.1), refused="ragged", rank=2),
     "2-D aligned": Layer(
         partial(jaxpad.resize, scale=(2, 2), coordinates="align_corners"), refused="stream", rank=2
     ),

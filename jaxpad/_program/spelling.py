@@ -18,6 +18,7 @@ from jaxpad._program.read import calls
 from jaxpad._program.read.graph import Fault, Node, Sources
 from jaxpad._program.read.pads import borders_between, is_a_pad
 from jaxpad._program.read.walk import Walk
+from jaxpad._program.rules.gathers import with_batch_axes
 from jaxpad._program.rules.loops import ElementLoop
 from jaxpad._program.rules.matrices import solver_of
 
@@ -35,6 +36,9 @@ class Speller(Walk):
     def keeps_resize(self, equation: JaxprEqn) -> bool:
         """Otherwise the dense matrices of `jax.image.resize` become jaxpad's own taps."""
         return True
+
+    def add(self, node: Node) -> Node:
+        return super().add(with_batch_axes(node, self.add))
 
     def equation(self, equation: JaxprEqn, inputs: list[Node], here: Sources) -> list[Node]:
         name = equation.primitive.name

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +17,8 @@ from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.limits import MAX_LENGTH
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.read.graph import Fault, Link, Node, Params, Shape, Track
-from jaxpad._program.rule import Rule, moved, other_dims, without
+from jaxpad._program.rule import Rule, moved, other_dims, rule_of, without
+from jaxpad._program.rules.pointwise import scalar_behind
 from jaxpad._program.rules.windows import at_least, with_whole_axes
 
 _INDEXES = "indexes the axis"
@@ -117,6 +120,43 @@ def _window_dims(scatter: Node) -> list[int]:
     numbers = scatter.params["dimension_numbers"]
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     return other_dims(len(scatter.shape), dropped)
+
+
+def with_batch_axes(node: Node, add: Callable[[Node], Node]) -> Node:
+    """An axis that is indexed by its own positions, as in `put_along_axis`, is a batch axis."""
+    if not isinstance(rule_of(node), Gather | Scatter):
+        return node
+    (x, indices, *updates), numbers = node.inputs, node.params["dimension_numbers"]
+    window, dropped, indexed, *batches = numbers
+    if indices.name != "concatenate" or indices.is_known or any(batches):
+        return node
+    columns = dict(zip(indexed, indices.inputs)) if len(indices.inputs) == len(indexed) else {}
+    pairs: dict[int, int] = {}
+    for (dim, column), own in itertools.product(sorted(columns.items()), range(len(x.shape))):
+        is_free = dim in dropped and own not in pairs.values() and own < len(indices.shape) - 1
+        if is_free and column.shape[own] == x.shape[dim] and _counts_along(column, own):
+            pairs[dim] = own
+    rest = {dim: column for dim, column in columns.items() if dim not in pairs}
+    if not (pairs and rest):
+        return node
+    shape = (*indices.shape[:-1], len(rest))
+    indices = add(replace(indices, shape=shape, inputs=list(rest.values())))
+    kept = tuple(dim for dim in dropped if dim not in pairs)
+    numbers = type(numbers)(window, kept, tuple(rest), tuple(pairs), tuple(pairs.values()))
+    params = node.params | _UNSORTED | {"dimension_numbers": numbers}
+    return replace(node, inputs=[x, indices, *updates], params=params)
+
+
+def _counts_along(node: Node, dim: int) -> bool:
+    if node.name == "iota" or not node.inputs:
+        return node.name == "iota" and node.params["dimension"] == dim
+    x = node.inputs[0]
+    if node.name == "broadcast_in_dim" and dim in (dims := node.params["broadcast_dimensions"]):
+        return x.shape[dims.index(dim)] == node.shape[dim] and _counts_along(x, dims.index(dim))
+    if node.name == "select_n" and x.name == "lt":  # jnp wraps the negative ones.
+        is_a_wrap = x.inputs[0] is node.inputs[1] and scalar_behind(x.inputs[1]) == 0
+        return is_a_wrap and _counts_along(node.inputs[1], dim)
+    return node.name == "convert_element_type" and node.dtype == "int32" and _counts_along(x, dim)
 
 
 class DynamicSlice(Indexing):

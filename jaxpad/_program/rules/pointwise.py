@@ -72,11 +72,11 @@ class Pointwise(Rule):
 
 
 def _is_infinite(node: Node) -> bool:
-    value = _scalar_behind(node)
+    value = scalar_behind(node)
     return value is not None and not np.isfinite(value)
 
 
-def _scalar_behind(node: Node) -> np.ndarray | None:
+def scalar_behind(node: Node) -> np.ndarray | None:
     while node.name in ("broadcast_in_dim", "convert_element_type"):
         node = node.inputs[0]
     is_a_scalar = node.name == "constant" and node.is_known and not node.shape
@@ -131,7 +131,7 @@ def is_linear(program: Program, variables: Sequence[Node]) -> bool:
             continue
         terms = node.inputs[1:] if node.name == "select_n" else node.inputs
         is_a_sum = node.name in (*_LINEAR.split(), "select_n") and all(
-            term in linear or _scalar_behind(term) == 0 for term in terms
+            term in linear or scalar_behind(term) == 0 for term in terms
         )
         is_scaled = (node.name == "mul" and sum(varies) == 1) or (
             node.name == "div" and not varies[1]

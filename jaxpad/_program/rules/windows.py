@@ -54,7 +54,7 @@ class Sliding(Windowed):
 
     def link(self, node: Node, place: int, track: Track) -> Link:
         slide = self.slide(node, place, track.dim)
-        ratio = Fraction(slide.spacing, slide.stride)
+        ratio = Fraction(int(slide.spacing), int(slide.stride))  # They may be NumPy's.
         return Link(track.dim, track.outer, ratio, slide.reach, slide)
 
     def amounts(self, node: Node, crossing: Crossing) -> Amounts:

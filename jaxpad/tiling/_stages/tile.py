@@ -207,7 +207,7 @@ def _overwritten(
     x: jax.Array, dim: int, span: Span, total: int, values: Callable[[range], jax.Array]
 ) -> jax.Array:
     """With new `values` in the strips that any tile has outside the grid. XLA writes in place."""
-    head, tail = -int(span.starts.min()), total - int(span.starts.max())
+    head, tail = np.clip([-span.starts.min(), total - span.starts.max()], 0, span.length).tolist()
     if tail - head < span.length / 2:
         return values(range(span.length))
     for strip in filter(None, [range(head), range(tail, span.length)]):
