@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from jaxpad._accelerate.rewrite import suspended
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.derivatives import custom_of
 from jaxpad._program.lengths.domain import Point
@@ -31,7 +32,8 @@ class Traces:
     def jaxpr(self, size: Sequence[Any]) -> ClosedJaxpr:
         shape = with_lengths(self._item.shape, zip(self._dims, size))
         trace = jax.make_jaxpr(lambda x: self._f(x), return_shape=True)
-        program, types = trace(jax.ShapeDtypeStruct(shape, self._item.dtype))
+        with suspended(True):  # The whole batch is accelerated instead.
+            program, types = trace(jax.ShapeDtypeStruct(shape, self._item.dtype))
         self.structure = self.structure or jax.tree.structure(types)
         if jax.tree.structure(types) != self.structure:
             raise ValueError("its results are another tree")

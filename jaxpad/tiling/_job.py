@@ -93,7 +93,7 @@ class Job:
 
         careful, plain = (named(functools.partial(run, flag), "apply") for flag in (True, False))
         traced = [constants[i] for i in places]
-        if suspended.value:  # A stream is reading this, and could not follow a custom derivative.
+        if suspended.value:  # A stream that reads this could not follow a custom derivative.
             return careful(arrays, traced)
         return differentiated_as(careful, plain, arrays, traced)
 

@@ -118,7 +118,7 @@ class Tile:
         offset = self._own(axis, use.spans[axis].starts - use.piece.spans[axis].starts)
         border = Border(dim, end - start, start, 0, mode)  # type: ignore[arg-type]
 
-        def copies(strip: range) -> jax.Array:
+        def copies(_: jax.Array, strip: range) -> jax.Array:
             return take(
                 held, border.sources(arange(len(strip)) + strip.start) + start + offset, dim
             )
@@ -138,7 +138,7 @@ class Tile:
     def _masked_along(self, use: Use, axis: int, x: jax.Array, fill: ArrayLike) -> jax.Array:
         (start, end), dim = self._ends(use, axis), use.piece.factors.dims[axis]
 
-        def filled(strip: range) -> jax.Array:
+        def filled(x: jax.Array, strip: range) -> jax.Array:
             positions = along(arange(len(strip)) + strip.start, dim, x.ndim)
             cut = partial(
                 lax.slice_in_dim, start_index=strip.start, limit_index=strip.stop, axis=dim
@@ -204,12 +204,12 @@ def _in_factors(use: Use, x: jax.Array) -> jax.Array:
 
 
 def _overwritten(
-    x: jax.Array, dim: int, span: Span, total: int, values: Callable[[range], jax.Array]
+    x: jax.Array, dim: int, span: Span, total: int, values: Callable[[jax.Array, range], jax.Array]
 ) -> jax.Array:
     """With new `values` in the strips that any tile has outside the grid. XLA writes in place."""
     head, tail = np.clip([-span.starts.min(), total - span.starts.max()], 0, span.length).tolist()
     if tail - head < span.length / 2:
-        return values(range(span.length))
+        return values(x, range(span.length))
     for strip in filter(None, [range(head), range(tail, span.length)]):
-        x = lax.dynamic_update_slice_in_dim(x, values(strip), strip.start, dim)
+        x = lax.dynamic_update_slice_in_dim(x, values(x, strip), strip.start, dim)
     return x
