@@ -71,7 +71,8 @@ class Region(NamedTuple):
         earlier, later = x.slopes
         if later < 0 or earlier + later < 0:
             return -math.inf
-        return x.low + float(later * (max(self.distance, 0) if earlier >= 0 else self.distance))
+        gap = max(self.distance, Fraction(0)) if earlier >= 0 else self.distance
+        return x.low + float(later * gap)
 
     def hull(self, a: Bounds, b: Bounds) -> Bounds:
         a, b = (a, b) if a.slopes == b.slopes else (self.flat(a), self.flat(b))

@@ -94,11 +94,11 @@ class Domain:
             self._atoms[key] = least if least == most else length
         return self._atoms[key]
 
-    def divisions(self) -> list[tuple[Size, ...]]:
+    def divisions(self) -> list[tuple[Size, int]]:
         """Each length that has been divided by an int, and that int."""
         lengths = (size for size in self._atoms.values() if isinstance(size, Length))
-        atoms = (atom for length in lengths for atom in length.terms if atom.name == "//")
-        return [atom.operands for atom in atoms if not isinstance(atom.operands[1], Length)]
+        pairs = (atom.operands for length in lengths for atom in length.terms if atom.name == "//")
+        return [(a, b) for a, b in pairs if not isinstance(b, Length)]
 
     def is_at_least_zero(self, length: Length) -> bool:
         least, most = self.extremes(length)

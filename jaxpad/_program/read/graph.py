@@ -117,7 +117,7 @@ class Program(NamedTuple):
 
 def place_of(name: str, sources: Sources) -> str:
     """The layer, the primitive and the user's line."""
-    tracebacks = filter(None, (source.traceback for source in sources[::-1]))
+    tracebacks: list[Any] = [source.traceback for source in sources[::-1] if source.traceback]
     frames = (frame for traceback in tracebacks for frame in traceback.frames)
     line = next((frame for frame in frames if is_a_users_file(frame.file_name)), None)
     layer = f"{scope} ({name})" if (scope := _scope_of(sources)) else name

@@ -62,7 +62,7 @@ class Planned(Windowed):
         if isinstance(plan, Resampling):
             plan = _repeating(plan)
         reader: Any = plan.regions if isinstance(plan, Mean) else plan
-        reader = Upsampling(plan) if self.is_adjoint else reader
+        reader = Upsampling(reader) if self.is_adjoint else reader
         return Link(track.dim, track.outer, Fraction(*reader.period), reader.reach, plan, mode)
 
     def _mode(self, plan: Stencil) -> str:
