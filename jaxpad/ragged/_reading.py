@@ -11,12 +11,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxpad._plan.layout import with_lengths
+from jaxpad._program.derivatives import Custom
 from jaxpad._program.errors import described
 from jaxpad._program.lengths.check import first_difference
 from jaxpad._program.lengths.domain import Domain, Point, Test, axes_of
 from jaxpad._program.lengths.length import lengths_in
 from jaxpad._program.lengths.symbols import with_symbols
 from jaxpad._program.lengths.twins import DIFFERS
+from jaxpad._program.read import calls
 from jaxpad._program.read.graph import Fault, Program, ancestors
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules.plans import Planned
@@ -36,7 +38,7 @@ def read_for_items(traces: Traces, known: Sequence[Point]) -> Reading:
         if not reading.difference(reading.usual_size):  # A library may take a symbol for 1.
             reading.narrow(known)
             leaves_out_some = any(map(traces.takes, reading.left_out(known)))
-            if not leaves_out_some and _can_be_pulled_back(reading.program):
+            if not leaves_out_some and _has_its_derivatives(reading.program):
                 return reading
             readings.append(reading)
     try:
@@ -53,14 +55,18 @@ def read_for_items(traces: Traces, known: Sequence[Point]) -> Reading:
     return max(reversed(readings), key=lambda reading: reading.coverage(known))
 
 
-def _can_be_pulled_back(program: Program) -> bool:
-    """A custom VJP may need real ints where its body does not, as that of a stride does."""
+def _has_its_derivatives(program: Program) -> bool:
+    """A custom one may need real ints where its body does not, as the VJP of a stride does."""
+    customs: dict[object, Custom[Program]] = {}
     for node in ancestors(program.results):
-        if (custom := node.params.get("custom")) and not custom.is_forward:
-            try:
-                custom.rule("changes", custom.varying)
-            except Exception:  # A rule may refuse a symbol in any way.
-                return False
+        if node.name == "custom_call" and node.equation:
+            custom, source = node.params["custom"], calls.source_of_call(node.equation)
+            customs[source if custom.is_forward else custom] = custom  # One `relu` stands for all.
+    try:
+        for custom in customs.values():
+            custom.rule("changes", custom.varying)
+    except Exception:  # A rule may refuse a symbol in any way.
+        return False
     return True
 
 

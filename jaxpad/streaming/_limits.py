@@ -44,6 +44,7 @@ class Limits:
         symbolic = samples.probes.symbolic(self.timeline.length)
         (self._lengths,), self._answers = symbolic.domain.ranges, symbolic.answers
         self._changes = sorted({n for answer in self._answers for n in self._changes_of(answer)})
+        self._affordable = samples.probes.affordable(self.timeline.length, self.timeline.longer)
         self.longest = self._find_longest()
 
     @property
@@ -83,6 +84,14 @@ class Limits:
                 f"{limit.cause}; call f on the whole signal"
             )
 
+    def check_trace(self, length: int) -> None:
+        """Python that needs a real int may single out any length, so a known one is traced."""
+        if length <= self._long_length and (cause := self._cause(length)):
+            raise ArgumentValueError(
+                f"a signal ended after {length} frames, and at that length {cause}; call f on the "
+                "whole signal"
+            )
+
     def check_reach(self, length: int) -> None:
         if (limit := self.longest) and length > limit.length:
             raise ArgumentValueError(
@@ -104,9 +113,8 @@ class Limits:
 
     def _find_longest(self) -> Limit | None:
         known = self.timeline.length
-        affordable = self._samples.probes.affordable(known, self.timeline.longer)
-        changes = (n for n in self._changes if known < n <= affordable)
-        for length in sorted({*changes, self._long_length(affordable)}):
+        changes = (n for n in self._changes if known < n <= self._affordable)
+        for length in sorted({*changes, self._long_length}):
             is_aligned = (length - self.timeline.length) % self.timeline.base == 0
             length = length if is_aligned else self._next_allowed(length)
             if cause := self._cause(length):
@@ -139,10 +147,11 @@ class Limits:
         # A crop at the far end has no step, so there is no line to name.
         return None if np.array_equal(sample.ends, expected) else f"f {DIFFERS}"
 
-    def _long_length(self, affordable: int) -> int:
+    @functools.cached_property
+    def _long_length(self) -> int:
         timeline, base = self.timeline, self.timeline.base
         fastest = max(axis.rate for step in timeline.steps for axis in step.axes)
-        most = min(MOST_FRAMES // fastest, affordable)
+        most = min(MOST_FRAMES // fastest, self._affordable)
         indexing = [step for step in timeline.steps if isinstance(step, Gathering | Scattering)]
         if count := sum(math.prod(step.node.inputs[1].shape) for step in indexing):
             most = min(most, int(base * math.sqrt(_MOST_INDICES / count)))

@@ -309,6 +309,8 @@ def _check_length(machine: Machine, length: int) -> None:
             f"pad the signal to a multiple of {table.cycle}"
             + (f" plus {remainder}" if remainder else "")
         )
+    if length:
+        machine.limits.check_trace(length)
 
 
 def _past_far_offsets(timeline: Timeline) -> tuple[Timeline, Limits]:

@@ -53,6 +53,7 @@ LAYERS = {
     "a root on merged frames": (lambda x: unit(x.reshape(-1, 2)).reshape(x.shape), True),
     "centred": (with_gradient(lambda x, g: g - g.mean(1, keepdims=True)), False),
     "by the length": (with_gradient(lambda x, g: g / g.shape[1]), False),
+    "a tangent by an int": (with_tangent(lambda t: t / int(t.shape[1])), False),
     "reaching further": (with_gradient(lambda x, g: conv(g)), False),
     "a tangent reaching further": (with_tangent(conv), False),
     "around a skip": (around_a_skip, False),

@@ -94,6 +94,15 @@ def test_a_loop_in_python_is_refused_after_short_traces():
     assert max(n for n in lengths if isinstance(n, int)) <= 2048
 
 
+@pytest.mark.parametrize("is_odd_one_out", [lambda n: 100 < int(n) < 140, {121: True}.get])
+def test_a_known_end_is_traced(is_odd_one_out):
+    stream = assert_streams(
+        lambda x: x * (3 if is_odd_one_out(x.shape[1]) else 1), X, 16, [90, 150]
+    )
+    with pytest.raises(ValueError, match=r"after 121 frames, and at that length mul at .* does"):
+        feed(stream, X, 16, [121, 150])
+
+
 def test_a_mask_from_numpy_stays_small():
     def hide(scores, n):
         return jnp.where(np.triu(np.tri(n, dtype=bool), -4), scores, -1e9)

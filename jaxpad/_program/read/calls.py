@@ -74,6 +74,12 @@ def is_a_softmax(equation: JaxprEqn) -> bool:
     return is_custom and _comes_from(equation.params["call_jaxpr"], "_softmax", _JAX)
 
 
+def source_of_call(equation: JaxprEqn) -> str | None:
+    """The name and the line of the function that it calls."""
+    program = inner_program(equation)
+    return jaxpr_of(program).debug_info.func_src_info if program else None
+
+
 def is_from_jax(program: ClosedJaxpr) -> bool:
     return Path(jaxpr_of(program).debug_info.func_filename or "").is_relative_to(_JAX)
 
