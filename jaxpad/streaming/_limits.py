@@ -115,8 +115,7 @@ class Limits:
         known = self.timeline.length
         changes = (n for n in self._changes if known < n <= self._affordable)
         for length in sorted({*changes, self._long_length}):
-            is_aligned = (length - self.timeline.length) % self.timeline.base == 0
-            length = length if is_aligned else self._next_allowed(length)
+            length = length if self._is_aligned(length) else self._next_allowed(length)
             if cause := self._cause(length):
                 return Limit(self._next_allowed(self._last_like(length, known)) - 1, cause)
             known = known if self._samples.at(length).has_raised else length
@@ -134,6 +133,9 @@ class Limits:
             return wrong
         return wrong + step * bisect.bisect(way, False, key=is_right)
 
+    def _is_aligned(self, length: int) -> bool:
+        return (length - self.timeline.length) % self.timeline.base == 0
+
     def _next_allowed(self, length: int) -> int:
         return length + int(np.roll(self.table.is_allowed, -length % self.table.cycle).argmax())
 
@@ -142,8 +144,7 @@ class Limits:
         samples, sample = self._samples, self._samples.at(length)
         if sample.cause or length < samples.fewest_frames:
             return None if sample.has_raised else sample.cause
-        is_aligned = (length - self.timeline.length) % self.timeline.base == 0
-        expected = samples.extended(length) if is_aligned else self.table.at(length)
+        expected = samples.extended(length) if self._is_aligned(length) else self.table.at(length)
         # A crop at the far end has no step, so there is no line to name.
         return None if np.array_equal(sample.ends, expected) else f"f {DIFFERS}"
 
