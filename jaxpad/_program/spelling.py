@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import numpy as np
+from jax import lax
+from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxpad._accelerate.calls import is_a_resize, resizing
@@ -15,6 +18,7 @@ from jaxpad._plan.errors import ArgumentError
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.stencil import result_shape
 from jaxpad._program.read import calls
+from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Fault, Node, Sources
 from jaxpad._program.read.pads import borders_between, is_a_pad
 from jaxpad._program.read.walk import Walk
@@ -37,6 +41,21 @@ class Speller(Walk):
         """Otherwise the dense matrices of `jax.image.resize` become jaxpad's own taps."""
         return True
 
+    def opens_branches(self, equation: JaxprEqn, inputs: Sequence[Node]) -> bool:
+        """Whether all those of a `cond` are computed, and its index chooses among their results."""
+        return False
+
+    def in_place_of(self, node: Node, f: Callable[..., jax.Array], inputs: Sequence[Node]) -> Node:
+        """The result of `f`, which counts as made at the node's line."""
+        return self._traced(f, inputs, node.sources)[0]
+
+    def _traced(
+        self, f: Callable[..., object], inputs: Sequence[Node], here: Sources
+    ) -> list[Node]:
+        types = [jax.ShapeDtypeStruct(node.shape, node.dtype) for node in inputs]
+        with source_info_util.user_context(here[-1].traceback):
+            return self.call(jax.make_jaxpr(f)(*types), inputs, here)
+
     def add(self, node: Node) -> Node:
         return super().add(with_batch_axes(node, self.add))
 
@@ -48,6 +67,9 @@ class Speller(Walk):
             return list(self._slices(equation, inputs[0], here))
         if name == "custom_linear_solve":
             return self.custom_call(equation, solver_of(equation), inputs, here)
+        is_a_choice = name == "cond" and not equation.params.get("branches_platforms")
+        if is_a_choice and self.opens_branches(equation, inputs):
+            return self._branches(equation.params["branches"], inputs, here)
         if name == "while" and (params := ElementLoop.read(equation)):
             return self.nodes("element_loop", equation, inputs, params, here)
         return super().equation(equation, inputs, here)
@@ -59,10 +81,22 @@ class Speller(Walk):
             return [padded]
         if is_a_resize(equation) and not self.keeps_resize(equation):
             with contextlib.suppress(Left, ArgumentError):
-                body = jax.make_jaxpr(resizing(equation))(*calls.types_of(equation.invars))
+                return self._traced(resizing(equation), inputs, here)
         if calls.custom_derivative(equation) and not calls.is_a_softmax(equation):
             return self.custom_call(equation, body, inputs, here)
         return self.call(body, inputs, here)
+
+    def _branches(
+        self, branches: Sequence[ClosedJaxpr], inputs: list[Node], here: Sources
+    ) -> list[Node]:
+        index, *operands = inputs
+        if index.is_known:
+            return self.call(branches[int(value_of(index))], operands, here)
+        results = []
+        for number, branch in enumerate(branches):
+            guarded = self._traced(partial(_guarded, number), inputs, here)
+            results.append(self.call(branch, guarded, here))
+        return [self._traced(lax.select_n, [index, *cases], here)[0] for cases in zip(*results)]
 
     def _slices(self, equation: JaxprEqn, x: Node, here: Sources) -> Sequence[Node]:
         dim, start, parts = equation.params["axis"], 0, []
@@ -83,6 +117,14 @@ class Speller(Walk):
             params = {"stencils": (border,), "transposed": False}
             x = self.add(Node("jaxpad_stencil", shape, x.dtype, [x], params, sources=here))
         return x if borders else None
+
+
+def _guarded(number: int, index: jax.Array, *operands: jax.Array) -> list[jax.Array]:
+    """A branch that is not taken may have no slope, and must give its operands no gradient."""
+    return [
+        lax.select(index == number, x, lax.stop_gradient(x)) if calls.inexact_places([x]) else x
+        for x in operands
+    ]
 
 
 def _refuse_effects(equation: JaxprEqn, here: Sources) -> None:

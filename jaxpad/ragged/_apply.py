@@ -10,28 +10,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxpad._accelerate.rewrite import Rewriter
-from jaxpad._arrays.arguments import Sizes, as_array, as_positions
-from jaxpad._arrays.axes import keep
+from jaxpad._arrays.axes import along, keep
 from jaxpad._arrays.checks import report_outside
-from jaxpad._ops.sizes import Items, read_sizes
-from jaxpad._plan.arguments import flag
+from jaxpad._ops.sizes import Items
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._plan.layout import Layout
-from jaxpad._program.derivatives import programs_in
+from jaxpad._program.derivatives import Arrays, programs_in
 from jaxpad._program.errors import explained
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.read.graph import Node, Program, ancestors
 from jaxpad._program.rules.convolutions import with_its_bias
+from jaxpad.ragged._arguments import Grid, joined_sizes, read_grids
 from jaxpad.ragged._reading import Reading, read_for_items
 from jaxpad.ragged._traces import Traces
 
 
 @named
 def apply(
-    f: Callable[[Any], Any], x: ArrayLike, sizes: Sizes, *, channels_first: bool = False
+    f: Callable[[Any], Any], x: Any, sizes: Any, *, channels_first: bool = False
 ) -> tuple[Any, Any]:
     """`f` of each item alone, from one program for every size. Put `jax.jit` around it.
 
@@ -42,8 +39,10 @@ def apply(
 
     Args:
         f: A JAX function of a batch of one item. It may return a tree of arrays.
-        x: An array of shape (*batch, *spatial, channels). It need not have channels.
-        sizes: Integers of shape (*batch, rank), which may be traced.
+        x: An array of shape (*batch, *spatial, channels). It need not have channels. It may be a
+            tree of such arrays, which share their batch.
+        sizes: Integers of shape (*batch, rank), which may be traced. For a tree, it is a like tree,
+            with None for an array that has the same shape in every item.
         channels_first: Whether `x` is (*batch, channels, *spatial).
 
     Returns:
@@ -51,58 +50,45 @@ def apply(
         no spatial axis left has sizes of shape (*batch, 0).
     """
     if not callable(f):
-        raise ArgumentTypeError(f"f must be a function of one array, got {type(f).__name__}")
-    x = as_array("x", x)
-    batch, dims = _read_layout(x, sizes, channels_first)
-    storage = tuple(x.shape[dim] for dim in dims)
-    items = read_sizes(sizes, Layout((*batch, *storage, 1), len(dims), False))
-    item_type = jax.ShapeDtypeStruct((1,) * len(batch) + x.shape[len(batch) :], x.dtype)
-    traces = Traces(f, item_type, dims)
-    rows = [] if items.is_wrong is not None else np.reshape(sizes, (-1, len(dims))).tolist()
-    known = sorted({tuple(map(int, row)) for row in rows if all(row)})
+        raise ArgumentTypeError(f"f must be a function of x, got {type(f).__name__}")
+    structure, grids = read_grids(x, sizes, channels_first)
+    batch = grids[0].items.sizes.shape[:-1]
+    types = [
+        jax.ShapeDtypeStruct((1,) * len(batch) + x.shape[len(batch) :], x.dtype) for x, *_ in grids
+    ]
     with explained("f cannot take items of any size", "move the layer out of f"):
+        traces = Traces(
+            lambda *xs: f(jax.tree.unflatten(structure, xs)), types, [g.dims for g in grids]
+        )
+        items, known = joined_sizes(grids, traces.axes)
         reading = read_for_items(traces, known)
         for size in known:
             if not reading.domain.holds(size):
                 raise ArgumentValueError(
                     f"sizes holds {size}, which f does not take: {reading.objection(size)}"
                 )
-        ys, counts = _run(reading, x, items, dims)
+        ys, counts = _run(reading, grids, items)
     return jax.tree.unflatten(traces.structure, ys), jax.tree.unflatten(traces.structure, counts)
 
 
-def _read_layout(x: jax.Array, sizes: Sizes, channels_first: bool) -> tuple[tuple[int, ...], range]:
-    """The batch's shape, and the spatial dimensions."""
-    *batch, rank = given = as_positions("sizes", sizes).shape or (0,)
-    channels = x.ndim - len(batch) - rank
-    if not rank or channels not in (0, 1) or tuple(batch) != x.shape[: len(batch)]:
-        raise ArgumentValueError(
-            f"sizes of shape {given} does not fit x of shape {x.shape}; it needs (*batch, rank), "
-            "with an entry for each item and spatial axis"
-        )
-    first = len(batch) + (channels if flag("channels_first", channels_first) else 0)
-    if 0 in x.shape[first : first + rank] or 0 in batch:
-        raise ArgumentValueError(f"x of shape {x.shape} has no room for any item")
-    return tuple(batch), range(first, first + rank)
-
-
 def _run(
-    reading: Reading, x: jax.Array, items: Items, dims: range
+    reading: Reading, grids: list[Grid], items: Items
 ) -> tuple[list[jax.Array], list[jax.Array]]:
-    ((source,), results), domain = reading.program, reading.domain
+    (sources, results), domain = reading.program, reading.domain
     _fuse_biases(reading.program)
-    batch, sizes = items.sizes.shape[:-1], items.sizes.reshape(-1, len(dims))
+    batch, sizes = items.sizes.shape[:-1], items.sizes.reshape(-1, len(domain.ranges))
+    layout = next(grid for grid in grids if grid.dims)
     is_empty = (sizes == 0).any(1)
     fits = Item(domain, jnp.unstack(sizes, axis=1)).is_in_the_domain() & ~is_empty
     report_outside((~fits & ~is_empty).astype(np.int32), 1)
     is_wrong = None if items.is_wrong is None else items.is_wrong.ravel() | (~fits & ~is_empty)
 
-    def one_item(x: jax.Array, size: jax.Array, is_real: jax.Array) -> list[list[jax.Array]]:
+    def one_item(xs: Arrays, size: jax.Array, is_real: jax.Array) -> list[list[jax.Array]]:
         item = Item(domain, jnp.unstack(size))
-        x = item.filled(source, fitted(x, item.stored(source.shape)))
-        item.clean.add(source)
-        ys = item.evaluate(results, {source: x})
-        spatial = [_spatial_dims(node, x.ndim, dims) for node in results]
+        given = {s: item.filled(s, fitted(x, item.stored(s.shape))) for s, x in zip(sources, xs)}
+        item.clean.update(sources)
+        ys = item.evaluate(results, given)
+        spatial = [_spatial_dims(node, layout.x.ndim, layout.dims) for node in results]
         return [
             [keep(is_real, item.filled(node, jnp.asarray(y))) for node, y in zip(results, ys)],
             [
@@ -111,9 +97,9 @@ def _run(
             ],
         ]
 
-    x = x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :])
-    x, sizes = _with_stand_ins(reading, x, sizes, fits)
-    ys, counts = Rewriter().call(jax.vmap(one_item), x, sizes, fits)
+    xs = [x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :]) for x, *_ in grids]
+    xs, sizes = _with_stand_ins(reading, xs, sizes, fits)
+    ys, counts = Rewriter().call(jax.vmap(one_item), xs, sizes, fits)
     ys = [_unflattened(Items(sizes, is_wrong).spoil(y), batch) for y in ys]
     return ys, [count.reshape(*batch, count.shape[1]) for count in counts]
 
@@ -127,8 +113,8 @@ def _fuse_biases(program: Program) -> None:
 
 
 def _with_stand_ins(
-    reading: Reading, x: jax.Array, sizes: jax.Array, fits: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+    reading: Reading, xs: list[jax.Array], sizes: jax.Array, fits: jax.Array
+) -> tuple[list[jax.Array], jax.Array]:
     """An item that f cannot take could give NaN, which would reach the weights' gradients.
 
     So the smallest one that it can take runs in its place, or else one of ones.
@@ -136,9 +122,9 @@ def _with_stand_ins(
     areas = functools.reduce(jnp.multiply, jnp.unstack(sizes.astype(np.float32), axis=1))
     smallest = jnp.where(fits, areas, np.inf).argmin()
     size = jnp.where(fits.any(), sizes[smallest], np.array(reading.usual_size, np.int32))
-    stand_in = keep(fits.any(), jax.lax.stop_gradient(x)[smallest], 1)
-    x = jnp.where(jnp.expand_dims(fits, range(1, x.ndim)), x, stand_in[None])
-    return x, jnp.where(fits[:, None], sizes, size[None])
+    stand_ins = (keep(fits.any(), jax.lax.stop_gradient(x)[smallest], 1) for x in xs)
+    xs = [jnp.where(along(fits, 0, x.ndim), x, other[None]) for x, other in zip(xs, stand_ins)]
+    return xs, jnp.where(fits[:, None], sizes, size[None])
 
 
 def _spatial_dims(result: Node, ndim: int, dims: range) -> Sequence[int]:

@@ -16,6 +16,7 @@ from jaxpad._program.errors import described
 from jaxpad._program.lengths.check import first_difference
 from jaxpad._program.lengths.domain import Domain, Point, Test, axes_of
 from jaxpad._program.lengths.length import lengths_in
+from jaxpad._program.lengths.probes import ladder, spare_traces
 from jaxpad._program.lengths.symbols import with_symbols
 from jaxpad._program.lengths.twins import DIFFERS
 from jaxpad._program.read import calls
@@ -45,6 +46,7 @@ def read_for_items(traces: Traces, known: Sequence[Point]) -> Reading:
         program, domain, others = from_plain_traces(traces, witness)
         reading = Reading(traces, program, domain, symbolic.answers)
         reading.narrow(known)
+        others += reading.spread_sizes() if symbolic.traced is None and not known else []
         for size in filter(domain.holds, [reading.usual_size, *filter(traces.takes, others)]):
             if fault := reading.difference(size):
                 raise fault
@@ -111,6 +113,13 @@ class Reading:
             sizes += [tuple(min(n, power) for n in domain.witness) for power in powers]
         for size in filter(self._is_wrong, sizes):
             domain.require(*(Test(a - b, operator.ne) for a, b in zip(domain.lengths, size)))
+
+    def spread_sizes(self) -> list[Point]:
+        """For a function whose comparisons no symbol has seen. A small one is tried at more."""
+        count, trials = spare_traces(len(ancestors(self.program.results))), self.domain.trials
+        places = ladder(1, max(map(len, trials)), count)
+        places += np.linspace(1, places[-1], count).astype(int).tolist()
+        return [tuple(int(own[min(place, len(own)) - 1]) for own in trials) for place in places]
 
     def left_out(self, known: Sequence[Point]) -> Iterator[Point]:
         """The sizes that a user would miss most: the known ones, and a large one on each axis."""

@@ -6,34 +6,69 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._accelerate.rewrite import suspended
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.derivatives import custom_of
 from jaxpad._program.lengths.domain import Point
-from jaxpad._program.lengths.length import lengths_in
+from jaxpad._program.lengths.length import Size, lengths_in
+from jaxpad._program.read import scans
 from jaxpad._program.read.graph import Node, Params, Program, Sources
 from jaxpad._program.rule import rule_of
 from jaxpad._program.spelling import Speller
 
 
 class Traces:
-    """`item` has the type of the largest one, and `dims` its spatial dimensions."""
+    """`f` takes arrays of the `types` at most, whose spatial dimensions are the `dims`.
+
+    Attributes:
+        axes: For each of all the `dims`, the axis of a size that gives its length. Two share one
+            if `f` needs them to be equal, as it does for a signal and its mask.
+    """
 
     def __init__(
-        self, f: Callable[[jax.Array], Any], item: jax.ShapeDtypeStruct, dims: Sequence[int]
+        self,
+        f: Callable[..., Any],
+        types: Sequence[jax.ShapeDtypeStruct],
+        dims: Sequence[Sequence[int]],
     ) -> None:
-        self._f, self._item, self._dims = f, item, dims
-        self.storage: Point = tuple(item.shape[dim] for dim in dims)
+        self._f, self._types, self._dims = f, types, dims
+        self.storage: Point = tuple(t.shape[dim] for t, own in zip(types, dims) for dim in own)
+        self.axes = list(range(len(self.storage)))
         self.structure: Any = None  # Of the results.
         self._plain: dict[Point, Program | Exception] = {}
+        if sum(map(bool, dims)) > 1:
+            firsts, axes = np.unique(self._leaders(), return_inverse=True)
+            self.axes = axes.tolist()
+            self.storage, self._plain = tuple(self.storage[axis] for axis in firsts), {}
 
-    def jaxpr(self, size: Sequence[Any]) -> ClosedJaxpr:
-        shape = with_lengths(self._item.shape, zip(self._dims, size))
-        trace = jax.make_jaxpr(lambda x: self._f(x), return_shape=True)
+    def _leaders(self) -> list[int]:
+        """For each axis, the first of those that can only be shortened together with it."""
+        places = [place for own in self._dims for place in range(len(own))]
+        kinds, leaders = list(zip(places, self.storage)), list(self.axes)
+
+        def can_shorten(axes: Sequence[int]) -> bool:
+            halves = ((axis, max(self.storage[axis] // 2, 2)) for axis in axes)
+            return self.takes(with_lengths(self.storage, halves))
+
+        for kind in dict.fromkeys(kinds):
+            alike = [axis for axis, own in enumerate(kinds) if own == kind]
+            if len(alike) > 1 and can_shorten(alike):
+                bound = [axis for axis in alike if not can_shorten([axis])]
+                leaders = [bound[0] if axis in bound else n for axis, n in enumerate(leaders)]
+        return leaders
+
+    def jaxpr(self, size: Sequence[Size]) -> ClosedJaxpr:
+        lengths = (size[axis] for axis in self.axes)
+        types = [
+            jax.ShapeDtypeStruct(with_lengths(t.shape, zip(own, lengths)), t.dtype)
+            for t, own in zip(self._types, self._dims)
+        ]
+        trace = jax.make_jaxpr(lambda *arrays: self._f(*arrays), return_shape=True)
         with suspended(True):  # The whole batch is accelerated instead.
-            program, types = trace(jax.ShapeDtypeStruct(shape, self._item.dtype))
+            program, types = trace(*types)
         self.structure = self.structure or jax.tree.structure(types)
         if jax.tree.structure(types) != self.structure:
             raise ValueError("its results are another tree")
@@ -78,6 +113,13 @@ class _Reader(Speller):
         node.is_known = node.is_known and is_plain
         return node
 
+    def equations(self, equations: Sequence[JaxprEqn]) -> Sequence[JaxprEqn]:
+        return scans.with_loops(equations)
+
+    def keeps_resize(self, equation: JaxprEqn) -> bool:
+        """The order of its products depends on the sizes."""
+        return False
+
     def custom_call(
         self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
     ) -> list[Node]:
@@ -93,4 +135,5 @@ def _with_graphs(node: Node) -> Params:
         return params | {name: read(params[name], here) for name in ("cond_jaxpr", "body_jaxpr")}
     loop = params["loop"]
     body = _Reader().body(loop, node.inputs, here)
-    return {"body": body, "roles": loop.roles, "length": loop.length, "reverse": loop.reverse}
+    params = {"body": body, "roles": loop.roles, "length": loop.length, "reverse": loop.reverse}
+    return params | {"is_a_tree": scans.stands_for_a_tree(loop)}

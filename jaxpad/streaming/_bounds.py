@@ -36,9 +36,6 @@ class Bounds(NamedTuple):
         low, high = sorted(end * float(factor) if factor else 0 for end in (self.low, self.high))
         return Bounds((self.slopes[0] * factor, self.slopes[1] * factor), low, high)
 
-    def floor(self) -> Bounds:
-        return self._replace(low=self.low - _ALMOST_ONE)
-
     def whole(self) -> Bounds:
         """For an integer that has no slopes."""
         low = math.ceil(self.low - 2**-30) if math.isfinite(self.low) else self.low
@@ -60,9 +57,13 @@ def between(low: float, high: float) -> Bounds:
 
 
 class Region(NamedTuple):
-    """Neither time is negative, and the later is `distance` or more after the earlier."""
+    """Neither time is negative, and the later is `distance` or more after the earlier.
+
+    If the times count blocks, they are integers, and rounding loses nothing.
+    """
 
     distance: Fraction
+    counts_blocks: bool = False
 
     def flat(self, x: Bounds) -> Bounds:
         return between(self._least(x), -self._least(x.scaled(Fraction(-1))))
@@ -88,8 +89,18 @@ class Region(NamedTuple):
     def quotient(self, a: Bounds, b: Bounds) -> Bounds:
         return a if a.number == 0 else a.scaled(1 / b.number) if b.number else ANYTHING
 
+    def floor(self, x: Bounds) -> Bounds:
+        if self._rounds_exactly(x):
+            return Bounds(x.slopes, *np.floor(np.add([x.low, x.high], 2**-30)).tolist())
+        return x._replace(low=x.low - _ALMOST_ONE)
+
+    def _rounds_exactly(self, x: Bounds) -> bool:
+        return self.counts_blocks and all(slope.denominator == 1 for slope in x.slopes)
+
     def truncated(self, x: Bounds) -> Bounds:
         _, low, high = self.flat(x)
+        if low >= 0 and self._rounds_exactly(x):
+            return self.floor(x)
         return x.plus(between(-_ALMOST_ONE * (high > 0), _ALMOST_ONE * (low < 0)))
 
     def larger(self, a: Bounds, b: Bounds) -> Bounds:
@@ -134,7 +145,7 @@ class Region(NamedTuple):
                 most = float(abs(b.number)) - is_whole
                 return between(0 if self.flat(a).low >= 0 else -most, most)
             case "floor":
-                return a.floor()
+                return self.floor(a)
             case "abs":
                 return self.larger(self.larger(a, _negated(a)), between(0, 0))
             case "max" | "or" if name == "max" or node.dtype == bool:

@@ -18,14 +18,17 @@ import numpy as np
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program.lengths.domain import Domain, Test
 from jaxpad._program.lengths.length import Length
-from jaxpad._program.lengths.probes import MOST_FRAMES
+from jaxpad._program.lengths.probes import MOST_FRAMES, ladder, spare_traces
 from jaxpad._program.lengths.twins import DIFFERS
+from jaxpad._program.read.graph import Fault
 from jaxpad.streaming._ends import Ends
 from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._steps.indexing import Gathering, Scattering
 from jaxpad.streaming._steps.windows import Windowing
 
 _MOST_IN_FLOAT32 = 2**21  # Past that, the positions of some resizes begin to round.
+_PAST_THE_MOST = "it has passed the stream's max_length"
+_TOP_RUNG = 2**20
 _MOST_INDICES = 2**24  # That are computed to compare a trace.
 
 
@@ -37,7 +40,12 @@ class Limit(NamedTuple):
 
 
 class Limits:
-    """`table` has the ends of another function with the same steps, if they are known."""
+    """`table` has the ends of another function with the same steps, if they are known.
+
+    Attributes:
+        change: Where the function begins to do something else, for long signals.
+        longest: That, or else the greatest length that the stream was made for.
+    """
 
     def __init__(self, samples: Samples, table: Ends | None = None) -> None:
         self._samples, self.timeline, self._table = samples, samples.timeline, table
@@ -45,7 +53,12 @@ class Limits:
         (self._lengths,), self._answers = symbolic.domain.ranges, symbolic.answers
         self._changes = sorted({n for answer in self._answers for n in self._changes_of(answer)})
         self._affordable = samples.probes.affordable(self.timeline.length, self.timeline.longer)
-        self.longest = self._find_longest()
+        self._needs_ints = symbolic.traced is None
+        self._unit = math.gcd(self.timeline.base, self.timeline.longer - self.timeline.length)
+        self._check_neighbours()
+        self.change = self._find_change()
+        most = self.timeline.max_length
+        self.longest = self.change or (Limit(most, _PAST_THE_MOST) if most else None)
 
     @property
     def table(self) -> Ends:
@@ -57,7 +70,7 @@ class Limits:
     def held_back(self) -> int:
         """The frames that a signal must have before any is given out, as a shorter one differs."""
         fewest = self._samples.fewest_frames
-        changes = [n for n in self._changes if fewest <= n < self.timeline.length]
+        changes = [n for n in self._suspects if fewest <= n < self.timeline.length]
         samples = map(self._samples.at, [self._samples.short_length, *changes])
         if all(not sample.cause or sample.has_raised for sample in samples) or not self.shortest:
             return 0
@@ -66,7 +79,7 @@ class Limits:
     @functools.cached_property
     def shortest(self) -> Limit | None:
         known, short = self.timeline.length, self._samples.short_length
-        for start in sorted({1, short, *(n for n in self._changes if n < known)}, reverse=True):
+        for start in sorted({1, short, *(n for n in self._suspects if n < known)}, reverse=True):
             length = self._next_allowed(start)
             while length < known and self._samples.at(length).has_raised:
                 length = self._next_allowed(2 * length)
@@ -94,10 +107,28 @@ class Limits:
 
     def check_reach(self, length: int) -> None:
         if (limit := self.longest) and length > limit.length:
+            way_out = "call f on the whole signal" if self.change else "give a larger one"
             raise ArgumentValueError(
                 f"a signal has reached {length} frames, but with more than {limit.length}, "
-                f"{limit.cause}; call f on the whole signal"
+                f"{limit.cause}; {way_out}"
             )
+
+    @functools.cached_property
+    def _suspects(self) -> list[int]:
+        """Where a comparison changes. One of real ints is not seen, so a ladder is tried too."""
+        if not self._needs_ints:
+            return self._changes
+        timeline, count = self.timeline, spare_traces(len(self.timeline.steps))
+        rungs = ladder(self._samples.fewest_frames, min(self._long_length, _TOP_RUNG), count)
+        return [*self._changes, *(n + (timeline.length - n) % timeline.period for n in rungs)]
+
+    def _check_neighbours(self) -> None:
+        """A remainder of a real int may choose the program, and then no range of lengths is safe."""
+        timeline = self.timeline
+        for count in range(1, spare_traces(len(timeline.steps)) // 6 if self._needs_ints else 0):
+            length = timeline.length + count * self.table.cycle
+            if length < timeline.longer and (cause := self._cause(length)):
+                raise Fault(f"with {length} frames, {cause}", way_out="take that test out of f")
 
     def _changes_of(self, answer: Test) -> Iterator[int]:
         """The nearest lengths on each side for which it is false. `Ends` sees to remainders."""
@@ -111,9 +142,9 @@ class Limits:
             yield from trials[~is_true & (trials < length)][-1:].tolist()
             yield from trials[~is_true & (trials > length)][:1].tolist()
 
-    def _find_longest(self) -> Limit | None:
+    def _find_change(self) -> Limit | None:
         known = self.timeline.length
-        changes = (n for n in self._changes if known < n <= self._affordable)
+        changes = (n for n in self._suspects if known < n <= self._affordable)
         for length in sorted({*changes, self._long_length}):
             length = length if self._is_aligned(length) else self._next_allowed(length)
             if cause := self._cause(length):
@@ -134,7 +165,7 @@ class Limits:
         return wrong + step * bisect.bisect(way, False, key=is_right)
 
     def _is_aligned(self, length: int) -> bool:
-        return (length - self.timeline.length) % self.timeline.base == 0
+        return (length - self.timeline.length) % self._unit == 0
 
     def _next_allowed(self, length: int) -> int:
         return length + int(np.roll(self.table.is_allowed, -length % self.table.cycle).argmax())
@@ -152,13 +183,13 @@ class Limits:
     def _long_length(self) -> int:
         timeline, base = self.timeline, self.timeline.base
         fastest = max(axis.rate for step in timeline.steps for axis in step.axes)
-        most = min(MOST_FRAMES // fastest, self._affordable)
+        most = min(MOST_FRAMES // fastest, self._affordable, timeline.max_length or MOST_FRAMES)
         indexing = [step for step in timeline.steps if isinstance(step, Gathering | Scattering)]
         if count := sum(math.prod(step.node.inputs[1].shape) for step in indexing):
             most = min(most, int(base * math.sqrt(_MOST_INDICES / count)))
         if indexing or any(isinstance(s, Windowing) and s.rounds for s in timeline.steps):
             most = min(most, _MOST_IN_FLOAT32 // fastest)
-        times = max(most // base - 2, 0)
-        while times > 1 and self._samples.at(timeline.length + times * base).has_raised:
+        times = max((most - timeline.length) // self._unit, 0)
+        while times > 1 and self._samples.at(timeline.length + times * self._unit).has_raised:
             times = math.isqrt(times)  # As a model with a table of positions does.
-        return timeline.length + times * base
+        return timeline.length + times * self._unit

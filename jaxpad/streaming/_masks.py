@@ -26,7 +26,8 @@ from jaxpad.streaming._bounds import ANYTHING, Bounds, Region, between
 from jaxpad.streaming._steps.base import Step
 from jaxpad.streaming._steps.custom import WithDerivative
 from jaxpad.streaming._steps.framewise import Framewise
-from jaxpad.streaming._steps.positions import Diagonals, Positions
+from jaxpad.streaming._steps.positions import Diagonals, Positions, PositionTable
+from jaxpad.streaming._steps.recurrences import RunningTotal
 
 VERY_NEGATIVE = -9000  # A softmax makes exactly 0 of this. BERT's mask is -10000, or near it.
 WIDEST = 2**14  # The most keys that a band may have on either side.
@@ -60,6 +61,18 @@ def band_of(step: Step, later: int, is_neutral: Callable[[Bounds], bool]) -> Ban
     return Band((least - 1) * unit, outside(least).high)
 
 
+def is_in_blocks(
+    step: Step, later: int, is_neutral: Callable[[Bounds], bool], block: int, count: int
+) -> bool:
+    """Whether it is neutral from `count` blocks off the diagonal on. A `block` counts inputs."""
+    proof = _Proof(Region(Fraction(count), counts_blocks=True))
+    times = tuple(
+        time.scaled(Fraction(block)).plus(between(0, float(block - 1 / axis.rate)))
+        for time, axis in zip(_TIMES if later else _TIMES[::-1], step.axes)
+    )
+    return is_neutral(proof.region.flat(proof.bounds(step, times)))
+
+
 class _Proof:
     def __init__(self, region: Region) -> None:
         self.region = region
@@ -82,7 +95,12 @@ class _Proof:
         if isinstance(step, Positions):
             positions = times[step.place].scaled(step.axes[step.place].rate)
             return self.region.product(positions, _of_array(step.step)).plus(_of_array(step.first))
-        if isinstance(step, Diagonals):
+        if isinstance(step, RunningTotal) and node.name == "cumsum":
+            term = self.region.flat(self.bounds(step.operands[0], (between(0, math.inf),)))
+            return self.region.product(times[0].scaled(step.axes[0].rate).plus(between(1, 1)), term)
+        if isinstance(step, Diagonals | PositionTable):
+            if not node.is_known or [axis.rate for axis in step.axes] != [step.axes[0].rate] * 2:
+                return ANYTHING
             distances = self.region.flat(times[1].minus(times[0]).scaled(step.axes[0].rate)).whole()
             return _of_array(step.between(distances.low, distances.high))
         if isinstance(step, WithDerivative):
@@ -116,7 +134,7 @@ class _Proof:
             return ANYTHING
         each = zip(quotient.operands, quotient.places)
         a, b = (self.bounds(step, tuple(times[i] for i in places)) for step, places in each)
-        return self.region.quotient(a, b).floor()
+        return self.region.floor(self.region.quotient(a, b))
 
     def _pointwise(self, node: Node, operands: Sequence[Bounds]) -> Bounds:
         region, is_a_float = self.region, jnp.issubdtype(node.dtype, jnp.floating)

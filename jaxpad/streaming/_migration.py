@@ -8,7 +8,7 @@ order of the calls.
 Format 2 numbered its arrays and its ends in the order of `in_order`, and had no fingerprint. Its
 running totals were as narrow as their frames. It was the state of the program as given.
 `accelerate` can change a program's delays, and frames that have been given out cannot be taken
-back. Nor did it hold any back. So such a state keeps its layout, which its fingerprint marks.
+back. Nor did it hold any back, or give out blocks of attention early. So such a state keeps its layout, which its fingerprint marks.
 """
 
 from __future__ import annotations
@@ -97,9 +97,11 @@ class Migration:
     @functools.cached_property
     def _as_given(self) -> Machine:
         timeline = self._machine.timeline
-        probes = replace(timeline.probes, f=self._f)
+        probes = replace(timeline.probes, f=self._f, aligns_blocks=False)
         ours, theirs = (each.trace(timeline.length)[0] for each in (timeline.probes, probes))
-        if Structure.of(ours) == Structure.of(theirs) and not self._machine.limits.held_back:
+        is_earlier = any(step.period > 1 for step in timeline.steps)
+        is_the_same = Structure.of(ours) == Structure.of(theirs)
+        if is_the_same and not (is_earlier or self._machine.limits.held_back):
             return self._machine
         return Machine(read(probes), self._machine.limits, 0, _AS_GIVEN)
 

@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from math import inf
 
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._plan.lengths import ceil_div
@@ -13,7 +14,8 @@ from jaxpad._program.errors import described
 from jaxpad._program.lengths.probes import Probes, bulk_of
 from jaxpad._program.read.graph import Fault
 from jaxpad.streaming._samples import SHORT
-from jaxpad.streaming._timeline import OutOfStep, Timeline
+from jaxpad.streaming._steps.base import OutOfStep
+from jaxpad.streaming._timeline import Timeline
 
 # Lengths are multiples of one of these. Most strides divide the first; the second is for very wide
 # windows, and the rest are for models with a longest signal, such as a table of positions.
@@ -33,6 +35,10 @@ def read(probes: Probes, remainders: Sequence[int] = _REMAINDERS, least: int = 1
     """The traces have at least twice the `least` frames, and one of the `remainders` more."""
     multiple, stretch = probes.frames, 1
     most = max(_affordable(probes, 2 * math.lcm(multiple, _UNITS[0])), 4 * least)
+    if limit := probes.max_length:
+        most, whole = min(most, limit), math.lcm(*(rate.denominator for rate in probes.rates))
+        parts = (n for n in range(min(multiple, limit // 3), 0, -1) if multiple % n == 0)
+        multiple = math.lcm(next(parts, 1), whole)
     for _ in range(_MOST_STRIDES):
         length, longer = _lengths(probes, multiple, stretch, remainders, range(least, most))
         try:
@@ -45,7 +51,8 @@ def read(probes: Probes, remainders: Sequence[int] = _REMAINDERS, least: int = 1
             return timeline
         stretch = math.ceil(_FEWEST_FRAMES / (slowest * length))
     raise Fault(
-        "has more strides the longer the signal is, as lax.associative_scan has",
+        "has more strides the longer the signal is, as lax.associative_scan has if its function is "
+        "not associative",
         culprit,
         "write a recurrence with lax.scan",
     )
@@ -74,7 +81,11 @@ def _lengths(
                 yield unit * stretch, remainders[0]
             yield unit, remainders[0]
         for remainder in remainders[1:]:
-            yield math.lcm(multiple, _UNITS[0]), remainder
+            unit, room_left = math.lcm(multiple, _UNITS[0]), (probes.max_length or inf) - remainder
+            yield (
+                unit if 3 * unit <= room_left else int(room_left // (3 * multiple)) * multiple,
+                remainder,
+            )
 
     errors = []
     for unit, remainder in dict.fromkeys(candidates()):

@@ -12,6 +12,7 @@ import numpy as np
 from jaxpad._program.errors import described
 from jaxpad._program.lengths.probes import Probes
 from jaxpad._program.lengths.twins import DIFFERS, ENDS, has_same_form
+from jaxpad._program.read import scans
 from jaxpad._program.read.graph import Fault, Node, ancestors
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules import gathers, moves, windows
@@ -124,9 +125,15 @@ class Samples:
         fewer = (
             nodes[-1]
             for kind, nodes in needed.items()
-            if len(nodes) > len(theirs[kind]) and not rule_of(nodes[0]).idle(nodes[0], nodes[0])
+            if len(nodes) > len(theirs[kind]) and not _may_be_left_out(nodes[0])
         )
         return next((f"{node.place} {DIFFERS}" for node in (*more, *fewer)), None)
+
+
+def _may_be_left_out(node: Node) -> bool:
+    if node.name == "scan":
+        return scans.stands_for_a_tree(node.params["loop"])
+    return rule_of(node).idle(node, node) is not None
 
 
 def _arithmetic(

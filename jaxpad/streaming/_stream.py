@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxpad._accelerate.rewrite import suspended
 from jaxpad._arrays.arguments import Sizes, as_array, as_positions
+from jaxpad._plan.arguments import integer
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.errors import explained
@@ -26,7 +27,6 @@ from jaxpad.streaming._migration import Migration, is_format_1
 from jaxpad.streaming._reading import ask_for_axis, find_time, read
 from jaxpad.streaming._samples import Samples
 from jaxpad.streaming._state import State, restarted
-from jaxpad.streaming._timeline import Timeline
 
 _WAY_OUT = "move the layer out of f, or call f on the whole signal"
 
@@ -50,15 +50,25 @@ class Stream:
         args: What does not vary in time, such as the weights. Only their types are read here.
         axis: Time, or a tree with it for each signal. By default it is the only axis along which
             `f` looks at neighbours.
+        max_length: The most frames that an item will have. With it, attention may look back to
+            the start, and `f` is traced at no greater length. An item that goes past it is an error.
 
     Attributes:
         delay: The frames of input that `f` looks ahead. It is 0 if `f` is causal.
         multiple: What the length of every chunk must be a multiple of.
+        max_length: The most frames that an item may have, or None if there is no limit.
     """
 
     @named
-    def __init__(self, f: Callable[..., Any], chunk: Any, *args: Any, axis: Any = None) -> None:
-        self._read(f, chunk, args, axis)
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        chunk: Any,
+        *args: Any,
+        axis: Any = None,
+        max_length: int | None = None,
+    ) -> None:
+        self._read(f, chunk, args, axis, max_length)
         self.check_chunk(chunk)
 
     def _read(
@@ -67,6 +77,7 @@ class Stream:
         chunk: Any,
         args: Sequence[Any],
         axis: Any,
+        max_length: int | None = None,
         choose: Callable[[Sequence[int]], int] = ask_for_axis,
     ) -> None:
         if not callable(f):
@@ -79,7 +90,10 @@ class Stream:
                 f"chunk holds {arguments.describe(signals)}; give one that is not empty"
             )
         dims = [] if axis is None else arguments.read_dims(axis, chunk)
-        probes = Probes(self._plain(f), signals, dims, list(map(arguments.type_of, arrays)))
+        if max_length is not None:
+            max_length = integer("max_length", max_length, minimum=3)
+        others = list(map(arguments.type_of, arrays))
+        probes = Probes(self._plain(f), signals, dims, others, max_length)
         with _explained(dims):
             timeline = find_time(probes, choose) if axis is None else read(probes)
         with _explained(timeline.probes.dims):
@@ -89,11 +103,12 @@ class Stream:
                 raise ArgumentValueError(
                     "f returns no arrays; it must return a signal, or a tree of them"
                 )
-            timeline, limits = _past_far_offsets(timeline)
-            self._machine = Machine(timeline, limits, limits.held_back)
+            limits = _past_far_offsets(Limits(Samples(timeline, timeline.probes)))
+            self._machine = Machine(limits.timeline, limits, limits.held_back)
         self._migration = Migration(self._machine, self._flat(f))
         self._first = arguments.placed_type(jax.tree.leaves(chunk)[0])
-        self.delay, self.multiple = self._machine.schedule.look_ahead(), timeline.period
+        self.delay, self.multiple = self._machine.schedule.look_ahead(), limits.timeline.period
+        self.max_length = limits.longest.length if limits.longest else None
 
     def _flat(self, f: Callable[..., Any]) -> Callable[..., Any]:
         """As a function of the signals' arrays, and then of the others."""
@@ -313,15 +328,15 @@ def _check_length(machine: Machine, length: int) -> None:
         machine.limits.check_trace(length)
 
 
-def _past_far_offsets(timeline: Timeline) -> tuple[Timeline, Limits]:
+def _past_far_offsets(limits: Limits) -> Limits:
     """An echo shows only in a long trace. That reading is taken if it holds for short ones too."""
-    limits = Limits(Samples(timeline, timeline.probes))
-    if limits.longest:
+    if limits.change:
         with contextlib.suppress(Fault):
-            longer = read(timeline.probes, least=limits.longest.length)
-            if not longer.fault and not Limits(Samples(longer, longer.probes)).shortest:
-                return _past_far_offsets(longer)
-    return timeline, limits
+            longer = read(limits.timeline.probes, least=limits.change.length)
+            if not longer.fault and longer.length > limits.timeline.length:
+                others = Limits(Samples(longer, longer.probes))
+                return limits if others.shortest else _past_far_offsets(others)
+    return limits
 
 
 def _explained(dims: Sequence[int]) -> contextlib.AbstractContextManager[None]:

@@ -6,15 +6,17 @@ fault, as `x / x.shape[1]` is.
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from jaxpad._plan.border import Border
-from jaxpad._program.follow import Follower
-from jaxpad._program.lengths.probes import Probes
+from jaxpad._program.lengths.probes import MOST_FRAMES, Probes
 from jaxpad._program.lengths.twins import (
     DIFFERS,
     FIXED,
@@ -23,19 +25,25 @@ from jaxpad._program.lengths.twins import (
     has_same_form,
     pair_up,
 )
-from jaxpad._program.read import calls
-from jaxpad._program.read.graph import Fault, Link, Node, Program, Track, ancestors
-from jaxpad._program.read.walk import MOST_LAYERS, Walk, argument
+from jaxpad._program.read.graph import Fault, Link, Node, Program, Track, ancestors, scalar_behind
+from jaxpad._program.read.walk import argument, constant
 from jaxpad._program.rule import rule_of
-from jaxpad._program.rules import moves, reductions, windows
+from jaxpad._program.rules import gathers, moves, reductions, windows
 from jaxpad.streaming._demands import in_order
+from jaxpad.streaming._spelling import Choices, Reader
 from jaxpad.streaming._steps.attention import OverKeys
-from jaxpad.streaming._steps.base import End, Step, TimeAxis
-from jaxpad.streaming._steps.borders import Excerpt, Joining, strips_in
-from jaxpad.streaming._steps.custom import CustomsOpened, WithDerivative
+from jaxpad.streaming._steps.base import End, OutOfStep, Step, TimeAxis
+from jaxpad.streaming._steps.borders import Excerpt, Joining, Patching, strips_in
+from jaxpad.streaming._steps.custom import WithDerivative
 from jaxpad.streaming._steps.framewise import Framewise, Regrouping, Result, Signal, Timeless
 from jaxpad.streaming._steps.indexing import Gathering, Overwriting, Scattering
-from jaxpad.streaming._steps.positions import Diagonals, Positions, PositionTable
+from jaxpad.streaming._steps.positions import (
+    ONE_LENGTH,
+    Diagonals,
+    Positions,
+    PositionTable,
+    Unknown,
+)
 from jaxpad.streaming._steps.recurrences import BACKWARDS, FORWARDS_ONLY, Recurrence, RunningTotal
 from jaxpad.streaming._steps.windows import Windowing
 
@@ -49,37 +57,6 @@ _PER_FRAME = (
 )
 
 
-class OutOfStep(Exception):
-    """The lengths that were traced are not multiples of all the strides."""
-
-    def __init__(self, stride: int, node: Node) -> None:
-        self.stride, self.node = stride, node
-
-
-class _Reader(Follower, CustomsOpened):
-    """It follows the batch, and unrolls the loops that it is told to."""
-
-    def __init__(self, program: ClosedJaxpr, unrolled: Sequence[bool]) -> None:
-        super().__init__()
-        self._unrolled = {
-            id(loop) for loop, is_so in zip(calls.loops_in(program), unrolled) if is_so
-        }
-
-    def steps_to_unroll(self, equation: JaxprEqn, loop: calls.Loop, inputs: Sequence[Node]) -> int:
-        return loop.length if id(equation) in self._unrolled else 0
-
-    def keeps_resize(self, equation: JaxprEqn) -> bool:
-        """One that takes the nearest frame is a gather, which streams as it is."""
-        return Walk().program(equation.params["jaxpr"]).results[0].name == "gather"
-
-
-def _is_over_layers(loop: JaxprEqn, twin: JaxprEqn) -> bool:
-    """Whether a loop keeps its number of steps, while what it works on grows."""
-    lengths = {each.length for each in map(calls.loop_of, (loop, twin)) if each}
-    shapes = [[t.shape for t in calls.types_of([*e.invars, *e.outvars])] for e in (loop, twin)]
-    return len(lengths) == 1 and max(lengths) <= MOST_LAYERS and shapes[0] != shapes[1]
-
-
 class Timeline:
     """The steps of a function, as traced at `length` and at `longer`.
 
@@ -87,6 +64,7 @@ class Timeline:
         fault: Why it cannot be streamed, if it cannot.
         period: The frames of input after which all strides line up again.
         base: The whole periods in `length`, in frames.
+        max_length: The probes' own, or else the length that a table was made for, if any was.
         items: The size of the batch, if its items are independent. Otherwise `mixer` says why not.
     """
 
@@ -96,26 +74,30 @@ class Timeline:
         self.probes, self.length, self.longer = probes, length, longer
         self._growth = longer - length
         (program, self.structure), other = probes.trace(length), probes.trace(longer)[0]
-        self._unrolled = list(map(_is_over_layers, calls.loops_in(program), calls.loops_in(other)))
+        self._choices, self.max_length = Choices.of(program, other), probes.max_length
         self.arguments = list(map(argument, program.in_avals))
         for node, dim in zip(self.arguments, batch_dims or ()):
             node.track = Track(dim)
-        self._reader = _Reader(program, self._unrolled)
+        self._reader = Reader(program, self._choices)
         self.result_nodes = self._reader.results(program, self.arguments)
         self._twins = self.twins_in(*self.read(other))
 
         signals = zip(self.arguments, probes.dims, probes.rates)
         self.signals = [Signal(node, TimeAxis(dim, 1, rate)) for node, dim, rate in signals]
         self._steps: dict[Node, Step | Fault] = {signal.node: signal for signal in self.signals}
+        self._live = set(self._steps)
         for node in ancestors(self.result_nodes):
+            self._live.update([] if self._live.isdisjoint(node.inputs) else [node])
             if node not in self._steps:
                 self._steps[node] = self._step_or_fault(node)
         found = [self._steps[node] for node in self.result_nodes]
-        self.fault = next((each for each in found if isinstance(each, Fault)), None)
         self.results = [each for each in found if isinstance(each, Step)]
         self.all_steps = [step for step in self._steps.values() if isinstance(step, Step)]
         self.steps = in_order([*self.signals, *self.results])
-        self.period = math.lcm(*(axis.rate.denominator for s in self.steps for axis in s.axes))
+        faults = [*found, *(step.fault for step in self.steps if isinstance(step, Unknown))]
+        self.fault = next((each for each in faults if isinstance(each, Fault)), None)
+        strides = (axis.rate.denominator for step in self.steps for axis in step.axes)
+        self.period = math.lcm(*strides, *(step.period for step in self.steps))
         self.base = length - length % self.period
         _share_ends(self.steps)
         self.mixer = next(self._mixers(), None)
@@ -126,7 +108,7 @@ class Timeline:
     def read(self, program: ClosedJaxpr) -> Program:
         """Another trace, in the spelling of this one."""
         arguments = list(map(argument, program.in_avals))
-        return Program(arguments, _Reader(program, self._unrolled).results(program, arguments))
+        return Program(arguments, Reader(program, self._choices).results(program, arguments))
 
     def twins_in(self, arguments: list[Node], results: list[Node]) -> dict[Node, Node]:
         """The node of another trace that stands for each of this one's."""
@@ -139,8 +121,8 @@ class Timeline:
         return twins
 
     def _step_or_fault(self, node: Node) -> Step | Fault:
+        twin = self._twins.get(node)
         try:
-            twin = self._twins.get(node)
             if twin is None or not has_same_form(node, twin):
                 raise Fault(DIFFERS)
             step = self._step(node, twin)
@@ -153,7 +135,17 @@ class Timeline:
         except Fault as fault:
             if fault.reason == DIFFERS:
                 fault.way_out = _PASS_IT_IN
-            return fault.at(node)
+            return self._stand_in(node, twin, fault.at(node))
+
+    def _stand_in(self, node: Node, twin: Node | None, fault: Fault) -> Step | Fault:
+        """A fault in a mask must not hide one in the layer that the mask is for."""
+        if node in self._live or node.name == "result" or not (twin and has_same_form(node, twin)):
+            return fault
+        with contextlib.suppress(Fault):
+            return Unknown(
+                node, [self._new_axis(node, twin, d) for d in grown_dims(node, twin)], fault
+            )
+        return fault
 
     def _operands(self, nodes: Sequence[Node]) -> list[Step]:
         steps = [self._steps[node] for node in nodes]
@@ -178,6 +170,11 @@ class Timeline:
             return Recurrence(node, operands, tracks)
         if not timed:
             return self._source(node, twin, operands)
+        if node.name == "cumsum" and len(grown) == 2 and node.params["axis"] in grown:
+            term = scalar_behind(node.inputs[0])
+            if term is not None and not node.params["reverse"]:
+                term = term.real.astype(node.dtype)
+                return Positions(node, timed[0].axes, node.params["axis"], term, term)
         if len(timed[0].axes) == 1 and timed[0].axes[0].outer == 1:
             axis, dimension = timed[0].axes[0], node.params.get("dimension")
             if isinstance(rule, reductions.Running) and node.params["axis"] == axis.dim:
@@ -200,18 +197,51 @@ class Timeline:
         """A value that has the axis, though none of its operands do."""
         grown = grown_dims(node, twin)
         axes = [self._new_axis(node, twin, dim) for dim in grown]
-        if node.name == "constant" and len(axes) == 2:
-            return Diagonals(node, axes, twin)
-        if node.name == "constant" or (node.name == "iota" and node.params["dimension"] in grown):
-            return Positions(node, axes, twin)
-        if node.name == "slice" and len(axes) == 1:
-            return PositionTable(node, axes[0], operands[0])
+        if node.name == "constant":
+            return self._made_for_the_length(node, twin, axes)
+        if node.name == "iota" and (dim := node.params["dimension"]) in grown:
+            return Positions(node, axes, dim, *np.arange(2).astype(node.dtype))
+        if node.name == "slice":
+            return PositionTable(node, axes, operands[0])
         if node.name in ("broadcast_in_dim", "empty", "iota"):
             return Framewise(node, axes, operands, [()] * len(operands))
         raise Fault(
             "makes values for the whole axis at once, as random noise does",
             way_out="pass them in as a signal",
         )
+
+    def _made_for_the_length(self, node: Node, twin: Node, axes: list[TimeAxis]) -> Step:
+        """If it follows no pattern, it may still be the start of that for the longest signal."""
+
+        def candidates() -> Iterator[Step]:
+            if len(axes) == 1 and node.dtype != bool:
+                first, second = (np.take(np.asarray(node.value), [i], axes[0].dim) for i in (0, 1))
+                yield Positions(node, axes, axes[0].dim, first, second - first)
+            if len(axes) == 2 and axes[0].rate == axes[1].rate:
+                yield Diagonals(node, axes)
+            is_cut = PositionTable(node, axes, Timeless(twin, [])).agrees(node, LENGTHS)
+            if is_cut and (len(axes) == 1 or self.probes.max_length):
+                table = self._longest_twins.get(node, twin)
+                yield PositionTable(node, axes, Timeless(constant(table.value), []))
+
+        for step in candidates() if node.is_known and twin.is_known else ():
+            if step.agrees(node, LENGTHS) and step.agrees(twin, LENGTHS):
+                return step
+        raise Fault(ONE_LENGTH, way_out="build it from jnp.arange, or give the stream a max_length")
+
+    @functools.cached_property
+    def _longest_twins(self) -> dict[Node, Node]:
+        """Those in the longest trace that there is room for."""
+        most = self.probes.max_length or MOST_FRAMES
+        room = self.probes.affordable(self.length, self.longer) * (4 if most < MOST_FRAMES else 1)
+        self.max_length = self.longer
+        for unit in 1, self._growth:
+            length = max(self.longer + (min(most, room) - self.longer) // unit * unit, self.longer)
+            with contextlib.suppress(Exception):  # A function may refuse a shape in any way.
+                twins = self.twins_in(*self.read(self.probes.trace(length)[0]))
+                self.max_length = length
+                return twins
+        return {}
 
     def _new_axis(self, node: Node, twin: Node, dim: int) -> TimeAxis:
         if twin.shape[dim] < node.shape[dim]:
@@ -220,7 +250,7 @@ class Timeline:
 
     def _indexing(self, node: Node, twin: Node) -> Step | None:
         """For one that moves along time. Its indices are computed now, and not in the stream."""
-        if node.name not in ("dynamic_update_slice", "gather", "scatter", "scatter-add"):
+        if not isinstance(rule_of(node), gathers.DynamicUpdate | gathers.Gather | gathers.Scatter):
             return None
         (target,) = self._operands(node.inputs[:1])
         if len(target.axes) != 1 or target.axes[0].outer > 1:
@@ -236,7 +266,10 @@ class Timeline:
         is_a_slice = node.name == "dynamic_update_slice"
         (updates,) = self._operands([node.inputs[1 if is_a_slice else 2]])
         indexes_time = is_a_slice or dim in numbers.scatter_dims_to_operand_dims
-        if len(updates.axes) != 1 or not indexes_time:
+        if indexes_time and not updates.axes:
+            return Patching(node, self._operands(node.inputs))
+        is_served = node.name in ("dynamic_update_slice", "scatter", "scatter-add")
+        if len(updates.axes) != 1 or not (indexes_time and is_served):
             return None
         if not is_a_slice and len(node.inputs[1].shape) > 1:
             return Scattering(node, target, updates, twin)
@@ -268,7 +301,7 @@ class Timeline:
         if len(dims) > 2 or (sums and len(dims) != 1):
             raise Fault("sums over the whole axis" if sums else "has the axis more than twice")
         if sums:
-            return OverKeys(node, axes[dims[0]], operands)
+            return self._over_keys(node, axes[dims[0]], operands)
 
         moving = [
             (index, link)
@@ -286,6 +319,19 @@ class Timeline:
             raise Fault("slides along one of two axes that both follow time")
         places = [[dims.index(link.dim) for link in own] for own in links]
         return Framewise(node, [axes[dim] for dim in dims], operands, places)
+
+    def _over_keys(self, node: Node, axis: TimeAxis, operands: list[Step]) -> Step:
+        limit, excess = self.probes.max_length, axis.length(node) / axis.rate - self.length
+        step = OverKeys(
+            node,
+            axis,
+            operands,
+            limit + excess if limit else None,
+            self.probes.frames if self.probes.aligns_blocks else 1,
+        )
+        if self._growth % step.period:
+            raise OutOfStep(step.period, node)
+        return step
 
     def _link(self, node: Node, twin: Node, index: int, axis: TimeAxis) -> Link:
         try:

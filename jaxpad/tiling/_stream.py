@@ -23,6 +23,7 @@ def stream(
     *,
     axis: int | None = None,
     block: int | None = None,
+    max_length: int | None = None,
 ) -> Iterator[Any]:
     """Yields pieces of `f(the whole signal)`, as its blocks arrive. It runs `streaming.Stream`.
 
@@ -35,21 +36,24 @@ def stream(
             neighbours.
         block: The new frames for each step. By default it is the first chunk's length. It is
             rounded up to a multiple of the strides.
+        max_length: As in `streaming.Stream`.
     """
-    pieces, done = _pieces(f, chunks, axis, block), object()
+    pieces, done = _pieces(f, chunks, axis, block, max_length), object()
     advance = named(lambda: next(pieces, done), "stream")
     while (piece := advance()) is not done:
         yield piece
 
 
-def _pieces(f: Any, chunks: Iterable[Any], axis: int | None, block: int | None) -> Iterator[Any]:
+def _pieces(
+    f: Any, chunks: Iterable[Any], axis: int | None, block: int | None, max_length: int | None
+) -> Iterator[Any]:
     axis = None if axis is None else integer("axis", axis)
     block = None if block is None else integer("block", block, minimum=1)
     # They are copied, as a caller may reuse one buffer.
     arrays = (chunk for chunk in map(np.array, chunks) if chunk.size)
     if (first := next(arrays, None)) is None:
         return
-    reader, is_reused = _BlockStream.of(f, first, axis)
+    reader, is_reused = _BlockStream.of(f, first, axis, max_length)
     dim, block = reader.dim, block or first.shape[reader.dim]
     block += -block % reader.multiple
     state, held, served = reader.initial_state(), [], 0
@@ -71,7 +75,7 @@ def _pieces(f: Any, chunks: Iterable[Any], axis: int | None, block: int | None) 
     rest = np.concatenate(held, dim)
     length = served + rest.shape[dim]
     if is_reused and not reader.ends_as(f, length):  # The two agree only at other lengths.
-        reader = _BlockStream(f, first, axis)
+        reader = _BlockStream(f, first, axis, max_length)
     try:
         reader.check_length(length)
         last_pieces = reader.flush(state, rest, block)
@@ -99,18 +103,20 @@ class _BlockStream(ReusableStream):
 
     _recent: ClassVar[collections.deque["_BlockStream"]] = collections.deque(maxlen=4)
 
-    def __init__(self, f: Any, first: np.ndarray, axis: int | None) -> None:
-        self._read(f, first, (), axis)
-        self.axis, self.dim = axis, self._machine.timeline.probes.dims[0]
+    def __init__(self, f: Any, first: np.ndarray, axis: int | None, max_length: int | None) -> None:
+        self._read(f, first, (), axis, max_length)
+        self.options, self.dim = (axis, max_length), self._machine.timeline.probes.dims[0]
 
     @classmethod
-    def of(cls, f: Any, first: np.ndarray, axis: int | None) -> tuple["_BlockStream", bool]:
+    def of(
+        cls, f: Any, first: np.ndarray, axis: int | None, max_length: int | None
+    ) -> tuple["_BlockStream", bool]:
         """Also whether it is an earlier one, with its compiled step, that has the same program."""
         for reader in tuple(cls._recent):
-            fits = reader.axis == axis and reader._has_types_of(first, ())
+            fits = reader.options == (axis, max_length) and reader._has_types_of(first, ())
             if fits and reader.is_reading_of(f) and reader._has_limits_of(f):
                 return reader, True
-        reader = cls(f, first, axis)
+        reader = cls(f, first, axis, max_length)
         cls._recent.appendleft(reader)
         return reader, False
 

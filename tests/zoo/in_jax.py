@@ -58,7 +58,7 @@ def keras_attention():
         x = keras.Input((None, 8))
         return keras.Model(x, keras.layers.MultiHeadAttention(2, 4)(x, x, use_causal_mask=True))
 
-    return from_keras(build, (1, 24, 8), (13,), 4)
+    return from_keras(build, (1, 24, 8), (13,), 4)._replace(max_length=32)
 
 
 def from_flax(model, x, smaller, piece):
@@ -74,7 +74,9 @@ def flax_gpt2():
     transformers = load("transformers")
     config = transformers.GPT2Config(50, 64, n_embd=16, n_layer=2, n_head=2)
     tokens = np.random.default_rng(0).integers(50, size=(1, 24), dtype="int32")
-    return from_flax(transformers.FlaxGPT2LMHeadModel(config), tokens, (13,), 1)
+    return from_flax(transformers.FlaxGPT2LMHeadModel(config), tokens, (13,), 1)._replace(
+        max_length=64
+    )
 
 
 def flax_wav2vec2():

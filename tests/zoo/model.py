@@ -19,6 +19,7 @@ class Model(NamedTuple):
         smaller: The spatial sizes of a second item.
         piece: The length of a tile on each axis, or of a chunk.
         reference: The result in the model's own library, if that is not JAX.
+        max_length: For a stream whose attention looks back to the start.
     """
 
     f: Callable
@@ -27,6 +28,7 @@ class Model(NamedTuple):
     piece: int
     channels_first: bool = False
     reference: np.ndarray | None = None
+    max_length: int | None = None
 
 
 def load(name):

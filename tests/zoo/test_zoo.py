@@ -68,7 +68,9 @@ def streamed(model):
     axis = 1 + model.channels_first
     for length in model.x.shape[axis], model.smaller[0]:
         x = model.x.take(range(length), axis)
-        pieces = tiling.stream(model.f, [x], axis=axis, block=model.piece)
+        pieces = tiling.stream(
+            model.f, [x], axis=axis, block=model.piece, max_length=model.max_length
+        )
         assert_near(np.concatenate(list(pieces), axis), jax.jit(model.f)(x))
 
 

@@ -63,9 +63,12 @@ class _Check:
             is_traced = node.name == "input" or isinstance(node.value, jax.core.Tracer)
             if (is_traced or not self._live.isdisjoint(node.inputs)) and 0 not in self.shape(node):
                 self._live.add(node)
-        return [
-            n for n in nodes if n in self._live and n.inputs and not rule_of(n).can_be_sampled(n)
-        ]
+        return [n for n in nodes if n in self._live and n.inputs and not self._can_be_sampled(n)]
+
+    def _can_be_sampled(self, node: Node) -> bool:
+        """An associative scan of one position only copies it."""
+        copies = node.params.get("is_a_tree") and at(node.params["length"], self._size) == 1
+        return copies or rule_of(node).can_be_sampled(node)
 
     def shape(self, node: Node) -> Shape:
         return tuple(at(length, self._size, self._found) for length in node.shape)
@@ -107,7 +110,7 @@ class _Check:
             return _are_close(np.asarray(x), np.asarray(y))
         known = {node: twin for node, twin in self._twins.items() if node in self._live}
         ours, theirs = ([n for n in ancestors([end], known) if n in self._live] for end in (a, b))
-        if not all(n in known or rule_of(n).can_be_sampled(n) for n in ours + theirs):
+        if not all(n in known or self._can_be_sampled(n) for n in ours + theirs):
             return False
         # An array that f closes over is one object in both traces.
         sources = [

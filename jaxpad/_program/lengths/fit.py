@@ -109,6 +109,7 @@ class Fit:
         yield from ((_lines, source) for source in mixed)
         yield from itertools.product([_stairs], near)
         yield from itertools.product([_lines], self._latest())
+        yield from ((_lines, a * b) for a, b in itertools.combinations(near, 2))
         yield from itertools.product(self._families[1:], [*near, *mixed])
         yield from itertools.product(self._families[1:], self._latest())
         yield from itertools.product([_ratios], [*near, *self._latest()])

@@ -27,12 +27,18 @@ class Probes:
     """`f` takes the leaves of the signals, and then arrays that do not vary in time.
 
     Lengths count in frames of the fastest signal.
+
+    Attributes:
+        max_length: No trace is longer.
+        aligns_blocks: Whether all chunks will hold whole blocks of attention, if the signals do.
     """
 
     f: Callable[..., Any]
     signals: Sequence[jax.ShapeDtypeStruct]
     dims: Sequence[int]  # Where each signal has time.
     others: Sequence[jax.ShapeDtypeStruct]
+    max_length: int | None = None
+    aligns_blocks: bool = True
     _traces: dict[int, Traced] = field(default_factory=dict, init=False)
     _symbolic: dict[int, Symbolic[Traced]] = field(default_factory=dict, init=False)
 
@@ -46,13 +52,16 @@ class Probes:
 
     def trace(self, length: int) -> Traced:
         """It raises whatever `f` raises."""
+        if self.max_length and length > self.max_length:
+            raise ValueError(f"max_length is {self.max_length}")
         if length not in self._traces:
             self._traces[length] = self._traced(length)
         return self._traces[length]
 
     def symbolic(self, witness: int) -> Symbolic[Traced]:
+        witness = min(witness, self.max_length or witness)
         if witness not in self._symbolic:
-            lengths = [range(1, max(MOST_FRAMES, 2 * witness))]
+            lengths = [range(1, (self.max_length or max(MOST_FRAMES, 2 * witness)) + 1)]
             self._symbolic[witness] = with_symbols(lambda n: self._traced(*n), lengths, (witness,))
         return self._symbolic[witness]
 
@@ -76,10 +85,21 @@ class Probes:
 
         A loop in Python grows with the length, and a mask from NumPy with its square.
         """
-        equations, elements = bulk_of(self.trace(longer)[0]) - bulk_of(self.trace(shorter)[0])
+        gains = bulk_of(self.trace(longer)[0]) - bulk_of(self.trace(shorter)[0])
+        equations, elements = abs(gains)  # A cache of f's may make the later trace the larger.
         by_equations = _MOST_EQUATIONS * (longer - shorter) / equations if equations > 8 else inf
         by_elements = _MOST_ELEMENTS * (longer**2 - shorter**2) / elements if elements > 0 else inf
         return int(min(by_equations, by_elements**0.5, 2**62))
+
+
+def spare_traces(nodes: int) -> int:
+    """How many lengths to try where no symbol has shown which matter. Small programs get more."""
+    return int(np.clip(2**11 // nodes, 4, 64))
+
+
+def ladder(least: int, most: int, count: int) -> list[int]:
+    """Lengths that have equal ratios."""
+    return np.unique(np.geomspace(least, max(least, most), count).round().astype(int)).tolist()
 
 
 def bulk_of(program: ClosedJaxpr) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxpad._program.lengths.length import fields_of, is_a_plan
 from jaxpad._program.read.calls import Loop
-from jaxpad._program.read.graph import Node, Program, ancestors
+from jaxpad._program.read.graph import Node, Program, ancestors, crops_the_end
 from jaxpad._program.read.structure import Contents, Structure
 from jaxpad._program.rule import rule_of
 
@@ -39,9 +39,9 @@ def pair_up(results: Sequence[Node], others: Sequence[Node]) -> dict[Node, Node]
     while waiting:
         node, twin = waiting.pop()
         # A crop of the far end needs no node of its own, as the twins of its readers show it.
-        while not _crops_the_end(node) and _crops_the_end(twin) and twin.shape != node.shape:
+        while not crops_the_end(node) and crops_the_end(twin) and twin.shape != node.shape:
             twin = twin.inputs[0]
-        if node.name != twin.name or _crops_the_end(node) != _crops_the_end(twin):
+        if node.name != twin.name or crops_the_end(node) != crops_the_end(twin):
             twin = rule_of(node).idle(node, twin) or twin
         if node not in twins:
             twins[node] = twin
@@ -50,12 +50,6 @@ def pair_up(results: Sequence[Node], others: Sequence[Node]) -> dict[Node, Node]
         elif twins[node].inputs != twin.inputs:  # One value here is two values there.
             twins[node] = Node("several", node.shape, node.dtype)
     return twins
-
-
-def _crops_the_end(node: Node) -> bool:
-    if node.name != "slice" or any(node.params["start_indices"]):
-        return False
-    return set(node.params["strides"] or [1]) == {1}
 
 
 def grown_dims(node: Node, twin: Node) -> list[int]:

@@ -65,13 +65,13 @@ def is_call_of(equation: JaxprEqn, function: str, folder: Path = _JAX) -> bool:
         return False
     if len(equation.outvars) != 1 or not equation.invars:  # A transform has rewritten it.
         return False
-    return _comes_from(equation.params["jaxpr"], function, folder)
+    return comes_from(equation.params["jaxpr"], function, folder)
 
 
 def is_a_softmax(equation: JaxprEqn) -> bool:
     """Newer releases give it a custom derivative, which is that of its body."""
     is_custom = equation.primitive.name == "custom_jvp_call"
-    return is_custom and _comes_from(equation.params["call_jaxpr"], "_softmax", _JAX)
+    return is_custom and comes_from(equation.params["call_jaxpr"], "_softmax", _JAX)
 
 
 def source_of_call(equation: JaxprEqn) -> str | None:
@@ -84,7 +84,7 @@ def is_from_jax(program: ClosedJaxpr) -> bool:
     return Path(jaxpr_of(program).debug_info.func_filename or "").is_relative_to(_JAX)
 
 
-def _comes_from(program: ClosedJaxpr, function: str, folder: Path) -> bool:
+def comes_from(program: ClosedJaxpr, function: str, folder: Path) -> bool:
     source = jaxpr_of(program).debug_info
     file = Path(source.func_filename or "")
     return source.func_name == function and file.is_relative_to(folder)
@@ -205,13 +205,13 @@ def body_of(equation: JaxprEqn) -> ClosedJaxpr | None:
     return loop.body if loop else inner_program(equation)
 
 
-def loops_in(program: ClosedJaxpr) -> Iterator[JaxprEqn]:
-    """Those inside calls and other loops too, in the order of the program."""
+def controls_in(program: ClosedJaxpr) -> Iterator[JaxprEqn]:
+    """Its loops and its `cond`s, with those inside calls and each other, in the program's order."""
     for equation in jaxpr_of(program).eqns:
-        if loop_of(equation):
+        if loop_of(equation) or equation.primitive.name == "cond":
             yield equation
-        if inner := body_of(equation):
-            yield from loops_in(inner)
+        for inner in filter(None, [body_of(equation), *equation.params.get("branches", ())]):
+            yield from controls_in(inner)
 
 
 def constants_in(program: ClosedJaxpr) -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import sysconfig
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -116,12 +117,28 @@ class Program(NamedTuple):
 
 
 def place_of(name: str, sources: Sources) -> str:
-    """The layer, the primitive and the user's line."""
+    """The layer, the primitive and the user's line, with the model's if that is installed."""
     tracebacks: list[Any] = [source.traceback for source in sources[::-1] if source.traceback]
-    frames = (frame for traceback in tracebacks for frame in traceback.frames)
-    line = next((frame for frame in frames if is_a_users_file(frame.file_name)), None)
     layer = f"{scope} ({name})" if (scope := _scope_of(sources)) else name
-    return f"{layer} at {line.file_name}:{line.line_num}" if line else layer
+    inner: list[Any] = []
+    for frame in (frame for traceback in tracebacks for frame in traceback.frames):
+        if is_a_users_file(frame.file_name):
+            return f"{layer} at {_line_of_a_model(inner)}{frame.file_name}:{frame.line_num}"
+        inner.append(frame)
+    return layer
+
+
+def _line_of_a_model(frames: Sequence[Any]) -> str:
+    """A package of models has more kinds of layer at work than the framework beneath it."""
+    lines: dict[str, dict[str, None]] = {}
+    for frame in frames:
+        if found := re.search(r"-packages[/\\](\w+)", frame.file_name):
+            own = lines.setdefault(found[1], {})
+            if frame.function_name.rpartition(".")[2] in ("__call__", "call", "forward"):
+                own[f"{frame.file_name}:{frame.line_num}"] = None
+    _, *above = [own for name, own in lines.items() if name not in ("jax", "jaxpad")] or [{}]
+    model = max(above, key=len, default={})
+    return f"{next(iter(model))}, under " if model else ""
 
 
 def _scope_of(sources: Sources) -> str:
@@ -131,6 +148,20 @@ def _scope_of(sources: Sources) -> str:
 def is_a_users_file(name: str) -> bool:
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(name).parts)
     return not (is_installed or name.startswith(_LIBRARIES))
+
+
+def scalar_behind(node: Node) -> np.ndarray | None:
+    """The known number that fills the node, if there is one."""
+    while node.name in ("broadcast_in_dim", "convert_element_type"):
+        node = node.inputs[0]
+    is_a_scalar = node.name == "constant" and node.is_known and not node.shape
+    return np.asarray(node.value).astype(complex) if is_a_scalar else None
+
+
+def crops_the_end(node: Node) -> bool:
+    if node.name != "slice" or any(node.params["start_indices"]):
+        return False
+    return set(node.params["strides"] or [1]) == {1}
 
 
 def ancestors(nodes: Iterable[Node], given: Container[Node] = ()) -> list[Node]:

@@ -47,6 +47,10 @@ class Walk:
         """0 leaves the loop as one node."""
         return 0
 
+    def equations(self, equations: Sequence[JaxprEqn]) -> Sequence[JaxprEqn]:
+        """Those to walk, in the place of a jaxpr's own."""
+        return equations
+
     def results(self, program: ClosedJaxpr, arguments: Sequence[Node]) -> list[Node]:
         nodes = self.call(program, arguments, ())
         return [self.add(Node("result", n.shape, n.dtype, [n], sources=n.sources)) for n in nodes]
@@ -63,7 +67,7 @@ class Walk:
         def read(atom: Var | Literal) -> Node:
             return constant(atom.val) if isinstance(atom, Literal) else nodes[atom]
 
-        for equation in jaxpr.eqns:
+        for equation in self.equations(jaxpr.eqns):
             inputs = list(map(read, equation.invars))
             here = (*sources, equation.source_info.replace())
             nodes.update(zip(equation.outvars, self.equation(equation, inputs, here)))

@@ -16,9 +16,8 @@ from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.limits import MAX_LENGTH
 from jaxpad._program.items import Item, fitted, ragged_dims
-from jaxpad._program.read.graph import Fault, Link, Node, Params, Shape, Track
+from jaxpad._program.read.graph import Fault, Link, Node, Params, Shape, Track, scalar_behind
 from jaxpad._program.rule import Rule, moved, other_dims, rule_of, without
-from jaxpad._program.rules.pointwise import scalar_behind
 from jaxpad._program.rules.windows import at_least, with_whole_axes
 
 _INDEXES = "indexes the axis"
@@ -71,7 +70,7 @@ class Scatter(Indexing):
 
     def link(self, node: Node, place: int, track: Track) -> Link:
         numbers, updates = node.params["dimension_numbers"], node.inputs[2].shape
-        for ours, theirs in zip(_window_dims(node), numbers.update_window_dims):
+        for ours, theirs in zip(window_dims(node), numbers.update_window_dims):
             is_whole = updates[theirs] == node.shape[ours]
             if place != 1 and track.dim == (theirs if place else ours) and is_whole:
                 return moved(track, ours)
@@ -85,7 +84,7 @@ class Scatter(Indexing):
         (x, indices, updates), numbers = operands, node.params["dimension_numbers"]
         dims = numbers.scatter_dims_to_operand_dims
         windows = (node.inputs[2].shape[dim] for dim in numbers.update_window_dims)
-        sizes = with_lengths([1] * x.ndim, zip(_window_dims(node), windows))
+        sizes = with_lengths([1] * x.ndim, zip(window_dims(node), windows))
         if any(not item.domain.are_equal(sizes[d], node.shape[d]) for d in ragged_dims(sizes)):
             return _write_a_part(item, node, x, indices, updates, sizes)
         lasts = _last_starts(node.shape, sizes)
@@ -115,7 +114,7 @@ def _write_a_part(
     return fitted(y, item.stored(node.shape))
 
 
-def _window_dims(scatter: Node) -> list[int]:
+def window_dims(scatter: Node) -> list[int]:
     """Those of its first operand that the updates have too."""
     numbers = scatter.params["dimension_numbers"]
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpad._program.items import Item, ragged_dims
-from jaxpad._program.read.graph import Fault, Link, Node, Program, Track, ancestors
+from jaxpad._program.read.graph import Fault, Link, Node, Program, Track, ancestors, scalar_behind
 from jaxpad._program.rule import SUMS, Outside, Rule, moved, rule_of
 
 # Random operands show all that these do.
@@ -74,13 +74,6 @@ class Pointwise(Rule):
 def _is_infinite(node: Node) -> bool:
     value = scalar_behind(node)
     return value is not None and not np.isfinite(value)
-
-
-def scalar_behind(node: Node) -> np.ndarray | None:
-    while node.name in ("broadcast_in_dim", "convert_element_type"):
-        node = node.inputs[0]
-    is_a_scalar = node.name == "constant" and node.is_known and not node.shape
-    return np.asarray(node.value).astype(complex) if is_a_scalar else None
 
 
 class Bits(Rule):

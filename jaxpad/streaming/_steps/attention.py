@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +15,31 @@ from jaxpad._program.lengths.twins import LENGTHS
 from jaxpad._program.read.graph import Fault, Node
 from jaxpad._program.rule import Outside, masked, rule_of
 from jaxpad.streaming._bounds import Bounds
-from jaxpad.streaming._masks import VERY_NEGATIVE, Band, band_of
+from jaxpad.streaming._masks import VERY_NEGATIVE, Band, band_of, is_in_blocks
 from jaxpad.streaming._moment import Frames, Moment
 from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want, through
 
-_NO_BAND = "looks at all positions, as attention does without a mask that is a band"
-_WAY_OUT = (
-    "give it a mask that is a band, as (0 <= i - j) & (i - j < window) is, or "
-    "move the layer out of f"
-)
+_NO_BAND = "looks at all positions, as attention does without a mask that hides the future"
+_WAY_OUT = "such a model needs the whole signal, so call it on that, or move the layer out of f"
 
 
 class OverKeys(Step):
-    """A reduction or a product that takes one time axis of two away. The other is the queries'."""
+    """A reduction or a product that takes one time axis of two away. The other is the queries'.
+
+    No query lies more than `longest` frames of input from the start, if that is given. If the
+    `chunk` holds whole blocks of the mask, then all chunks must.
+    """
 
     is_cheap = False
 
-    def __init__(self, node: Node, axis: TimeAxis, operands: Sequence[Step]) -> None:
+    def __init__(
+        self,
+        node: Node,
+        axis: TimeAxis,
+        operands: Sequence[Step],
+        longest: Fraction | None,
+        chunk: int,
+    ) -> None:
         super().__init__(node, [axis], operands)
         self.looks_at, self._rule = "neighbours", rule_of(node)
         self._is_a_maximum = self._rule.combiner(node) == "maximum"
@@ -41,8 +50,16 @@ class OverKeys(Step):
         if any(len(keys) != 1 or keys[0].outer > 1 for keys in self.keys) or axis.outer > 1:
             raise Fault(_NO_BAND, way_out=_WAY_OUT)
         self.ends = [End.of_operand(node, 0, self.keys[0][0]), End.of_result(node, axis)]
-        earlier, later = self._band(keys_are_later=False), self._band(keys_are_later=True)
+        if not (later := self._band(keys_are_later=True)):
+            raise Fault(_NO_BAND, way_out=_WAY_OUT)
+        earlier = self._band(keys_are_later=False) or (longest and Band(longest, -math.inf))
+        if not earlier:
+            raise Fault(
+                "looks back to the start, so the stream must keep every key",
+                way_out="give the stream a max_length",
+            )
         self.back, self.ahead = earlier.reach, later.reach
+        self.period = self._block(chunk)
         self._hidden_score = max(earlier.outside, later.outside)
         if self._is_a_maximum and min(self.back, self.ahead) < 0:
             raise Fault(
@@ -50,15 +67,28 @@ class OverKeys(Step):
                 way_out="let each position attend to itself",
             )
 
-    def _band(self, keys_are_later: bool) -> Band:
-        bands = (
-            band_of(operand, operand.axes.index(keys) == keys_are_later, self._is_neutral)
-            for operand, (keys,) in zip(self.operands, self.keys)
-            if len(operand.axes) == 2
-        )
-        if not (band := min(filter(None, bands), default=None)):
-            raise Fault(_NO_BAND, way_out=_WAY_OUT)
-        return band
+    def _pairs(self, keys_are_later: bool) -> Iterator[tuple[Step, int]]:
+        """The operands that have both axes, and which of those is the later."""
+        for operand, (keys,) in zip(self.operands, self.keys):
+            if len(operand.axes) == 2:
+                yield operand, operand.axes.index(keys) == keys_are_later
+
+    def _band(self, keys_are_later: bool) -> Band | None:
+        bands = (band_of(*pair, self._is_neutral) for pair in self._pairs(keys_are_later))
+        return min(filter(None, bands), default=None)
+
+    def _block(self, chunk: int) -> int:
+        """The frames of input in a block whose queries all have the same last key, or else 1."""
+        rates = self.axes[0].rate, self.ends[0].rate
+        reach = self.ahead + 1 / rates[1]
+        common = math.gcd(int(reach), chunk) if self.ahead > 0 and reach.denominator == 1 else 1
+        for block in (n for n in range(common, 1, -1) if common % n == 0):
+            if all((block * rate).denominator == 1 for rate in rates) and any(
+                is_in_blocks(*pair, self._is_neutral, block, int(reach / block))
+                for pair in self._pairs(keys_are_later=True)
+            ):
+                return block
+        return 1
 
     def _is_neutral(self, bounds: Bounds) -> bool:
         if self._is_a_maximum:
@@ -69,6 +99,8 @@ class OverKeys(Step):
     def _keys_for(self, queries: range) -> range:
         rate, key_rate = self.axes[0].rate, self.ends[0].rate
         first, last = queries[0] / rate - self.back, queries[-1] / rate + self.ahead
+        if self.period > 1:  # It is the last key of a block.
+            last -= queries[-1] / rate % self.period
         return through(math.ceil(first * key_rate), math.floor(last * key_rate))
 
     def wants(self, spans: Spans) -> list[Want]:

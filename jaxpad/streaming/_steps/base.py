@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 Spans = tuple[range, ...]  # The positions on each of a value's time axes.
 
 
+class OutOfStep(Exception):
+    """The lengths that were traced are not multiples of all the strides."""
+
+    def __init__(self, stride: int, node: Node) -> None:
+        self.stride, self.node = stride, node
+
+
 class TimeAxis(NamedTuple):
     """Where a value has time. Attention's scores have it twice."""
 
@@ -81,6 +88,7 @@ class Step:
     """
 
     is_cheap = True  # Whether making a frame again costs no more than keeping it.
+    period = 1  # The frames of input after which it does the same again, apart from its rates.
     is_recurrent: ClassVar[bool] = False  # Whether it must make each frame once, and in order.
 
     def __init__(self, node: Node, axes: Sequence[TimeAxis], operands: Sequence[Step]) -> None:

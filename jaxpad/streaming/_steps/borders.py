@@ -12,8 +12,9 @@ from jaxpad._plan.border import Border
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.lengths.length import Values
 from jaxpad._program.lengths.twins import LENGTHS
-from jaxpad._program.read.compute import compute
+from jaxpad._program.read.compute import compute, value_of
 from jaxpad._program.read.graph import Fault, Node
+from jaxpad._program.rules.gathers import window_dims
 from jaxpad.streaming._moment import FAR, Frames, Moment, row
 from jaxpad.streaming._steps.base import End, Kept, Spans, Step, Want
 
@@ -49,6 +50,11 @@ class Strip(Step):
         now.remember(self, strip)
         return strip
 
+    def require_all(self, now: Moment) -> None:
+        """For a shorter signal, the whole call would be another program."""
+        end, start = now.end(self.end), now.start(self.axis.rate)
+        now.faults.append(((end > start) & (end < start + self.count))[:, 0])
+
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
         return True
 
@@ -72,9 +78,7 @@ class Excerpt(Step):
         return [Want(self.strip, ())]
 
     def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
-        # For a shorter signal, the whole call would be another program.
-        end, start = now.end(self.ends[0]), now.start(self.axis.rate)
-        now.faults.append(((end > start) & (end < start + self.strip.count))[:, 0])
+        self.strip.require_all(now)
         params = self._within_strip(self.node)
         return now.apply(lambda strip: compute(self.node, [strip], params), self.node, operands)
 
@@ -139,6 +143,40 @@ class Joining(Step):
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
         return super().agrees(twin, LENGTHS)
+
+
+class Patching(Step):
+    """Writes or adds to some of the first frames, as `x.at[:, 0].add(phase)` does."""
+
+    def __init__(self, node: Node, operands: Sequence[Step]) -> None:
+        target, *others = operands
+        end = End.of_operand(node, 0, target.axes[0])
+        self.dim = target.axes[0].dim
+        self.strip = Strip(target, end, self._frames_written(node), is_last=False)
+        super().__init__(node, target.axes, [target, self.strip, *others])
+        self.ends, self.looks_at, self.places = [end], "positions", [[0]]
+
+    def wants(self, spans: Spans) -> list[Want]:
+        return [Want(operand, spans if operand.axes else ()) for operand in self.operands]
+
+    def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
+        node, places = self.node, row(spans[0]) - now.start(self.axes[0].rate)
+        self.strip.require_all(now)
+        head = now.apply(lambda *arrays: compute(node, arrays), node, operands[1:])
+        head = now.take(head, places, node, self.dim)
+        return now.keep(places >= self.strip.count, operands[0], node, self.dim, head)
+
+    def _frames_written(self, node: Node) -> int:
+        if node.name == "dynamic_update_slice":
+            indices, column, width = node.inputs[2 + self.dim], ..., node.inputs[1].shape[self.dim]
+        else:
+            numbers, updates = node.params["dimension_numbers"], node.inputs[2].shape
+            indices, column = node.inputs[1], numbers.scatter_dims_to_operand_dims.index(self.dim)
+            widths = zip(window_dims(node), numbers.update_window_dims)
+            width = next((updates[theirs] for ours, theirs in widths if ours == self.dim), 1)
+        if not indices.is_known:
+            raise Fault("writes at positions that are not known")
+        return max(int(value_of(indices).T[column].max()), 0) + width
 
 
 def copy_border(

@@ -17,10 +17,9 @@ from jaxpad._program.rules.moves import after_reshape
 from jaxpad._program.rules.plans import border_of
 from jaxpad.tiling._stages import tables
 from jaxpad.tiling._stages.cuts import Cuts, Factors, Span, Spans, has_a_dimension_alone
-from jaxpad.tiling._stages.flows import BETWEEN_STAGES, Flows
+from jaxpad.tiling._stages.flows import Flows
 from jaxpad.tiling._stages.staging import Stage
 
-_NEVER_TILED = "constant", *BETWEEN_STAGES
 _WIDEST_GAP = 16  # Positions that a table skips are read all the same, to read in fewer runs.
 
 
@@ -115,12 +114,15 @@ class Demands:
 
     def _expand(self, piece: Piece) -> None:
         node = piece.node
+        is_at_hand = (
+            node in self.finished or node.name == "constant" or self.flows.of[node].is_whole
+        )
         if node in self.stage.nodes:
             try:
                 self._compute(piece)
             except Fault as fault:
                 raise fault.at(node) from None
-        elif piece.cuts and node not in self.finished and node.name not in _NEVER_TILED:
+        elif piece.cuts and not is_at_hand:
             # What does not come from a grid, such as a position code, is made a tile at a time too,
             # if that can be done.
             with contextlib.suppress(Fault):

@@ -16,8 +16,7 @@ from jaxpad._program.rules import windows
 from jaxpad._program.rules.moves import after_reshape
 from jaxpad.tiling._stages.cuts import Cuts, Factors, has_a_dimension_alone
 
-# The nodes that are computed on whole grids, between two stages.
-BETWEEN_STAGES = "call", "unpool"
+_SMALL = 2**26  # Bytes. A grid that has shrunk to no more may be computed whole.
 _NEAR = 16  # Positions. A crop or a pad of no more than this is always made within the tile.
 
 
@@ -30,6 +29,7 @@ class Flow:
         summed: For a reduction over some of them, where each operand has those.
         stored: The operands that it reads from a store, by their places.
         is_a_strip: Whether it is made from single positions of an axis, which every tile computes.
+        is_whole: Whether it is computed on whole grids, between two stages.
         growth: For each axis, how many positions its windows add to a tile of the first operand.
     """
 
@@ -37,7 +37,12 @@ class Flow:
     summed: list[Cuts] = field(default_factory=list)
     stored: set[int] = field(default_factory=set)
     is_a_strip: bool = False
+    is_whole: bool = False
     growth: dict[int, int] = field(default_factory=dict)
+
+
+def size_in_bytes(node: Node) -> int:
+    return math.prod(node.shape) * node.dtype.itemsize
 
 
 def is_far(distance: int, length: int, tiles: int) -> bool:
@@ -53,7 +58,9 @@ class Flows:
     def __init__(self, counts: Sequence[int], is_differentiated: bool, stores_freely: bool) -> None:
         self.counts, self.is_differentiated = counts, is_differentiated
         self.stores_freely = stores_freely
+        self.positions = 0  # Of the largest input, on its tiled axes.
         self.of: dict[Node, Flow] = collections.defaultdict(Flow)
+        self._whole: set[Node] = set()
         self.readers: dict[Node, list[tuple[Node, int]]] = collections.defaultdict(list)
 
     def cuts(self, node: Node) -> Cuts:
@@ -62,15 +69,54 @@ class Flows:
         factors = Factors.of(node.shape, cuts)
         return {axis: cut for axis, cut in cuts.items() if factors.length(axis) > 1}
 
+    def start(self, argument: Node, cuts: Cuts) -> None:
+        self.of[argument].cuts = cuts
+        self.positions = max(self.positions, self._positions(argument))
+
+    def _positions(self, node: Node) -> int:
+        cuts = self.of[node].cuts
+        return math.prod(map(Factors.of(node.shape, cuts).length, cuts))
+
+    def is_small(self, node: Node) -> bool:
+        has_shrunk = 2 * self._positions(node) <= self.positions
+        return not self.of[node].cuts or (has_shrunk and size_in_bytes(node) <= _SMALL)
+
     def follow(self, node: Node) -> None:
         """Its operands have been followed. It raises a `Fault` for what cannot be tiled."""
-        flow = self.of[node]
         if node.name == "call":
-            flow.cuts, flow.stored = (
-                node.params["cuts"].get(node.shape, {}),
-                {*range(len(node.inputs))},
-            )
-            return
+            return self.take_whole(node, node.params["cuts"].get(node.shape, {}))
+        if node in self._whole:
+            return self.take_whole(node)
+        self.of[node] = Flow(is_whole=node.name == "unpool")
+        try:
+            if node.fault:
+                raise node.fault
+            return self._follow(node)
+        except Fault:
+            if not all(map(self.is_small, node.inputs)):
+                raise
+            return self.take_whole(node)
+
+    def take_whole(self, node: Node, cuts: Cuts | None = None) -> None:
+        """Later stages cut its result again."""
+        self._whole.add(node)
+        cuts = self._cuts_after(node) if cuts is None else cuts
+        self.of[node] = Flow(cuts, stored={*range(len(node.inputs))}, is_whole=True)
+
+    def _cuts_after(self, node: Node) -> Cuts:
+        """Any would be right. These are in the dimensions that are most like the operand's."""
+        x, cuts = max(node.inputs, key=lambda operand: len(self.cuts(operand))), {}
+        free = [dim for dim, length in enumerate(node.shape) if length > 1]
+        for axis, cut in sorted(self.cuts(x).items(), key=lambda pair: pair[1].outer):
+            alike = [dim for dim in free if node.shape[dim] == x.shape[cut.dim]]
+            dims = [cut.dim] if len(node.shape) == len(x.shape) and cut.dim in free else alike
+            if dims and cut.outer == 1:
+                cuts[axis] = Track(dims[0])
+                free.remove(dims[0])
+        return cuts
+
+    def _follow(self, node: Node) -> None:
+        flow = self.of[node]
         moved = [self._moved(node, place) for place in range(len(node.inputs))]
         for place in self._by_claim(node, moved):
             for axis, cut in moved[place].items():
@@ -113,8 +159,6 @@ class Flows:
                 continue
             if node.name == "reshape" and not node.params["dimensions"]:
                 moved[axis] = after_reshape(cut, operand.shape, node.shape)
-                continue
-            if node.name == "whole":
                 continue
             if node.name in ("table", "unpool"):
                 is_changed = node.name == "unpool" or cut.dim in node.params["tables"]
@@ -195,10 +239,9 @@ class Flows:
             for place, operand in enumerate(node.inputs):
                 self.readers[operand].append((node, place))
         for node in nodes:
-            if node.fault:
+            if node.fault and not node.inputs:
                 raise node.fault
             if node.inputs:
-                self.of[node] = Flow()
                 try:
                     self.follow(node)
                 except Fault as fault:

@@ -14,9 +14,9 @@ from jaxpad._program.read.walk import argument
 from jaxpad._program.rule import rule_of
 from jaxpad.tiling._stages.cuts import Cuts
 from jaxpad.tiling._stages.demands import Demands, Piece
-from jaxpad.tiling._stages.flows import Flows
+from jaxpad.tiling._stages.flows import Flows, size_in_bytes
 from jaxpad.tiling._stages.rewriting import Rewriting
-from jaxpad.tiling._stages.staging import Staging, size_in_bytes
+from jaxpad.tiling._stages.staging import Staging
 from jaxpad.tiling._stages.tile import is_a_literal
 from jaxpad.tiling._stages.widening import widened
 
@@ -27,7 +27,7 @@ class Plan:
     def __init__(self, program: ClosedJaxpr, cuts: Sequence[Cuts], flows: Flows) -> None:
         self.flows, self.arguments = flows, list(map(argument, program.in_avals))
         for node, own in zip(self.arguments, cuts):
-            flows.of[node].cuts = own
+            flows.start(node, own)
         self.results = Rewriting(flows).results(program, self.arguments)
         self._stages = Staging(flows.read(self.results), flows).stages
         self._outputs = [node for stage in self._stages for node in stage.outputs]

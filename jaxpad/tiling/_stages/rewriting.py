@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Sequence
+from functools import partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._plan.regions import Anywhere, global_axes
 from jaxpad._program.derivatives import Custom, custom_of
 from jaxpad._program.read.calls import Loop, types_of
-from jaxpad._program.read.compute import value_of
-from jaxpad._program.read.graph import Fault, Node, Params, Program, Shape, Sources
+from jaxpad._program.read.compute import compute, value_of
+from jaxpad._program.read.graph import Fault, Node, Params, Program, Shape, Sources, Track
 from jaxpad._program.read.walk import MOST_LAYERS
+from jaxpad._program.rule import replaced, rule_of
+from jaxpad._program.rules import reductions
 from jaxpad._program.rules.pointwise import is_elementwise, is_linear
 from jaxpad._program.spelling import Speller
-from jaxpad.tiling._stages import tables
+from jaxpad.tiling._stages import by_sums, tables
+from jaxpad.tiling._stages.cuts import Factors
 from jaxpad.tiling._stages.flows import Flows, is_far
 
 _LARGEST_MATRIX = 2**22  # Of `jax.image.resize`, to be computed. Its rounding is then kept.
+_MOST_RANKS = 64  # Of a sorted axis. Each takes comparisons of its own.
 _GLOBAL_POOLS = {
     "reduce_window_sum": "reduce_sum",
     "reduce_window_max": "reduce_max",
@@ -37,7 +46,7 @@ class Rewriting(Speller):
 
     def add(self, node: Node) -> Node:
         node = super().add(node)
-        if not any(self.flows.of[operand].cuts for operand in node.inputs):
+        if not any(self.flows.of[a].cuts or a.name == "sort" for a in node.inputs):
             return node
         try:
             other = self._rewritten(node)
@@ -56,6 +65,9 @@ class Rewriting(Speller):
         has_grids = any(self.flows.of[node].cuts for node in inputs)
         is_over_layers = has_grids and not is_along_an_axis and loop.length <= MOST_LAYERS
         return loop.length if is_over_layers else 0
+
+    def opens_branches(self, equation: JaxprEqn, inputs: Sequence[Node]) -> bool:
+        return any(self.flows.of[node].cuts for node in inputs)
 
     def keeps_resize(self, equation: JaxprEqn) -> bool:
         old, new = types_of([equation.invars[0], *equation.outvars])
@@ -77,6 +89,10 @@ class Rewriting(Speller):
         params = {"custom": custom_of(equation, body, lambda jaxpr: jaxpr), "cuts": cuts}
         return self.nodes("call", equation, inputs, params, here)
 
+    def _whole(self, node: Node) -> Node:
+        self.flows.take_whole(node)
+        return node
+
     def _table(self, like: Node, source: Node, taps: tables.Tables) -> Node:
         return self._followed(tables.table_node(like, source, taps))
 
@@ -85,7 +101,7 @@ class Rewriting(Speller):
         return self.add(Node(name, shape, like.dtype, [x], params, sources=like.sources))
 
     def _rewritten(self, node: Node) -> Node | None:
-        x, name = node.inputs[0], node.name
+        x, name, rule = node.inputs[0], node.name, rule_of(node)
         dims = {cut.dim: axis for axis, cut in self.flows.cuts(x).items()}
         if name == "jaxpad_stencil" and not tables.has_windows(node, self.flows.cuts(x)):
             taps = tables.of_stencils(**node.params, ndim=len(x.shape))
@@ -97,11 +113,21 @@ class Rewriting(Speller):
         if name == "concatenate":
             if not any(self._is_cut(part, node.params["dimension"]) for part in node.inputs):
                 return None
-            joined = tables.of_a_join(node)
-            return joined and self._followed(joined)
+            if joined := tables.of_a_join(node):
+                return self._followed(joined)
+            is_flat = any(len(self._factors(a, node.params["dimension"])) > 1 for a in node.inputs)
+            # A class token joins the flattened grid. Attention holds as much for its keys anyway.
+            return self._whole(node) if is_flat else None
+        if x.name == "sort" and name in ("gather", "slice") and (y := self._as_a_selection(node)):
+            return y
+        if isinstance(rule, reductions.Search) and self._is_cut(x, dim := node.params["axes"][0]):
+            return self.in_place_of(
+                node, partial(by_sums.index_of_extreme, node, self._factors(x, dim)), [x]
+            )
+        if isinstance(rule, reductions.Running) and self._is_cut(x, node.params["axis"]):
+            return self._in_blocks(node)
         if name == "gather" and set(node.params["dimension_numbers"].start_index_map) & set(dims):
-            gathered = tables.of_a_gather(node)
-            return self._table(node, x, gathered) if gathered else None
+            return self._as_copies(node)
         if name == "dot_general":
             return self._as_a_resize(node)
         if name in _GLOBAL_POOLS:
@@ -112,6 +138,68 @@ class Rewriting(Speller):
 
     def _is_cut(self, node: Node, dim: int) -> bool:
         return any(cut.dim == dim for cut in self.flows.of[node].cuts.values())
+
+    def _factors(self, node: Node, dim: int) -> Shape:
+        """Those of one dimension, into which a reshape may have merged tiled axes."""
+        cuts = {
+            a: Track(0, outer=c.outer) for a, c in self.flows.of[node].cuts.items() if c.dim == dim
+        }
+        return Factors.of((node.shape[dim],), cuts).shape
+
+    def _as_copies(self, node: Node) -> Node | None:
+        if not (found := tables.of_a_gather(node)):
+            return None
+        taps, order = found
+        copies = self._table(node, node.inputs[0], taps)
+        shape = tuple(copies.shape[dim] for dim in order)
+        if order != sorted(order):
+            copies = self._made(node, "transpose", copies, shape, permutation=tuple(order))
+        params = {"new_sizes": node.shape, "dimensions": None}
+        return (
+            copies
+            if shape == node.shape
+            else self._made(node, "reshape", copies, node.shape, **params)
+        )
+
+    def _in_blocks(self, node: Node) -> Node:
+        (x,), dim = node.inputs, node.params["axis"]
+        if self.flows.is_small(x) or x.shape[dim] <= by_sums.BLOCK:
+            return self._whole(node)
+        *others, last = self._factors(x, dim)
+        block = last if others else by_sums.BLOCK
+        return self.in_place_of(node, partial(by_sums.running_total, node, block), [x])
+
+    def _as_a_selection(self, node: Node) -> Node | None:
+        """For a few elements of a sorted axis, as a percentile takes."""
+        sort, *indices = node.inputs
+        x, dim, params = sort.inputs[0], sort.params["dimension"], node.params
+        is_real = jnp.issubdtype(x.dtype, jnp.floating) or jnp.issubdtype(x.dtype, jnp.integer)
+        if len(sort.inputs) > 1 or not (is_real and self._is_cut(x, dim)) or self.flows.is_small(x):
+            return None
+        if self.flows.is_differentiated:  # The gradient goes to one of the ties.
+            self.flows.take_whole(sort, {})
+            return None
+        if indices:
+            numbers, count = params["dimension_numbers"], math.prod(indices[0].shape)
+            is_of_ranks = numbers.start_index_map == (dim,) and params["slice_sizes"][dim] == 1
+        else:
+            is_of_ranks, count = not params["strides"], node.shape[dim]
+        if not is_of_ranks or count > _MOST_RANKS:
+            return None
+
+        def taken(x: jax.Array, *indices: jax.Array) -> jax.Array:
+            if not indices:
+                ranks = jnp.arange(count) + params["start_indices"][dim]
+                box = {"start_indices": 0, "limit_indices": count}
+                box = {name: replaced(params[name], dim, n) for name, n in box.items()}
+                return compute(node, [by_sums.at_ranks(x, ranks, dim)], params | box)
+            ranks = indices[0].clip(0, x.shape[dim] - 1)
+            places = jnp.arange(count, dtype=ranks.dtype).reshape(ranks.shape)
+            if params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+                places = jnp.where(ranks == indices[0], places, count)
+            return compute(node, [by_sums.at_ranks(x, ranks.ravel(), dim), places])
+
+        return self.in_place_of(node, taken, [x, *indices])
 
     def _goes_far(self, node: Node, dims: dict[int, int]) -> bool:
         if node.name == "rev":
@@ -174,10 +262,8 @@ class Rewriting(Speller):
         dims = tuple(dim % len(x.shape) for dim in dims)
         if not any(self._is_cut(x, dim) for dim in dims):
             return None
-        if (
-            self.flows.is_differentiated
-        ):  # A pool gives its whole gradient to the first of its ties.
-            return self._followed(_changed(node, node.inputs, node.shape, params, "whole"))
+        if self.flows.is_differentiated:  # A pool gives its gradient to the first of its ties.
+            return self._whole(node)
         shape = tuple(n for dim, n in enumerate(x.shape) if dim not in dims)
         reduced = self._made(node, _GLOBAL_POOLS[node.name], x, shape, axes=dims)
         params = {"new_sizes": node.shape, "dimensions": None}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxpad._program.read.graph import Node
 from jaxpad.tiling._stages.cuts import Factors
-from jaxpad.tiling._stages.flows import BETWEEN_STAGES, Flows
+from jaxpad.tiling._stages.flows import Flows, size_in_bytes
 
 # A stage ends when its first layers would work on this much more than the tile.
 _MOST_OVERLAP = 1.35
@@ -22,10 +22,6 @@ class Stage:
     nodes: set[Node]  # The grids and the sums that it computes.
     outputs: list[Node]  # Those of them that it stores.
     counts: list[int]  # Its tiles on each axis.
-
-
-def size_in_bytes(node: Node) -> int:
-    return math.prod(node.shape) * node.dtype.itemsize
 
 
 class Staging:
@@ -53,7 +49,7 @@ class Staging:
     def _is_tiled(self, node: Node) -> bool:
         flow = self.flows.of[node]
         has_tiles = flow.cuts or flow.summed or flow.is_a_strip
-        return bool(node.inputs and has_tiles) and node.name not in BETWEEN_STAGES
+        return bool(node.inputs and has_tiles) and not flow.is_whole
 
     def _load(self, node: Node) -> float:
         """The bytes of one of its tiles."""
@@ -71,12 +67,13 @@ class Staging:
                 scores.add(node)
         return scores
 
-    def _zoom(self, nodes: Iterable[Node]) -> float:
+    def _zoom(self, nodes: Sequence[Node]) -> float:
         """How much longer than asked for the tiles of such nodes can be, within the budget."""
         share = self.budget / max(map(self._load, nodes), default=self.budget)
         if share < 1:
             share = min(share * self.room_for_scores / self.budget, 1)
-        return share ** (1 / len(self.flows.counts))
+        axes = {axis for node in nodes for axis in self.flows.of[node].cuts}
+        return share ** (1 / max(len(axes), 1))
 
     def _counts(self, nodes: list[Node]) -> list[int]:
         operands = [operand for node in nodes for operand in node.inputs]

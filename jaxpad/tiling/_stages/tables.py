@@ -16,11 +16,12 @@ import numpy as np
 
 from jaxpad._arrays.axes import along, keep, take
 from jaxpad._arrays.dtypes import accumulator
+from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.stencil import Stencil, only_copies
 from jaxpad._plan.table import tabulate
 from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Fault, Node
-from jaxpad._program.rule import link_of, rule_of
+from jaxpad._program.rule import link_of, other_dims, rule_of
 from jaxpad.tiling._stages.cuts import Cuts
 
 NO_TAP = -1
@@ -111,18 +112,44 @@ def of_a_join(node: Node) -> Node | None:
     return table_node(node, sources[0], parts[0] | {dim: joined})
 
 
-def of_a_gather(node: Node) -> Tables | None:
-    """If it takes known positions of one dimension, and leaves the others in their places."""
+def of_a_gather(node: Node) -> tuple[Tables, list[int]] | None:
+    """If the known positions on each dimension vary along axes of their own, as `x[i[:, None], j]`.
+
+    Also the order in which the result has the operand's dimensions.
+    """
     (x, indices), numbers = node.inputs, node.params["dimension_numbers"]
-    if not indices.is_known or len(indices.shape) != 2 or len(numbers.start_index_map) != 1:
+    dims, collapsed = numbers.start_index_map, numbers.collapsed_slice_dims
+    whole = other_dims(len(x.shape), dims)
+    is_plain = sorted(dims) == sorted(collapsed) and not numbers.operand_batching_dims
+    if not (indices.is_known and is_plain):
         return None
-    (dim,), others = numbers.start_index_map, numbers.offset_dims
-    is_in_place = tuple(others) == tuple(d for d in range(len(x.shape)) if d != dim)
-    if not is_in_place or any(node.shape[d] != x.shape[d] for d in others):
+    if any(node.params["slice_sizes"][dim] != x.shape[dim] for dim in whole):
         return None
-    positions = value_of(indices)
-    is_inside = positions.min() >= 0 and positions.max() < x.shape[dim]
-    return {dim: copying(positions)} if is_inside else None
+    columns = indices.inputs if len(dims) > 1 else [indices]
+    if len(dims) > 1 and (indices.name != "concatenate" or len(columns) != len(dims)):
+        return None
+    batch = other_dims(len(node.shape), numbers.offset_dims)
+    places, taps = dict(zip(whole, numbers.offset_dims)), {}
+    varying: list[int] = []
+    for dim, positions in zip(dims, map(_unspread, columns)):
+        own = [batch[axis] for axis, length in enumerate(positions.shape[:-1]) if length > 1]
+        is_a_run = not own or own == list(range(own[0], own[-1] + 1))
+        if not is_a_run or positions.min() < 0 or positions.max() >= x.shape[dim]:
+            return None
+        places[dim], taps[dim], varying = min(own, default=-1), copying(positions), varying + own
+    if sorted(varying) != [dim for dim in batch if node.shape[dim] > 1]:
+        return None
+    return taps, sorted(places, key=places.__getitem__)
+
+
+def _unspread(node: Node) -> np.ndarray:
+    """A known value, with one entry along each axis that it has only been broadcast along."""
+    if node.name != "broadcast_in_dim":
+        return value_of(node)
+    x = _unspread(node.inputs[0])
+    return x.reshape(
+        with_lengths([1] * len(node.shape), zip(node.params["broadcast_dimensions"], x.shape))
+    )
 
 
 def of_a_band(matrix: np.ndarray) -> Taps | None:

@@ -1,0 +1,104 @@
+"""Operations on a whole axis, written with the sums and the maxima that tiles can share."""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpad._arrays.axes import along
+from jaxpad._arrays.dtypes import accumulator
+from jaxpad._plan.layout import with_lengths
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Node, Shape
+from jaxpad._program.rule import rule_of
+from jaxpad._program.rules.reductions import neutral_value
+
+BLOCK = 16  # Positions that a running total is first taken over.
+_BITS = 2  # Of a sorted element, that one pass over the tiles finds.
+
+
+def index_of_extreme(node: Node, factors: Shape, x: jax.Array) -> jax.Array:
+    """`factors` are those of the axis that the search goes along. The first NaN wins."""
+    (dim,), dtype = node.params["axes"], node.dtype
+    extreme = (jnp.max if node.name == "argmax" else jnp.min)(x, dim, keepdims=True)
+    is_it = jnp.where((x != x).any(dim, keepdims=True), x != x, x == extreme)
+    strides = (math.prod(factors[i + 1 :]) for i in range(len(factors)))
+    places = sum(lax.broadcasted_iota(dtype, factors, i) * n for i, n in enumerate(strides))
+    places = jnp.broadcast_to(along(jnp.ravel(places), dim, x.ndim), x.shape)
+    return jnp.where(is_it, places, x.shape[dim]).min(dim)
+
+
+def running_total(node: Node, block: int, x: jax.Array) -> jax.Array:
+    """That within each block, joined to that of the blocks before it."""
+    dim, is_reversed, combiner = (
+        node.params["axis"],
+        node.params["reverse"],
+        rule_of(node).combiner(node),
+    )
+    length, wide = x.shape[dim], accumulator(x.dtype)
+    neutral = neutral_value(node, combiner).astype(wide)
+
+    def padded(x: jax.Array, before: int, after: int) -> jax.Array:
+        return lax.pad(
+            x, neutral, [(before * (d == dim), after * (d == dim), 0) for d in range(x.ndim)]
+        )
+
+    x = padded(x.astype(wide), 0, -length % block)
+    blocks = x.reshape(*x.shape[:dim], -1, block, *x.shape[dim + 1 :])
+    within = compute(node, [blocks], node.params | {"axis": dim + 1})
+    totals = compute(node, [_TOTALS[combiner](blocks, dim + 1)])
+    earlier = padded(totals, -1, 1) if is_reversed else padded(totals, 1, -1)
+    y = getattr(jnp, combiner)(jnp.expand_dims(earlier, dim + 1), within).reshape(x.shape)
+    return lax.slice_in_dim(y, 0, length, axis=dim).astype(node.dtype)
+
+
+_TOTALS = {
+    "add": jnp.sum,
+    "multiply": jnp.prod,
+    "maximum": jnp.max,
+    "minimum": jnp.min,
+    "logaddexp": jax.nn.logsumexp,
+}
+
+
+def at_ranks(x: jax.Array, ranks: jax.Array, dim: int) -> jax.Array:
+    """`jnp.take(jnp.sort(x, dim), ranks, dim)`. Each pass counts, to find a few more of the bits."""
+    keys, width = _in_order(x), 8 * x.dtype.itemsize
+    shape = with_lengths(x.shape, [(dim, len(ranks))])
+    found, ranks = jnp.zeros(shape, keys.dtype), along(ranks, dim, x.ndim)
+    for shift in range(width - _BITS, -1, -_BITS):
+        digits = jnp.zeros_like(found)
+        for digit in range(1, 2**_BITS):
+            bounds = jnp.unstack(found | np.array(digit << shift, keys.dtype), axis=dim)
+            counts = [(keys < jnp.expand_dims(bound, dim)).sum(dim) for bound in bounds]
+            digits += (jnp.stack(counts, dim) <= ranks).astype(keys.dtype)
+        found |= digits << shift
+    return _from_keys(found, x.dtype)
+
+
+def _in_order(x: jax.Array) -> jax.Array:
+    """Unsigned integers that sort as `x` does. Every NaN comes last."""
+    unsigned, top = _unsigned(x.dtype)
+    if jnp.issubdtype(x.dtype, jnp.unsignedinteger):
+        return x
+    bits = lax.bitcast_convert_type(x, unsigned)
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        return bits ^ top
+    return jnp.where(x != x, top | ~top, jnp.where(bits >= top, ~bits, bits | top))
+
+
+def _from_keys(keys: jax.Array, dtype: np.dtype) -> jax.Array:
+    _, top = _unsigned(dtype)
+    if jnp.issubdtype(dtype, jnp.floating):
+        return lax.bitcast_convert_type(jnp.where(keys >= top, keys ^ top, ~keys), dtype)
+    return keys if dtype == keys.dtype else lax.bitcast_convert_type(keys ^ top, dtype)
+
+
+def _unsigned(dtype: np.dtype) -> tuple[np.dtype, np.ndarray]:
+    """The type of that width, and its highest bit."""
+    unsigned = np.dtype(f"uint{8 * dtype.itemsize}")
+    return unsigned, np.array(1 << (8 * dtype.itemsize - 1), unsigned)
