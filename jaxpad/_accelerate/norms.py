@@ -23,6 +23,7 @@ from jaxpad._primitives.moments import Axes, affine, moments
 from jaxpad._primitives.stand_in import with_value
 
 _SHORTEST_ROW = 16
+_FLATTENED = 1024  # Of a matrix, a row that is this long counts as a grid that has been flattened.
 
 
 def is_part_of_one(equation: JaxprEqn, wiring: Wiring) -> bool:
@@ -42,7 +43,8 @@ def _positions(dims: Iterable[int], grid: Any) -> Axes:
     """The first run of neighbours among `dims`, if channels follow it, or else the last axes."""
     dims = sorted(dims)
     is_plain = grid.dtype == np.float32 and not grid.weak_type and not is_symbolic(*grid.shape)
-    if not (dims and is_plain and grid.ndim > 2) or grid.sharding.mesh.explicit_axes:
+    is_a_grid = grid.ndim > 2 or (is_plain and dims == [1] and grid.shape[1] >= _FLATTENED)
+    if not (dims and is_plain and is_a_grid) or grid.sharding.mesh.explicit_axes:
         return ()
     first = tuple(dim for place, dim in enumerate(dims) if dim - place == dims[0])
     # The statistics themselves differ from item to item, and are too small to matter.

@@ -118,7 +118,7 @@ class Rewriter:
 
     def _plan(self, jaxpr: Jaxpr, sources: Sources) -> list[Task]:
         wiring, outcomes = Wiring(jaxpr), dict[int, str | Left]()
-        for equation in reversed(jaxpr.eqns):  # So a convolution has the first claim on its pad.
+        for equation in reversed(wiring.equations):  # So a convolution has first claim on its pad.
             if _is_a_layer(equation, wiring) and not wiring.is_swapped(equation):
                 try:
                     outcomes[id(equation)] = _swap(equation, wiring)
@@ -134,7 +134,7 @@ class Rewriter:
             last = chain[-1].equation
             tasks[id(last)] = self._fuse(chain, sources)
             outcomes[id(last)] = "fused into the layer before it"
-        for equation in jaxpr.eqns:
+        for equation in wiring.equations:
             if id(equation) in outcomes:
                 self._note(equation, sources, outcomes[id(equation)])
         return list(tasks.values())
@@ -169,7 +169,7 @@ class Rewriter:
                 wiring = Wiring(jaxpr)
                 has_work = any(
                     _is_a_layer(e, wiring) or epilogues.is_own_convolution(e) or self._holds_work(e)
-                    for e in jaxpr.eqns
+                    for e in wiring.equations
                 )
                 self._has_work[id(jaxpr)] = jaxpr, has_work
             if self._has_work[id(jaxpr)][1]:

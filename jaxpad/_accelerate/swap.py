@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Var
 
+from jaxpad._accelerate.spelling import plainer
 from jaxpad._native.seam import FLOATS
 
 Replacement = Callable[..., Any]  # It takes the equation's operands, and gives its result.
@@ -29,11 +30,11 @@ class Wiring:
     """Which equation of a jaxpr makes each value, which ones read it, and which are swapped."""
 
     def __init__(self, jaxpr: Jaxpr) -> None:
-        self._equations = jaxpr.eqns
+        self.equations = plainer(jaxpr)
         self._swaps: dict[int, Task | None] = {}  # By identity. A later swap takes in a None.
-        self._makers = {variable: e for e in jaxpr.eqns for variable in e.outvars}
+        self._makers = {variable: e for e in self.equations for variable in e.outvars}
         self._readers: dict[Var, list[JaxprEqn | None]] = collections.defaultdict(list)
-        for reader, atoms in [*((e, e.invars) for e in jaxpr.eqns), (None, jaxpr.outvars)]:
+        for reader, atoms in [*((e, e.invars) for e in self.equations), (None, jaxpr.outvars)]:
             for atom in atoms:
                 if isinstance(atom, Var):
                     self._readers[atom].append(reader)
@@ -65,7 +66,7 @@ class Wiring:
         self._swaps[id(chain[-1])] = Task(chain[-1], operands, replacement, is_a_convolution)
 
     def tasks(self) -> list[Task]:
-        tasks = (self._swaps.get(id(e), Task(e, e.invars)) for e in self._equations)
+        tasks = (self._swaps.get(id(e), Task(e, e.invars)) for e in self.equations)
         return [task for task in tasks if task]
 
 

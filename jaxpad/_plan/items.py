@@ -158,7 +158,29 @@ class ItemBorder:
         return Ranges(sources, copies.astype(outputs.dtype))
 
 
-ItemPlan: TypeAlias = ItemWindows | ItemBins | ItemBorder
+@dataclass(frozen=True)
+class ItemShift:
+    """Moves a whole slot on, with zeros around it. An item's "length" is by how much."""
+
+    axis: int
+    length: int
+    count: int
+
+    size: ClassVar[int] = 1
+    stride: ClassVar[int] = 1
+    dilation: ClassVar[int] = 1
+    is_constant: ClassVar[bool] = False
+    irregular = property(lambda self: self.count - self.length + 1)
+
+    def count_for(self, shift: Any) -> Any:
+        return shift + self.length
+
+    def ranges(self, shift: Any, outputs: Any) -> Ranges:
+        sources = outputs - shift
+        return Ranges(sources, ((sources >= 0) & (sources < self.length)).astype(outputs.dtype))
+
+
+ItemPlan: TypeAlias = ItemWindows | ItemBins | ItemBorder | ItemShift
 
 
 def no_tap(plans: Sequence[ItemWindows]) -> int:

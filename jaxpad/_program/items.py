@@ -6,19 +6,20 @@ first along every axis, and finite filler follows them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 
-from jaxpad._arrays.axes import all_of, along, arange, keep, part, take
+from jaxpad._arrays.axes import all_of, along, arange, keep, take
 from jaxpad._plan.border import Border
+from jaxpad._plan.items import ItemShift
+from jaxpad._primitives.items import item_stencil
 from jaxpad._program.lengths.domain import Domain, axes_of
 from jaxpad._program.lengths.length import Atom, Length, Size, Values, at, lengths_in, substituted
 from jaxpad._program.read.compute import compute
@@ -41,22 +42,20 @@ def fitted(x: Any, shape: Sequence[int], arrays: ModuleType = jnp) -> jax.Array:
     return arrays.pad(x, missing) if np.any(missing) else x
 
 
-class Aligned(NamedTuple):
-    """An operand that needs the same padding before every item, as it has been moved."""
-
-    array: jax.Array
-    before: int
-    length: Values  # The item's own, with what it has been moved by.
-
-
 @dataclass
 class Item:
-    """`sizes` has its own on each axis, and `clean` the nodes whose filler is zero."""
+    """`sizes` has its own on each axis.
+
+    Attributes:
+        clean: The nodes whose filler is zero.
+        loose: By their keys, the lengths that are stored as their factors are, with filler between.
+    """
 
     domain: Domain
     sizes: Sequence[Values]
     clean: set[Node] = field(default_factory=set)
     found: dict[Atom, Values] = field(default_factory=dict)
+    loose: Mapping[Hashable, Shape] = field(default_factory=dict)
 
     def evaluate(self, results: Sequence[Node], given: Mapping[Node, jax.Array]) -> list[jax.Array]:
         made: dict[int, Sequence[jax.Array]] = {}  # For each equation with a program of its own.
@@ -126,8 +125,13 @@ class Item:
         return rule_of(node).compute(node, operands, self.stored(node.params) | changes)
 
     def is_within(self, shape: Shape, dims: Iterable[int]) -> jax.Array:
-        positions = {dim: arange(self.stored(shape[dim])) for dim in dims}
-        return all_of(along(p < self.own(shape[d]), d, len(shape)) for d, p in positions.items())
+        return all_of(along(self._is_real(shape[dim]), dim, len(shape)) for dim in dims)
+
+    def _is_real(self, length: Size) -> jax.Array:
+        if factors := self.loose.get(getattr(length, "key", None)):
+            is_real = self.is_within(factors, ragged_dims(factors))
+            return jnp.broadcast_to(is_real, self.stored(factors)).ravel()
+        return arange(self.stored(length)) < self.own(length)
 
     def filled(
         self, node: Node, x: jax.Array, fill: ArrayLike = 0, dims: Iterable[int] | None = None
@@ -149,15 +153,21 @@ class Item:
         return keep(along((sources >= 0) & (sources < own.length), border.axis, x.ndim), x)
 
     def aligned(
-        self, x: jax.Array, dim: int, length: Size, before: Size, fill: ArrayLike
-    ) -> Aligned:
-        """Strided SAME padding varies with the item. What is more than the least is written out."""
-        least, most = self.domain.extremes(before)
-        if least == most:
-            return Aligned(x, least, self.own(length))
-        room, more = most - least, self.own(before) - least
-        widths = [(room, room, 0) if d == dim else (0, 0, 0) for d in range(x.ndim)]
-        padded = lax.pad(x, jnp.asarray(fill, x.dtype), widths)
-        return Aligned(
-            part(padded, room - more, x.shape[dim] + room, dim), least, self.own(length) + more
-        )
+        self, x: jax.Array, befores: Mapping[int, Size], fill: ArrayLike
+    ) -> tuple[jax.Array, dict[int, Values]]:
+        """Strided SAME padding varies with the item. What is more than the least is written out.
+
+        Also how far that has moved the item, on each dimension.
+        """
+        bounds = {dim: self.domain.extremes(before) for dim, before in befores.items()}
+        rooms = {dim: most - least for dim, (least, most) in bounds.items() if least < most}
+        moves = {d: self.own(befores[d]) - bounds[d][0] if d in rooms else 0 for d in befores}
+        if not rooms:
+            return x, moves
+        dims = range(min(rooms), max(rooms) + 1)
+        plans = [ItemShift(d - x.ndim, x.shape[d], x.shape[d] + rooms.get(d, 0)) for d in dims]
+        y = item_stencil(x, jnp.array([moves.get(d, 0) for d in dims], np.int32), plans)
+        if isinstance(fill, int | np.ndarray) and not np.any(fill):
+            return y, moves
+        places = {d: along(arange(y.shape[d]) - moves[d], d, x.ndim) for d in rooms}
+        return keep(all_of((p >= 0) & (p < x.shape[d]) for d, p in places.items()), y, fill), moves

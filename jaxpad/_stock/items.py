@@ -14,7 +14,7 @@ from jaxpad._arrays.axes import all_of, along, arange, fill_borders, keep, pad_a
 from jaxpad._arrays.dtypes import accumulator, lowest
 from jaxpad._arrays.items import is_within, item_lengths, item_ranges
 from jaxpad._arrays.regions import origins, tap_number
-from jaxpad._plan.items import ItemBins, ItemBorder, ItemPlan, ItemWindows, no_tap
+from jaxpad._plan.items import ItemBins, ItemBorder, ItemPlan, ItemShift, ItemWindows, no_tap
 from jaxpad._plan.regions import tap_dtype
 from jaxpad._plan.stencil import result_shape
 from jaxpad._plan.window import Window
@@ -31,7 +31,7 @@ def item_stencil(
     transposed: bool,
     target: Target,
 ) -> jax.Array:
-    if isinstance(plans[0], ItemBorder):
+    if isinstance(plans[0], ItemBorder | ItemShift):
         run = partial(_copy, sizes=sizes, plans=plans)
         if not transposed:
             return run(x)

@@ -10,19 +10,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxpad._accelerate.rewrite import Rewriter
 from jaxpad._arrays.axes import along, keep
 from jaxpad._arrays.checks import report_outside
 from jaxpad._ops.sizes import Items
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._program.derivatives import Arrays, programs_in
+from jaxpad._program.derivatives import Arrays
 from jaxpad._program.errors import explained
 from jaxpad._program.items import Item, fitted, ragged_dims
-from jaxpad._program.read.graph import Node, Program, ancestors
-from jaxpad._program.rules.convolutions import with_its_bias
+from jaxpad._program.lengths.length import Length, lengths_in
+from jaxpad._program.read.graph import Node
 from jaxpad.ragged._arguments import Grid, joined_sizes, read_grids
 from jaxpad.ragged._reading import Reading, read_for_items
+from jaxpad.ragged._savings import fuse, loose_lengths, nodes_in
 from jaxpad.ragged._traces import Traces
 
 
@@ -75,7 +77,8 @@ def _run(
     reading: Reading, grids: list[Grid], items: Items
 ) -> tuple[list[jax.Array], list[jax.Array]]:
     (sources, results), domain = reading.program, reading.domain
-    _fuse_biases(reading.program)
+    fuse(reading.program, domain)
+    loose = loose_lengths(reading.program, domain)
     batch, sizes = items.sizes.shape[:-1], items.sizes.reshape(-1, len(domain.ranges))
     layout = next(grid for grid in grids if grid.dims)
     is_empty = (sizes == 0).any(1)
@@ -83,8 +86,9 @@ def _run(
     report_outside((~fits & ~is_empty).astype(np.int32), 1)
     is_wrong = None if items.is_wrong is None else items.is_wrong.ravel() | (~fits & ~is_empty)
 
-    def one_item(xs: Arrays, size: jax.Array, is_real: jax.Array) -> list[list[jax.Array]]:
-        item = Item(domain, jnp.unstack(size))
+    def one_item(xs: Arrays, numbers: Arrays, is_real: jax.Array) -> list[list[jax.Array]]:
+        size, found = numbers[: len(domain.ranges)], numbers[len(domain.ranges) :]
+        item = Item(domain, size, found=dict(zip(atoms, found)), loose=loose)
         given = {s: item.filled(s, fitted(x, item.stored(s.shape))) for s, x in zip(sources, xs)}
         item.clean.update(sources)
         ys = item.evaluate(results, given)
@@ -99,17 +103,20 @@ def _run(
 
     xs = [x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :]) for x, *_ in grids]
     xs, sizes = _with_stand_ins(reading, xs, sizes, fits)
-    ys, counts = Rewriter().call(jax.vmap(one_item), xs, sizes, fits)
+    lengths = lengths_in([(node.shape, node.params) for node in nodes_in(reading.program)])
+    atoms = list({atom: None for n in lengths for atom in n.terms if atom.operands})
+
+    def all_numbers() -> Arrays:
+        items = Item(domain, jnp.unstack(sizes, axis=1))
+        return [*items.sizes, *(items.own(Length(domain, {atom: 1})) for atom in atoms)]
+
+    # Without the branch, XLA would compile all of this again into the mask of each layer.
+    numbers = lax.cond(
+        sizes.min() > 0, all_numbers, lambda: [sizes[:, 0]] * (sizes.shape[1] + len(atoms))
+    )
+    ys, counts = Rewriter().call(jax.vmap(one_item), xs, numbers, fits)
     ys = [_unflattened(Items(sizes, is_wrong).spoil(y), batch) for y in ys]
     return ys, [count.reshape(*batch, count.shape[1]) for count in counts]
-
-
-def _fuse_biases(program: Program) -> None:
-    for node in ancestors(program.results):
-        if convolution := with_its_bias(node):
-            vars(node).update(vars(convolution))
-        for inner in programs_in(node.params):
-            _fuse_biases(inner)
 
 
 def _with_stand_ins(
@@ -122,7 +129,7 @@ def _with_stand_ins(
     areas = functools.reduce(jnp.multiply, jnp.unstack(sizes.astype(np.float32), axis=1))
     smallest = jnp.where(fits, areas, np.inf).argmin()
     size = jnp.where(fits.any(), sizes[smallest], np.array(reading.usual_size, np.int32))
-    stand_ins = (keep(fits.any(), jax.lax.stop_gradient(x)[smallest], 1) for x in xs)
+    stand_ins = (keep(fits.any(), lax.stop_gradient(x)[smallest], 1) for x in xs)
     xs = [jnp.where(along(fits, 0, x.ndim), x, other[None]) for x, other in zip(xs, stand_ins)]
     return xs, jnp.where(fits[:, None], sizes, size[None])
 

@@ -134,6 +134,7 @@ def _stair(slope: int, rise: int, base: int, p: int, c: int, m: int, n: Values) 
 
 def _stairs(x: np.ndarray, y: np.ndarray, is_a_ratio: bool = False) -> list[Formula]:
     """a·((x + c) // m) + b, with or without x itself: a stride, or a pad to a multiple."""
+    found = []
     for slope in 0, -1, 1:
         rest = y - slope * x
         climb = int(rest[x.argmax()] - rest[x.argmin()])
@@ -146,12 +147,12 @@ def _stairs(x: np.ndarray, y: np.ndarray, is_a_ratio: bool = False) -> list[Form
         least, most = slack.max(1), slack.min(1) + _DIVISORS[:, 0] - 1
         if len(fitting := np.flatnonzero(least <= most)):
             p = np.broadcast_to(p, _DIVISORS.shape)[:, 0]
-            return [
+            found += [
                 partial(_stair, slope, rise, int(rest[0]), int(p[i]), int(c), int(_DIVISORS[i, 0]))
                 for i in (fitting[:_MOST_RATIOS] if is_a_ratio else fitting[[0, -1]])
                 for c in (least[i], most[i])
             ]
-    return []
+    return sorted(found, key=lambda stair: stair.args[-1])  # A small divisor is the likelier.
 
 
 _ratios = partial(_stairs, is_a_ratio=True)  # As in n * 160 // 441.

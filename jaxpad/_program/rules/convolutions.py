@@ -67,44 +67,28 @@ class LaxConv(Sliding):
         (x, kernel, *bias), (source, weights) = operands, node.inputs[:2]
         ins, _, outs = node.params["dimension_numbers"]
         is_plain = not ragged_dims([*weights.shape, source.shape[ins[1]]])
-        is_masked = not is_plain or is_symbolic(*(before for before, _ in node.params["padding"]))
+        moves = is_symbolic(*(before for before, _ in node.params["padding"]))
+        is_masked = not is_plain or (moves and max(node.params["lhs_dilation"]) > 1)
         x, kernel = item.filled(source, x) if is_masked else x, item.filled(weights, kernel)
-        padding, spacings, lengths = [], [], []
-        for dim, out in zip(ins[2:], outs[2:]):
-            slide, count = self.slide(node, 0, dim), node.shape[out]
-            (x, _, length), amounts, spacing = padded_for_items(item, node, x, dim, slide, count, 0)
-            padding.append(amounts)
-            spacings.append(spacing)
-            lengths.append(length)
+        slides = {dim: self.slide(node, 0, dim) for dim in ins[2:]}
+        counts = [node.shape[dim] for dim in outs[2:]]
+        x, padding, spacings, lengths = padded_for_items(item, node, x, slides, counts, 0)
 
         def with_lax(x: jax.Array, kernel: jax.Array) -> jax.Array:
-            return item.bind(
-                node, [x, kernel], padding=tuple(padding), lhs_dilation=tuple(spacings)
-            )
+            return item.bind(node, [x, kernel], padding=padding, lhs_dilation=spacings)
 
         with contextlib.suppress(Left):
             layer = LaxConvolution(jax.make_jaxpr(with_lax)(x, kernel).eqns[-1])
             if is_plain and not layer.is_gradient:
-                counts = [item.own(node.shape[dim]) for dim in outs[2:]]
                 if not is_symbolic(node.shape[outs[0]]):
                     item.clean.add(node)
-                return layer(x, kernel, bias[0] if bias else None, lengths=(lengths, counts))
-        y = with_lax(x if is_masked else item.filled(source, x), kernel)
+                return layer(
+                    x, kernel, bias[0] if bias else None, lengths=(lengths, item.own(counts))
+                )
+        if not is_masked:
+            x = padded_for_items(item, node, item.filled(source, operands[0]), slides, counts, 0)[0]
+        y = with_lax(x, kernel)
         return y + lay_along(jnp.ravel(bias[0]), y.ndim, outs[1]) if bias else y
-
-
-def with_its_bias(node: Node) -> Node | None:
-    """For an addition, the convolution before it with the bias as a third operand."""
-    if node.name != "add" or node.inputs[0].name != "conv_general_dilated":
-        return None
-    convolution, bias = node.inputs
-    if not ragged_dims(convolution.shape):  # It is computed as it was traced.
-        return None
-    channels = convolution.params["dimension_numbers"].out_spec[1]
-    line = with_lengths([1] * len(node.shape), [(channels, convolution.shape[channels])])
-    if len(convolution.inputs) > 2 or ragged_dims(bias.shape) or bias.shape != line:
-        return None
-    return replace(convolution, inputs=[*convolution.inputs, bias], order=node.order)
 
 
 class Forward(Planned):

@@ -137,10 +137,15 @@ class Reshape(Rule):
         old, new = node.inputs[0].shape, node.shape
         if order := node.params["dimensions"]:
             x, old = x.transpose(order), tuple(old[dim] for dim in order)
-        groups = _groups(item, old, new)
+        groups = groups_of(item, old, new)
         sizes = [math.prod(item.stored(shape)) for shape, _ in groups]
         wanted = [math.prod(item.stored(shape)) for _, shape in groups]
-        if all(_keeps_order(a) and _keeps_order(b) for a, b in groups) and sizes == wanted:
+        stays = [
+            (keeps_order(a) and keeps_order(b))
+            or any(n.key in item.loose for n in lengths_in([a, b]))
+            for a, b in groups
+        ]
+        if all(stays) and sizes == wanted:
             if node.inputs[0] in item.clean:
                 item.clean.add(node)
             return x.reshape(item.stored(new))
@@ -148,7 +153,7 @@ class Reshape(Rule):
         # Filler would lie between the item's elements, as between the rows of a flattened picture.
         x = x.reshape(sizes)
         for dim, (was, now) in enumerate(groups):
-            if _keeps_order(was) and _keeps_order(now):
+            if stays[dim]:
                 x = fitted(x, with_lengths(x.shape, [(dim, wanted[dim])]))
             else:
                 places = _renumbered(arange(wanted[dim]), item.stored(now), item.own(now))
@@ -156,7 +161,7 @@ class Reshape(Rule):
         return x.reshape(item.stored(new))
 
 
-def _groups(item: Item, old: Shape, new: Shape) -> list[tuple[Shape, Shape]]:
+def groups_of(item: Item, old: Shape, new: Shape) -> list[tuple[Shape, Shape]]:
     """The runs of dimensions that hold the same elements before and after."""
     edges = [(0, 0)]
     for i, j in itertools.product(range(1, len(old)), range(1, len(new))):
@@ -167,7 +172,7 @@ def _groups(item: Item, old: Shape, new: Shape) -> list[tuple[Shape, Shape]]:
     return [(old[a:i], new[b:j]) for (a, b), (i, j) in itertools.pairwise(edges)]
 
 
-def _keeps_order(group: Shape) -> bool:
+def keeps_order(group: Shape) -> bool:
     """Whether an item's elements come first when the dimensions are flattened."""
     lengths = [length for length in group if is_symbolic(length) or length != 1]
     return not is_symbolic(*lengths[1:])

@@ -164,7 +164,8 @@ def placed(
     item: Item, window: Window, x: jax.Array, fill: ArrayLike
 ) -> tuple[jax.Array, Values, Window]:
     """The operand, its item's length, and windows over it that give all the stored outputs."""
-    x, before, length = item.aligned(x, x.ndim + window.axis, window.length, window.before, fill)
+    x, moves = item.aligned(x, {(dim := x.ndim + window.axis): window.before}, fill)
+    before, length = item.domain.extremes(window.before)[0], item.own(window.length) + moves[dim]
     if is_symbolic(window.size):  # It is the whole item.
         return x, length, Window(window.axis, x.shape[window.axis], x.shape[window.axis])
     stored = replace(window, length=x.shape[window.axis], before=before, after=0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxpad._program.items import Item, ragged_dims
 from jaxpad._program.read.graph import Fault, Link, Node, Program, Track, ancestors, scalar_behind
-from jaxpad._program.rule import SUMS, Outside, Rule, moved, rule_of
+from jaxpad._program.rule import SUMS, Outside, Rule, moved, other_dims, rule_of
 
 # Random operands show all that these do.
 _RATIONAL = """
@@ -69,6 +69,18 @@ class Pointwise(Rule):
         if has_zeros or (node.name == "exp" and jnp.issubdtype(node.dtype, jnp.floating)):
             item.clean.add(node)
         return item.bind(node, operands)
+
+
+class ShiftedExp(Pointwise):
+    """`exp(x - shift)` for an item. Its `x` then has the very mask that a softmax's maximum has."""
+
+    primitives, masks_items = "shifted_exp", True
+
+    def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
+        (x, shift), dims = node.inputs, ragged_dims(node.inputs[1].shape)
+        hidden = item.filled(x, operands[0], -np.inf, other_dims(len(x.shape), dims))
+        item.clean.add(node)
+        return jnp.exp(hidden - item.filled(shift, operands[1], np.inf))
 
 
 def _is_infinite(node: Node) -> bool:

@@ -84,19 +84,19 @@ class LaxPool(Sliding):
         self.check_movable(node)
         (x, *others), outside = operands, self.outside(node, 0)
         assert outside
-        fill, padding, spacings = outside.among(operands), [], []
+        fill, slides = (
+            outside.among(operands),
+            {dim: self.slide(node, 0, dim) for dim in range(x.ndim)},
+        )
         for dim, size in enumerate(node.params["window_dimensions"]):
-            slide, count = self.slide(node, 0, dim), node.shape[dim]
             if is_symbolic(size):
                 if not item.domain.are_equal(size, node.inputs[0].shape[dim]):
                     raise Fault(
                         "has a window whose size varies with the item, and is not all of it"
                     )
-                slide = slide._replace(stride=1)
-            (x, *_), amounts, spacing = padded_for_items(item, node, x, dim, slide, count, fill)
-            padding.append(amounts)
-            spacings.append(spacing)
-        y = item.bind(node, [x, *others], padding=tuple(padding), base_dilation=tuple(spacings))
+                slides[dim] = slides[dim]._replace(stride=1)
+        x, padding, spacings, _ = padded_for_items(item, node, x, slides, node.shape, fill)
+        y = item.bind(node, [x, *others], padding=padding, base_dilation=spacings)
         y = item.filled(node, y)
         item.clean.add(node)
         return y

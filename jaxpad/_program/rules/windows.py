@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,8 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.axes import along, arange, part, take
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import is_symbolic
-from jaxpad._program.items import Aligned, Item, fitted
+from jaxpad._program.items import Item, fitted
+from jaxpad._program.lengths.length import Values
 from jaxpad._program.read.graph import Link, Node, Params, Shape, Slide, Track
 from jaxpad._program.rule import Crossing, Outside, Rule, replaced
 
@@ -73,19 +75,41 @@ def _after(slide: Slide, inputs: int, outputs: int) -> int:
     return span - slide.before - ((inputs - 1) * slide.spacing + 1)
 
 
+class ForItems(NamedTuple):
+    """An operand, and for each axis how it gives all the stored outputs."""
+
+    array: jax.Array
+    padding: tuple[Amounts, ...]
+    spacings: tuple[int, ...]
+    lengths: list[Values]  # The item's own in that array.
+
+
 def padded_for_items(
-    item: Item, node: Node, x: jax.Array, dim: int, slide: Slide, count: int, fill: ArrayLike
-) -> tuple[Aligned, Amounts, int]:
-    """The operand, and the padding and the spacing with which it gives all the stored outputs."""
-    length = node.inputs[0].shape[dim]
-    if slide.spacing > 1 and is_symbolic(slide.before):  # It can only move once it is spread out.
-        config = replaced([(0, 0, 0)] * x.ndim, dim, (0, 0, slide.spacing - 1))
-        x, length = lax.pad(x, jnp.asarray(fill, x.dtype), config), (length - 1) * slide.spacing + 1
-        slide = slide._replace(spacing=1)
-    moved = item.aligned(x, dim, length, slide.before, fill)
-    stored = Slide(item.stored(slide.extent), slide.stride, moved.before, slide.spacing)
-    after = _after(stored, moved.array.shape[dim], item.stored(count))
-    return moved, (moved.before, after), slide.spacing
+    item: Item,
+    node: Node,
+    x: jax.Array,
+    slides: dict[int, Slide],
+    counts: Sequence[int],
+    fill: ArrayLike,
+) -> ForItems:
+    """There is a count of outputs for each of the `slides`, which are by dimension."""
+    slides, lengths = dict(slides), {dim: node.inputs[0].shape[dim] for dim in slides}
+    for dim, slide in slides.items():
+        if slide.spacing > 1 and is_symbolic(slide.before):  # It can only move once spread out.
+            config = replaced([(0, 0, 0)] * x.ndim, dim, (0, 0, slide.spacing - 1))
+            x = lax.pad(x, jnp.asarray(fill, x.dtype), config)
+            lengths[dim], slides[dim] = (
+                (lengths[dim] - 1) * slide.spacing + 1,
+                slide._replace(spacing=1),
+            )
+    x, moves = item.aligned(x, {dim: slide.before for dim, slide in slides.items()}, fill)
+    padding = []
+    for (dim, slide), count in zip(slides.items(), counts):
+        before = item.domain.extremes(slide.before)[0]
+        stored = slide._replace(extent=item.stored(slide.extent), before=before)
+        padding.append((before, _after(stored, x.shape[dim], item.stored(count))))
+    spacings = tuple(slide.spacing for slide in slides.values())
+    return ForItems(x, tuple(padding), spacings, [item.own(lengths[d]) + moves[d] for d in slides])
 
 
 def at_least(x: jax.Array, dim: int, length: int) -> jax.Array:
@@ -155,11 +179,10 @@ class LaxPad(Sliding):
         return params | {"padding_config": replaced(config, dim, entry)}
 
     def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
-        (x, fill), config = operands, []
-        for dim, count in enumerate(node.shape):
-            slide = self.slide(node, 0, dim)
-            (x, *_), amounts, spacing = padded_for_items(item, node, x, dim, slide, count, fill)
-            config.append((*amounts, spacing - 1))
+        x, fill = operands
+        slides = {dim: self.slide(node, 0, dim) for dim in range(x.ndim)}
+        x, padding, spacings, _ = padded_for_items(item, node, x, slides, node.shape, fill)
+        config = [(*amounts, spacing - 1) for amounts, spacing in zip(padding, spacings)]
         return item.filled(node, item.bind(node, [x, fill], padding_config=tuple(config)))
 
 
