@@ -21,6 +21,7 @@ nav:
   - streaming.md
   - tiling.md
   - ragged.md
+  - other-models.md
   - porting.md
   - other-libraries.md
   - flax.md

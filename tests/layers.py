@@ -57,6 +57,26 @@ def merged(layer):
     return run
 
 
+def state_space(x, axis=1):
+    def combine(earlier, later):
+        return later[0] * earlier[0], later[0] * earlier[1] + later[1]
+
+    return lax.associative_scan(combine, (jax.nn.sigmoid(x), x), axis=axis)[1]
+
+
+def spectral_gate(x):
+    spectrum = jax.scipy.signal.stft(x.swapaxes(1, 2).astype("f"), nperseg=8, noverlap=6)[2]
+    gated = spectrum * jax.nn.sigmoid(spectrum.real)
+    return jax.scipy.signal.istft(gated, nperseg=8, noverlap=6)[1].swapaxes(1, 2)
+
+
+def flat_norm(x):
+    """As PyTorch's group norm, which merges the channels of a group with the positions."""
+    y = jnp.moveaxis(jnp.concatenate([x, x**2], -1), -1, 1)
+    y = jax.nn.softmax(jax.nn.standardize(y.reshape(len(x), 2, -1))).reshape(y.shape)
+    return 999 * jnp.moveaxis(y, 1, -1)
+
+
 def _operations():
     """Every public operation that can work on a piece of a signal, through every face."""
     k5, weight = normal((5, 2, 2), 1), normal((2, 2, 4), 2)
@@ -343,13 +363,11 @@ LAYERS = {
     ),
     "written into zeros": Layer(
         lambda x: valid(jnp.zeros((len(x), x.shape[1] + 3, 2)).at[:, 2:-1].set(x)),
-        refused="tiles",
     ),
     "updated slice": Layer(
         lambda x: lax.dynamic_update_slice(
             jnp.ones((len(x), x.shape[1] + 2, 2), x.dtype), x, (0, 2, 0)
         ),
-        refused="tiles",
     ),
     "stuffed zeros": Layer(
         lambda x: conv(
@@ -387,7 +405,7 @@ LAYERS = {
     "a softmax of what is not zero": Layer(
         lambda x: jax.nn.softmax(jnp.where(x != 0, x, -jnp.inf) * KERNEL[0, 0, 0] ** 2)
     ),
-    "an echo": Layer(lambda x: x.at[:, 5:].add(x[:, :-5] / 2), refused="tiles"),
+    "an echo": Layer(lambda x: x.at[:, 5:].add(x[:, :-5] / 2)),
     "an int": Layer(
         lambda x: x / (x.shape[1] if isinstance(x.shape[1], int) else 1), refused="stream"
     ),
@@ -439,11 +457,9 @@ LAYERS = {
         with_parameters(nn.RNN(nn.GRUCell(3, carry_init=nn.initializers.ones))), refused="tiles"
     ),
     "a cell that counts": Layer(counting_cell, refused="tiles"),
-    "running mean": Layer(
-        lambda x: conv(x).cumsum(1) / jnp.arange(1, x.shape[1] + 1)[:, None], refused="tiles"
-    ),
+    "running mean": Layer(lambda x: conv(x).cumsum(1) / jnp.arange(1, x.shape[1] + 1)[:, None]),
     "running extremes": Layer(
-        lambda x: lax.cummax(x, 1) - lax.cummin(x, 1) + lax.cumlogsumexp(x, 1), refused="tiles"
+        lambda x: lax.cummax(x, 1) - lax.cummin(x, 1) + lax.cumlogsumexp(x, 1)
     ),
     "running count": Layer(lambda x: x * jnp.cumprod(jnp.full(x.shape[1], 0.99))[:, None]),
     "attention by where": Layer(attention(lambda s, n: jnp.where(band(n, 5), s, -jnp.inf))),
@@ -468,18 +484,31 @@ LAYERS = {
     "Flax's attention": Layer(with_parameters(Attention())),
     "JAX's attention": Layer(heads),
     "STFT by fold": Layer(stft_with_fold),
-    "overlap and add": Layer(overlap_and_add, refused="tiles"),
-    "STFT by indices": Layer(stft_with_indices, refused="tiles"),
+    "overlap and add": Layer(overlap_and_add),
+    "STFT by indices": Layer(stft_with_indices),
     "a dense layer on merged frames": Layer(
         lambda x: (conv(x).reshape(-1, 2) + x.reshape(-1, 2) @ KERNEL[0]).reshape(x.shape)
     ),
     "a map over frames": Layer(
         lambda x: lax.map(jnp.sin, conv(x).swapaxes(0, 1)).swapaxes(0, 1), refused="tiles"
     ),
+    "a state-space layer": Layer(state_space),
+    "a state-space layer under vmap": Layer(jax.vmap(partial(state_space, axis=0))),
+    "a scan of maxima": Layer(lambda x: lax.associative_scan(jnp.maximum, x, axis=1)),
+    "a scan of the channels": Layer(lambda x: conv(state_space(x, axis=2))),
+    "JAX's STFT and its inverse": Layer(spectral_gate, multiple=2, refused="tiles"),
+    "a phase": Layer(lambda x: conv(x).at[:, 0].add(KERNEL[0, 0]).at[:, 1:3].set(1)),
+    "a choice by a weight": Layer(
+        lambda x: lax.cond(jnp.sin(KERNEL.sum()) < 2, conv, lambda x: jnp.sqrt(x - 99), x)
+    ),
+    "a choice by the first frame": Layer(
+        lambda x: jax.vmap(lambda x: lax.switch(x[0].argmax(), [jnp.sin, jnp.cos], x))(x)
+    ),
+    "2-D norm of a flat group": Layer(flat_norm, refused="stream", rank=2),
     "mean": Layer(lambda x: x - x.mean(1, keepdims=True), refused="stream"),
     "deviation": Layer(lambda x: x / x.std(), refused="stream"),
     "maximum": Layer(
-        lambda x: (x - 9).max(1) + (x + 9).min(1) + x.argmax(1) / 64, refused="stream tiles"
+        lambda x: (x - 9).max(1) + (x + 9).min(1) + x.argmax(1) / 64, refused="stream"
     ),
     "product": Layer(lambda x: jnp.tanh(x).prod(1), refused="stream"),
     "softmax": Layer(lambda x: jax.nn.softmax(x, 1), refused="stream"),
@@ -489,9 +518,7 @@ LAYERS = {
         refused="stream",
     ),
     "roots": Layer(lambda x: jnp.log(x**2) + x / jnp.linalg.norm(x, axis=-1, keepdims=True)),
-    "running sums": Layer(
-        lambda x: x.cumsum(1) + lax.cummax(x, 1, reverse=True), refused="stream tiles"
-    ),
+    "running sums": Layer(lambda x: x.cumsum(1) + lax.cummax(x, 1, reverse=True), refused="stream"),
     "flip": Layer(lambda x: x + x[:, ::-1] * jnp.flip(x, (1, 2)), refused="stream"),
     "roll": Layer(lambda x: jnp.roll(x, 3, 1), refused="stream"),
     "join": Layer(
@@ -526,7 +553,7 @@ LAYERS = {
         refused="stream",
     ),
     "cond": Layer(
-        lambda x: lax.cond(x.sum() > 0, conv, lambda x: x - x.mean(), x), refused="stream tiles"
+        lambda x: lax.cond(x.sum() > 0, conv, lambda x: x - x.mean(), x), refused="stream"
     ),
     "skip": Layer(skip),
     "wrap": Layer(partial(jaxpad.conv, kernel=KERNEL, padding="CIRCULAR"), refused="stream"),
@@ -651,7 +678,7 @@ LAYERS = {
     ),
     "2-D nearest": Layer(scaled("nearest", 1.5), rank=2),
     "2-D cubic": Layer(scaled("cubic", 2), rank=2),
-    "2-D antialiased": Layer(scaled("linear", 0.1), refused="ragged", rank=2),
+    "2-D antialiased": Layer(scaled("linear", 0.1), rank=2),
     "2-D aligned": Layer(
         partial(jaxpad.resize, scale=(2, 2), coordinates="align_corners"), refused="stream", rank=2
     ),

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import bisect
-import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.derivatives import Custom
@@ -17,15 +17,16 @@ from jaxpad._program.lengths.check import first_difference
 from jaxpad._program.lengths.domain import Domain, Point, Test, axes_of
 from jaxpad._program.lengths.length import lengths_in
 from jaxpad._program.lengths.probes import ladder, spare_traces
-from jaxpad._program.lengths.symbols import with_symbols
+from jaxpad._program.lengths.symbols import Symbolic, with_symbols
 from jaxpad._program.lengths.twins import DIFFERS
 from jaxpad._program.read import calls
 from jaxpad._program.read.graph import Fault, Program, ancestors
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules.plans import Planned
-from jaxpad.ragged._samples import from_plain_traces
+from jaxpad.ragged._samples import Samples, from_plain_traces
 from jaxpad.ragged._traces import Traces, read
 
+_MOST_READINGS = 4
 _FEW_NODES = 64  # A program of no more is cheap to check at every power of two too.
 
 
@@ -43,18 +44,38 @@ def read_for_items(traces: Traces, known: Sequence[Point]) -> Reading:
                 return reading
             readings.append(reading)
     try:
-        program, domain, others = from_plain_traces(traces, witness)
-        reading = Reading(traces, program, domain, symbolic.answers)
-        reading.narrow(known)
-        others += reading.spread_sizes() if symbolic.traced is None and not known else []
-        for size in filter(domain.holds, [reading.usual_size, *filter(traces.takes, others)]):
-            if fault := reading.difference(size):
-                raise fault
-        readings.append(reading)
+        for reading in _plain_readings(traces, witness, symbolic, known):
+            readings.append(reading)
     except Fault:
         if not readings:
             raise
     return max(reversed(readings), key=lambda reading: reading.coverage(known))
+
+
+def _plain_readings(
+    traces: Traces, witness: Point, symbolic: Symbolic[ClosedJaxpr], known: Sequence[Point]
+) -> Iterator[Reading]:
+    """Each later one is also read from the sizes at which the earlier ones differed."""
+    samples = Samples(traces, witness)
+    for _ in range(_MOST_READINGS):
+        reading = Reading(traces, *from_plain_traces(samples), symbolic.answers)
+        reading.narrow(known)
+        unlike = (size for size in samples.tried if size not in samples.programs)
+        sizes = [reading.usual_size, *filter(traces.takes, unlike)]
+        if symbolic.traced is None and not known:
+            sizes += filter(traces.takes, reading.spread_sizes())
+        fault = next(
+            filter(None, map(reading.difference, filter(reading.domain.holds, sizes))), None
+        )
+        if not fault:
+            yield reading
+        misses = [
+            size for size, cause in reading.checked.items() if cause and size not in samples.tried
+        ]
+        if not sum(map(samples.take, misses)):
+            break
+    if fault:
+        raise fault
 
 
 def _has_its_derivatives(program: Program) -> bool:
@@ -93,7 +114,7 @@ class Reading:
         self, traces: Traces, program: Program, domain: Domain, answers: list[Test]
     ) -> None:
         self.program, self.domain, self._traces, self._answers = program, domain, traces, answers
-        self.difference = functools.cache(self._difference)
+        self.checked: dict[Point, Fault | None] = {}
         for node in ancestors(program.results):
             rule, margins = rule_of(node), list(node.shape)
             if isinstance(rule, Planned):
@@ -117,8 +138,8 @@ class Reading:
     def spread_sizes(self) -> list[Point]:
         """For a function whose comparisons no symbol has seen. A small one is tried at more."""
         count, trials = spare_traces(len(ancestors(self.program.results))), self.domain.trials
-        places = ladder(1, max(map(len, trials)), count)
-        places += np.linspace(1, places[-1], count).astype(int).tolist()
+        most = max(map(len, trials))
+        places = [*ladder(1, most, count // 2 + 2), *np.linspace(1, most, count // 2, dtype=int)]
         return [tuple(int(own[min(place, len(own)) - 1]) for own in trials) for place in places]
 
     def left_out(self, known: Sequence[Point]) -> Iterator[Point]:
@@ -139,6 +160,11 @@ class Reading:
         each = enumerate(zip(self.domain.trials, size))
         hints = [f"; on spatial axis {axis} it takes {_hint(*own)}" for axis, own in each]
         return f"{cause}{''.join(hints)}"
+
+    def difference(self, size: Point) -> Fault | None:
+        if size not in self.checked:
+            self.checked[size] = self._difference(size)
+        return self.checked[size]
 
     def _difference(self, size: Point) -> Fault | None:
         plain = self._traces.plain(size)

@@ -18,9 +18,8 @@ _FIRST_TRACES, _MOST_TRACES = 10, 48
 _MODULI, _DRAWS = range(2, 9), 256
 
 
-def from_plain_traces(traces: Traces, largest: Point) -> tuple[Program, Domain, list[Point]]:
-    """Also the sizes that were tried, but whose traces have another form."""
-    samples = _Samples(traces, largest)
+def from_plain_traces(samples: Samples) -> tuple[Program, Domain]:
+    largest = samples.largest
     domain = Domain([range(1, n + 1) for n in largest], largest, follows_the_witness=True)
     for axis, length in enumerate(domain.lengths):
         domain.require(Test(length - largest[axis], operator.le))
@@ -37,12 +36,12 @@ def from_plain_traces(traces: Traces, largest: Point) -> tuple[Program, Domain, 
         sizes = fit.telling_sizes(samples.tried) or _untying_sizes(domain, samples, rng)
         if not sizes:
             require_fitting_shapes(program, domain)
-            return program, domain, [size for size in samples.tried if size not in samples.programs]
+            return program, domain
         samples.take(with_lengths(largest, sizes.items()))
     raise samples.fault or Fault(NO_FORMULA)
 
 
-def _untying_sizes(domain: Domain, samples: _Samples, rng: np.random.Generator) -> dict[int, int]:
+def _untying_sizes(domain: Domain, samples: Samples, rng: np.random.Generator) -> dict[int, int]:
     """A remainder that has not varied, or two that have varied together, could be mistaken."""
     drawn = zip(*(rng.choice(own[len(own) // 8 :], _DRAWS).tolist() for own in domain.trials))
     points = [*samples.programs, *(size for size in drawn if size not in samples.tried)]
@@ -55,9 +54,9 @@ def _untying_sizes(domain: Domain, samples: _Samples, rng: np.random.Generator) 
     return dict(enumerate(points[untied.argmax()])) if untied.any() else {}
 
 
-class _Samples:
+class Samples:
     def __init__(self, traces: Traces, largest: Point) -> None:
-        self._traces, self._largest = traces, largest
+        self._traces, self.largest = traces, largest
         self.programs: dict[Point, Program] = {}
         self.tried: list[Point] = []
         self.fault: Fault | None = None  # Why the first trace that did not line up did not.
@@ -69,7 +68,7 @@ class _Samples:
             self.tried.append(size)
             if isinstance(program := self._traces.plain(size), Program):
                 try:
-                    lined_up([self.programs.get(self._largest, program), program])
+                    lined_up([self.programs.get(self.largest, program), program])
                     self.programs[size] = program
                 except Fault as fault:
                     self.fault = self.fault or fault
@@ -77,10 +76,10 @@ class _Samples:
 
     def step(self, axis: int) -> int:
         """The distance between the sizes that have one form, such as the multiples of 16."""
-        top = self._largest[axis]
+        top = self.largest[axis]
         powers = [2**power for power in range(top.bit_length())]
         for step in [*powers, *(n for n in range(3, min(top, 64)) if top % n == 0)]:
-            sizes = [with_lengths(self._largest, [(axis, top - k * step)]) for k in (1, 2)]
+            sizes = [with_lengths(self.largest, [(axis, top - k * step)]) for k in (1, 2)]
             if top > step and all(self.take(size) for size in sizes if size[axis] > 0):
                 return step
         if self.fault and top > 2:

@@ -123,6 +123,8 @@ class _Proof:
             return between(0, 0) if between(0, 0) in operands else ANYTHING
         if isinstance(rule, gathers.Gather):
             return _looked_up(step, self.region.flat(operands[1]))
+        if (multiple := _rounded_down_to(node)) and self.region.flat(operands[0]).low >= 0:
+            return self.region.floor(operands[0].scaled(1 / multiple)).scaled(multiple)
         if _is_a_floor_division(node):
             return self._floor_division(step.operands[1], tuple(times[i] for i in step.places[1]))
         return (
@@ -182,6 +184,17 @@ def _looked_up(step: Step, indices: Bounds) -> Bounds:
     if not (is_inside and is_one_row):
         return ANYTHING
     return _of_array(values[int(indices.low) : int(indices.high) + 1])
+
+
+def _rounded_down_to(node: Node) -> Fraction | None:
+    """The `m` of `x - x % m`. For a negative `x`, jnp would add it to the remainder."""
+    if [n.name for n in (node, *node.inputs[1:])] != ["sub", "select_n"]:
+        return None
+    x, (test, remainder, *others) = node.inputs[0], node.inputs[1].inputs
+    if [n.name for n in (test, remainder, *others)] != ["and", "rem", "add"]:
+        return None
+    multiple = _of_a_constant(remainder.inputs[1]).number if not remainder.inputs[1].shape else None
+    return multiple if remainder.inputs[0] is x and multiple and multiple > 0 else None
 
 
 def _is_a_floor_division(node: Node) -> bool:

@@ -94,7 +94,8 @@ class Timeline:
         self.results = [each for each in found if isinstance(each, Step)]
         self.all_steps = [step for step in self._steps.values() if isinstance(step, Step)]
         self.steps = in_order([*self.signals, *self.results])
-        faults = [*found, *(step.fault for step in self.steps if isinstance(step, Unknown))]
+        edges = ((operand, step) for step in self.steps for operand in step.operands)
+        faults = [*found, *(a.fault.at(b.node) for a, b in edges if isinstance(a, Unknown))]
         self.fault = next((each for each in faults if isinstance(each, Fault)), None)
         strides = (axis.rate.denominator for step in self.steps for axis in step.axes)
         self.period = math.lcm(*strides, *(step.period for step in self.steps))
@@ -140,6 +141,8 @@ class Timeline:
     def _stand_in(self, node: Node, twin: Node | None, fault: Fault) -> Step | Fault:
         """A fault in a mask must not hide one in the layer that the mask is for."""
         if node in self._live or node.name == "result" or not (twin and has_same_form(node, twin)):
+            return fault
+        if len(grown_dims(node, twin)) != 1:
             return fault
         with contextlib.suppress(Fault):
             return Unknown(
@@ -269,7 +272,8 @@ class Timeline:
         if indexes_time and not updates.axes:
             return Patching(node, self._operands(node.inputs))
         is_served = node.name in ("dynamic_update_slice", "scatter", "scatter-add")
-        if len(updates.axes) != 1 or not (indexes_time and is_served):
+        is_an_apply = node.name == "scatter" and node.params["update_jaxpr"] is not None
+        if len(updates.axes) != 1 or is_an_apply or not (indexes_time and is_served):
             return None
         if not is_a_slice and len(node.inputs[1].shape) > 1:
             return Scattering(node, target, updates, twin)

@@ -98,7 +98,7 @@ def test_jax_takes_a_length_as_a_dimension():
 
 
 def test_a_function_that_needs_ints_takes_a_few_more_traces():
-    assert len(traces_of(lambda x: deep(x) / int(x.shape[1]))) <= 20
+    assert len(traces_of(lambda x: deep(deep(deep(deep(x)))) / int(x.shape[1]))) <= 20
 
 
 def as_torchax_sees(n):

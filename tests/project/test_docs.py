@@ -31,7 +31,8 @@ pytestmark = pytest.mark.usefixtures("default_promotion")
 def test_page(page, downloads):
     for target in re.findall(r"\]\(([\w/-]+\.\w+)[)#]", page.read_text("utf-8")):
         assert (page.parent / target).exists()
-    manual.run(page, downloads)
+    if page.name != "other-models.md":  # It needs the zoo's environment, and runs there.
+        manual.run(page, downloads)
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -277,12 +277,12 @@ def rnn_both_ways(x):
         ),
         (
             with_parameters(nn.MultiHeadAttention(1, name="heads")),
-            r"heads.* all positions.*a mask that is a band",
+            r"heads.* all positions.*needs the whole signal",
         ),
-        (attention(lambda s, n: jnp.where(jnp.tri(n), s, -1e9)), "all positions"),
+        (attention(lambda s, n: jnp.where(jnp.tri(n), s, -1e9)), "back to the start.*max_length"),
         (
             attention(lambda s, n: jnp.where(band(n, 3) | (jnp.arange(n) < 2), s, -1e9)),
-            "all positions",
+            "back to the start",
         ),
         (
             attention(lambda s, n: jnp.where(band(n, 3) | (jnp.arange(n) < 2)[:, None], s, -1e9)),
@@ -302,10 +302,10 @@ def rnn_both_ways(x):
             r"div at .*test_exact.py:\d+ does something else.*pass that number",
         ),
         (lambda x: x + jnp.linspace(0, 1, x.shape[1])[:, None], "does something else"),
-        (lambda x: x * np.sin(np.arange(x.shape[1]))[:, None], "outside JAX"),
+        (lambda x: x * np.linspace(0, 1, x.shape[1])[:, None], "outside JAX"),
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "random noise"),
         (lambda x: x - x[:, -1:], "last frames"),
-        (lambda x: lax.associative_scan(jnp.add, x, axis=1), "with lax.scan"),
+        (lambda x: lax.associative_scan(jnp.subtract, x, axis=1), "not associative"),
         (lambda x: jnp.roll(x, 2, 1), "wraps around"),
         (lambda x: jnp.pad(x, [(0, 0), (0, 1), (0, 0)], "mean"), "sums over"),
         (lambda x: jnp.concatenate([x, x], 1), "end to end"),
@@ -317,7 +317,8 @@ def rnn_both_ways(x):
         (lambda x: jnp.fft.fft(x, axis=1), "fft.* whole axis"),
         (lambda x: x.reshape(-1, 1), "merged with another"),
         (lambda x: x[:, 0], "has the axis 0 times"),
-        (lambda x: lax.cond(x[0, 0, 0] > 0, jnp.sin, jnp.cos, x), "no rule"),
+        (lambda x: lax.while_loop(lambda y: y.max() > 1, jnp.sin, x), "no rule"),
+        (lambda x: x.at[:, 2:].apply(jnp.sin), "indexes the axis"),
     ],
 )
 def test_what_cannot_stream_is_an_error(f, message):

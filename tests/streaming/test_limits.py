@@ -94,13 +94,25 @@ def test_a_loop_in_python_is_refused_after_short_traces():
     assert max(n for n in lengths if isinstance(n, int)) <= 2048
 
 
-@pytest.mark.parametrize("is_odd_one_out", [lambda n: 100 < int(n) < 140, {121: True}.get])
-def test_a_known_end_is_traced(is_odd_one_out):
-    stream = assert_streams(
-        lambda x: x * (3 if is_odd_one_out(x.shape[1]) else 1), X, 16, [90, 150]
-    )
+def test_a_known_end_is_traced():
+    stream = assert_streams(lambda x: x * {121: 3}.get(x.shape[1], 1), X, 16, [90, 150])
     with pytest.raises(ValueError, match=r"after 121 frames, and at that length mul at .* does"):
         feed(stream, X, 16, [121, 150])
+
+
+def test_a_range_of_real_ints_is_found_before_any_step():
+    def f(x):
+        return x * (3 if 100 < int(x.shape[1]) < 140 else 1)
+
+    stream = assert_streams(f, X, 16, [140, 150])
+    inside, past = feed(stream, X, 16, [121, 150], step=jax.jit(stream.step))
+    assert np.isnan(inside).all()
+    assert_close(past, X[1, :150])
+
+
+def test_a_remainder_of_a_real_int_is_refused():
+    with pytest.raises(ValueError, match=r"cannot be streamed.* mul at .* does something else"):
+        Stream(lambda x: x * (3 if int(x.shape[1]) % 7 == 2 else 1), X[:, :4], axis=1)
 
 
 def test_a_mask_from_numpy_stays_small():

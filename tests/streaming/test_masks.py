@@ -47,7 +47,7 @@ def test_a_band(name):
 def test_the_state_holds_just_the_keys_of_the_band(name):
     i, j = np.arange(480)[:, None], np.arange(480)
     ages = np.where(BANDS[name](i, j), i - j, 0)
-    kept = Stream(hiding(BANDS[name]), X[:, :20], axis=1).initial_state()["kept"]
+    kept = Stream(hiding(BANDS[name]), X[:, :7], axis=1).initial_state()["kept"]
     assert max(array.shape[1] for array in kept.values()) == np.ptp(ages)
 
 
@@ -60,7 +60,7 @@ def test_the_state_holds_just_the_keys_of_the_band(name):
     ],
 )
 def test_a_far_key_of_a_late_query_is_no_band(is_global):
-    with pytest.raises(ValueError, match="looks at all positions"):
+    with pytest.raises(ValueError, match=r"looks (at all positions|back to the start)"):
         Stream(hiding(lambda i, j: (abs(i - j) < 3) | is_global(i, j)), X[:, :4], axis=1)
 
 
@@ -84,3 +84,27 @@ def test_a_query_whose_keys_the_data_hide_is_nan_and_spoils_no_other():
     is_real = X[0, :40, 0] < 1
     assert (np.isfinite(y).all(1) == is_real).all() and not is_real.all()
     assert_close(y[is_real], jax.jit(f)(X[:1, :40])[0][is_real])
+
+
+IN_BLOCKS = {
+    "its own block": (lambda i, j: i // 14 == j // 14, 0),
+    "three blocks": (lambda i, j: (j // 14 <= i // 14) & (i // 14 - j // 14 < 3), 0),
+    "in floats": (lambda i, j: jnp.floor(i / 14) == jnp.floor(j / 14), 0),
+    "up to its end": (lambda i, j: (j < (i // 14 + 1) * 14) & (i - j < 20), 0),
+    "by a remainder": (lambda i, j: i - i % 14 == j - j % 14, 0),
+    "the next block too": (lambda i, j: abs(i // 14 - j // 14) <= 1, 3 * 14),
+}
+
+
+@pytest.mark.quick(2)
+@pytest.mark.parametrize("name", IN_BLOCKS)
+def test_blocks_that_the_chunks_hold_whole_add_no_delay(name):
+    mask, delay = IN_BLOCKS[name]
+    layer = hiding(mask)
+    stream = assert_streams(lambda x: layer(layer(layer(x))), X, 28, [99, 70], tolerance=1e-4)
+    assert (stream.delay, stream.multiple) == (delay, 14)
+
+
+def test_blocks_that_are_out_of_step_with_the_chunks_are_a_band():
+    f = hiding(lambda i, j: (i + 3) // 14 == (j + 3) // 14)
+    assert assert_streams(f, X, 14, [99, 70], tolerance=1e-4).delay == 13

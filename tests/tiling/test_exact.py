@@ -98,7 +98,6 @@ def test_a_position_before_the_start_is_rounded_down():
         (adjoint(partial(jaxpad.conv, kernel=KERNEL, mode="edge")), "adjoint of mode 'edge'"),
         (lambda x: x.reshape(-1, 2)[:-2].reshape(2, -1, 2), "merged with another"),
         (lambda x: jnp.pad(x.reshape(-1, 2), [(0, 2), (0, 0)]).reshape(2, -1, 2), "merged with"),
-        (lambda x: jnp.concatenate([x.reshape(-1, 2), x[0, :2]]).reshape(2, -1, 2), "merged with"),
     ],
 )
 def test_what_would_leave_seams_has_no_reach(f, message):

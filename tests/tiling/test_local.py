@@ -193,7 +193,7 @@ def test_f_is_compiled_once(caplog):
         (lambda x: jaxpad.adaptive_avg_pool(x, (8, None)), "adaptive_avg_pool.* fixed size"),
         (lambda x: jaxpad.resize(x, scale=(2, 1), coordinates="align_corners"), "resize"),
         (lambda x: jax.image.resize(x, (1, 96, *x.shape[2:]), "linear"), "resize.* fixed size"),
-        (lambda x: lax.cond(jnp.array(True), jnp.sin, jnp.cos, x), "no rule"),
+        (lambda x: lax.while_loop(lambda y: y.max() > 1, jnp.sin, x), "no rule"),
         (lambda x: x / x.shape[1], "div.* something else"),
         (lambda x: jnp.sin(x) if x.shape[1] == 64 else jnp.cos(x), "something else"),
         (lambda x: x[:, : x.shape[1] // 2], "fixed size"),
@@ -204,7 +204,7 @@ def test_what_has_no_reach_is_tiled_in_stages_or_refused(f, message):
     x, pattern = normal((1, 64, 12, 2)), f"axis 1 of its input: .*{message}.*keep that axis whole"
     with pytest.raises(ValueError, match=pattern):
         tiling.reach(f, x)
-    if message in ("fft.* whole axis", "cumsum.* whole axis", "recurrence", "no rule"):
+    if message in ("fft.* whole axis", "recurrence", "no rule"):
         with pytest.raises(ValueError, match=pattern):
             tiling.apply(f, x, (8, None))
     else:

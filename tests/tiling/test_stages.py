@@ -268,7 +268,7 @@ def test_blending_is_the_same_under_jit_and_has_gradients(patch, scale):
         (lambda: tiling.apply(sum, [X, X[0]], 8), "close over whatever is not a grid"),
         (lambda: tiling.blend(centred, X, 8, overlap=1), "overlap must be from 0 to below 1"),
         (lambda: tiling.blend(jnp.sum, X, 8), "needs the 4 axes of x"),
-        (lambda: tiling.apply(lambda x: x.argmax(1), X, 8), r"argmax.* at .*test_stages.py"),
+        (lambda: tiling.apply(lambda x: x.sort(1), X, 8), r"sort.* at .*test_stages.py"),
     ],
 )
 def test_errors(call, message):

@@ -1,17 +1,30 @@
 """PyTorch's models, which reach JAX through torchax. They have their channels first."""
 
-from functools import partial
+import re
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tests.support import normal
+from tests.support import ROOT, normal
 from tests.zoo.model import Model, load, shaken
+
+PAGE = ROOT / "docs/other-models.md"
+
+
+@cache
+def recipes():
+    """The manual's, which also register the recurrent layers."""
+    names = {"jax": jax, "jnp": jnp, "np": np, "torch": load("torch"), "torchax": load("torchax")}
+    text = PAGE.read_text("utf-8")
+    for pattern in r"^def from_torch.*?^    return f$", r"^def lstm_cell.*?(?=^```)":
+        exec(re.search(pattern, text, re.M | re.S)[0], names)
+    return names
 
 
 def from_torch(build, shape, smaller, piece, call=lambda model, x: model(x), channels_first=True):
-    torch, torchax, rng = load("torch"), load("torchax"), np.random.default_rng(0)
+    torch, rng = load("torch"), np.random.default_rng(0)
 
     class Wrapper(torch.nn.Module):
         def __init__(self):
@@ -27,19 +40,7 @@ def from_torch(build, shape, smaller, piece, call=lambda model, x: model(x), cha
         for name, tensor in model.state_dict().items():
             tensor.copy_(torch.tensor(shaken(name, tensor.numpy(), rng)))
         reference = model(torch.tensor(x)).numpy()
-    # Integer buffers stay as they are, because some models need them as numbers.
-    tensors = [*model.named_parameters(), *model.named_buffers()]
-    weights = {
-        name: jnp.asarray(t.detach().numpy()) for name, t in tensors if t.is_floating_point()
-    }
-    environment = torchax.default_env()
-
-    def f(x):
-        with environment:
-            y = torch.func.functional_call(model, *environment.j2t_iso((weights, (x,))))
-        return environment.t2j_iso(y)
-
-    return Model(f, x, smaller, piece, channels_first, reference)
+    return Model(recipes()["from_torch"](model), x, smaller, piece, channels_first, reference)
 
 
 def from_timm(name, smaller=(70, 85), **options):

@@ -1,7 +1,4 @@
-"""Models that other people wrote, built from their own packages, through every client.
-
-What does not work yet is a strict expected failure, so a change that mends it must say so here.
-"""
+"""Models that other people wrote, built from their own packages, through every client."""
 
 import functools
 
@@ -19,33 +16,38 @@ pytestmark = [
     pytest.mark.usefixtures("default_promotion"),
     pytest.mark.filterwarnings("ignore"),
 ]
-WORKS = pytest.mark.slow
-REFUSED = pytest.mark.xfail(reason="it is refused", raises=ValueError, strict=True)
-# For a stream, tiles and a ragged batch. None stands where a client does not apply.
+YES, AHEAD = "yes", "no: it looks ahead"
+# The manual's table: a package, a model, and what a stream, tiles and a ragged batch make of it.
 ZOO = {
-    in_jax.keras_efficientnet: (None, WORKS, WORKS),
-    in_jax.keras_xception: (None, WORKS, WORKS),
-    in_jax.keras_recurrent: (WORKS, None, WORKS),
-    in_jax.keras_attention: (REFUSED, None, WORKS),
-    in_torch.timm_resnet: (None, WORKS, WORKS),
-    in_torch.timm_convnext: (None, WORKS, WORKS),
-    in_torch.timm_efficientnet: (None, WORKS, WORKS),
-    in_torch.timm_vit: (None, REFUSED, REFUSED),
-    in_torch.monai_unet: (None, WORKS, WORKS),
-    in_torch.diffusers_decoder: (None, REFUSED, WORKS),
-    in_torch.diffusers_video_decoder: (WORKS, None, REFUSED),
-    in_torch.spandrel_esrgan: (None, REFUSED, WORKS),
-    in_torch.transformers_mimi: (WORKS, None, WORKS),
-    in_torch.transformers_dac: (WORKS, None, WORKS),
-    in_torch.transformers_encodec: (REFUSED, None, REFUSED),
-    in_torch.transformers_encodecs_first_layer: (WORKS, None, None),
-    in_torch.transformers_mistral: (WORKS, None, WORKS),
-    in_jax.flax_gpt2: (REFUSED, None, WORKS),
-    in_jax.flax_wav2vec2: (None, None, WORKS),
-    in_jax.haiku_recurrent: (WORKS, None, WORKS),
-    in_jax.equinox_attention: (REFUSED, None, WORKS),
-    in_jax.s5: (REFUSED, None, REFUSED),
-    in_jax.spectral_gate: (REFUSED, None, WORKS),
+    in_jax.keras_efficientnet: ("Keras", "EfficientNetV2B0", "", YES, YES),
+    in_jax.keras_xception: ("Keras", "Xception", "", YES, YES),
+    in_jax.keras_recurrent: ("Keras", "STFT, causal convolution and LSTM", YES, "", YES),
+    in_jax.keras_attention: ("Keras", "causal attention", YES, "", YES),
+    in_torch.timm_resnet: ("timm", "ResNet-18", "", YES, YES),
+    in_torch.timm_convnext: ("timm", "ConvNeXt", "", YES, YES),
+    in_torch.timm_efficientnet: ("timm", "EfficientNet-Lite", "", YES, YES),
+    in_torch.timm_vit: ("timm", "ViT of any size", "", YES, YES),
+    in_torch.monai_unet: ("MONAI", "U-Net in 3-D", "", YES, YES),
+    in_torch.diffusers_decoder: ("diffusers", "VAE decoder", "", YES, YES),
+    in_torch.diffusers_video_decoder: ("diffusers", "Wan's video decoder", YES, "", YES),
+    in_torch.spandrel_esrgan: ("spandrel", "ESRGAN", "", YES, YES),
+    in_torch.transformers_mimi: ("transformers", "Mimi's decoder", YES, "", YES),
+    in_torch.transformers_dac: ("transformers", "DAC's decoder", YES, "", YES),
+    in_torch.transformers_encodec: ("transformers", "EnCodec's encoder", YES, "", YES),
+    in_torch.transformers_encodecs_first_layer: (
+        "transformers",
+        "EnCodec's first layer",
+        YES,
+        "",
+        "",
+    ),
+    in_torch.transformers_mistral: ("transformers", "Mistral", YES, "", YES),
+    in_jax.flax_gpt2: ("transformers", "GPT-2 in Flax", YES, "", YES),
+    in_jax.flax_wav2vec2: ("transformers", "Wav2Vec2 in Flax", AHEAD, "", YES),
+    in_jax.haiku_recurrent: ("Haiku", "convolution and GRU", YES, "", YES),
+    in_jax.equinox_attention: ("Equinox", "rotary attention in a band", YES, "", YES),
+    in_jax.s5: ("JAX", "S5, on `associative_scan`", YES, "", YES),
+    in_jax.spectral_gate: ("JAX", "`stft`, a gate and `istft`", YES, "", YES),
 }
 
 
@@ -91,13 +93,16 @@ def on_a_ragged_batch(model):
         assert_near(y[*map(slice, expected.shape)], expected)
 
 
+def is_told_that_it_looks_ahead(model):
+    with pytest.raises(ValueError, match=r"attention.*modeling_.*looks at all positions"):
+        streamed(model)
+
+
 def cases():
-    for build, outcomes in ZOO.items():
-        clients = accelerated, streamed, tiled, on_a_ragged_batch
-        for client, mark in zip(clients, [WORKS, *outcomes]):
-            if mark:
-                name = f"{build.__name__}, {client.__name__}"
-                yield pytest.param(build, client, marks=mark, id=name)
+    for build, (_, _, *cells) in ZOO.items():
+        for client, cell in zip((accelerated, streamed, tiled, on_a_ragged_batch), [YES, *cells]):
+            if check := {YES: client, AHEAD: is_told_that_it_looks_ahead}.get(cell):
+                yield pytest.param(build, check, id=f"{build.__name__}, {client.__name__}")
 
 
 @functools.lru_cache(maxsize=1)
@@ -110,7 +115,6 @@ def test_model(build, client):
     client(built(build))
 
 
-@pytest.mark.xfail(reason="the error names another layer", raises=AssertionError, strict=True)
-def test_a_stream_of_wav2vec2_is_told_that_its_attention_looks_ahead():
-    with pytest.raises(ValueError, match=r"cannot be streamed.* looks at all positions"):
-        streamed(built(in_jax.flax_wav2vec2))
+def test_the_manual_shows_this_table():
+    table = "".join(f"| {' | '.join(row)} |\n" for row in ZOO.values())
+    assert in_torch.PAGE.read_text("utf-8").endswith(f"--- |\n{table}")

@@ -58,7 +58,7 @@ class _Check:
         return self._difference(ours.results, theirs.results, ours.results[0])
 
     def _anchors(self, program: Program) -> list[Node]:
-        nodes = ancestors(program.results, _Empties(self))
+        nodes = ancestors([*program.arguments, *program.results], _Empties(self))
         for node in nodes:
             is_traced = node.name == "input" or isinstance(node.value, jax.core.Tracer)
             if (is_traced or not self._live.isdisjoint(node.inputs)) and 0 not in self.shape(node):

@@ -33,7 +33,7 @@ class Fit:
 
     def __init__(self, domain: Domain, points: Sequence[Point], moduli: Sequence[int]) -> None:
         self.domain, self._sizes = domain, list(np.array(points).T)
-        self._families: list[Family] = [_lines, _stairs, partial(_tables, moduli), _clamps]
+        self._families: list[Family] = [_lines, _stairs, _clamps, partial(_tables, moduli)]
         self._found: dict[Atom, Values] = {}
         self._known: dict[Hashable, Length] = {length.key: length for length in domain.lengths}
         self._doubts: dict[Hashable, tuple[Length, list[Formula]]] = {}

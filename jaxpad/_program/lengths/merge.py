@@ -46,7 +46,16 @@ def lined_up(programs: Sequence[Program]) -> dict[Row, list[Row]]:
                 raise Fault(DIFFERS, nodes[0]).at(reader)
             rows[row] = list(zip(*(node.inputs for node in nodes)))
             waiting += [(operands, nodes[0]) for operands in rows[row]]
-    return dict(sorted(rows.items(), key=lambda pair: sum(node.order for node in pair[0])))
+    ordered: dict[Row, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: sum(node.order for node in row)):
+        # An idle pad borrows its fill from another trace, which may have been made later.
+        fills = [operand for operand in rows[row] if operand not in ordered]
+        ordered |= {each: rows[each] for each in (*_with_operands(fills, rows), row)}
+    return ordered
+
+
+def _with_operands(chosen: list[Row], rows: dict[Row, list[Row]]) -> list[Row]:
+    return [each for row in chosen for each in (*_with_operands(rows[row], rows), row)]
 
 
 def _axes(node: Node) -> list[object]:
@@ -104,7 +113,11 @@ class _Merger:
 
     def node(self, each: Sequence[Node]) -> Node:
         first = each[0]
-        shape: Shape = self.value([node.shape for node in each])
+        try:
+            shape: Shape = self.value([node.shape for node in each])
+        except Fault:  # It may be a sum of its parameters, which are near once they are explained.
+            self.value([node.params for node in each])
+            shape = self.value([node.shape for node in each])
         self.fit.learn(math.prod(lengths_in(shape)))  # type: ignore[arg-type]
         if first.name == "constant":
             return self._constant(each, shape)

@@ -94,7 +94,7 @@ class Probes:
 
 def spare_traces(nodes: int) -> int:
     """How many lengths to try where no symbol has shown which matter. Small programs get more."""
-    return int(np.clip(2**11 // nodes, 4, 64))
+    return int(np.clip(2**11 // nodes, 3, 48))
 
 
 def ladder(least: int, most: int, count: int) -> list[int]:

@@ -24,12 +24,13 @@ FIXED = (
 
 def in_step(nodes: Sequence[Node]) -> list[Node]:
     """A trace leaves out a crop or a pad that does nothing. Those that lack one are given one."""
-    for like in nodes if len({node.name for node in nodes}) > 1 else ():
-        rule = rule_of(like)
-        filled = [node if node.name == like.name else rule.idle(like, node) for node in nodes]
+    likes = {node.name: node for node in reversed(nodes)}
+    ways = []
+    for like in reversed(likes.values()) if len(likes) > 1 else ():
+        filled = [n if n.name == like.name else rule_of(like).idle(like, n) for n in nodes]
         if all(filled):
-            return [node for node in filled if node]
-    return list(nodes)
+            ways.append([node for node in filled if node])
+    return min(ways, key=lambda way: len({n.inputs[0].name for n in way}), default=list(nodes))
 
 
 def pair_up(results: Sequence[Node], others: Sequence[Node]) -> dict[Node, Node]:

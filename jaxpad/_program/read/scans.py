@@ -62,7 +62,7 @@ def with_loops(equations: Sequence[JaxprEqn], kept: Container[int] = ()) -> list
     """With a call in the place of each tree, unless its length is `kept`."""
     result = list(equations)
     for tree in reversed(list(_trees(equations))):
-        if tree.length not in kept:
+        if tree.length not in kept and _is_associative(Structure.of(tree.combine)):
             result[tree.start : tree.top[-1].place + 1] = [_as_a_call(tree, equations[tree.start])]
     return result
 
@@ -95,7 +95,7 @@ def _tree_at(equations: Sequence[JaxprEqn], start: int) -> _Tree | None:
     count, depth = len(leaves), _halved_length(equations[start]).bit_length() - 1
     found = list(itertools.islice(_interleavings(equations, start), count * depth))
     levels = [found[i : i + count] for i in range(0, len(found), count)]
-    if len(found) < count * depth or [each.leaf for each in levels[-1]] != leaves:
+    if not found or len(found) < count * depth or [each.leaf for each in levels[-1]] != leaves:
         return None
     if [each.odd for each in found[count:]] != [each.result for each in found[:-count]]:
         return None
@@ -110,7 +110,7 @@ def _tree_at(equations: Sequence[JaxprEqn], start: int) -> _Tree | None:
         return None
     combine, constants = _function(steps, [e.outvars[0] for e in halves], [b.odd for b in bottom])
     types = [(t.shape, t.dtype) for t in (*combine.in_avals[len(constants) :], *combine.out_avals)]
-    if types != types[:count] * 3 or not _is_associative(Structure.of(combine)):
+    if types != types[:count] * 3:
         return None
     return _Tree(start, levels[-1], bottom, combine, constants)
 

@@ -16,6 +16,7 @@ from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.limits import MAX_LENGTH
 from jaxpad._program.items import Item, fitted, ragged_dims
+from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Fault, Link, Node, Params, Shape, Track, scalar_behind
 from jaxpad._program.rule import Rule, moved, other_dims, rule_of, without
 from jaxpad._program.rules.windows import at_least, with_whole_axes
@@ -23,6 +24,15 @@ from jaxpad._program.rules.windows import at_least, with_whole_axes
 _INDEXES = "indexes the axis"
 _DROP = lax.GatherScatterMode.FILL_OR_DROP
 _UNSORTED = {"unique_indices": False, "indices_are_sorted": False}
+COMBINERS: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
+    "dynamic_update_slice": lambda old, new: new,
+    "scatter": lambda old, new: new,
+    "scatter-add": jnp.add,
+    "scatter-max": jnp.maximum,
+    "scatter-min": jnp.minimum,
+    "scatter-mul": jnp.multiply,
+    "scatter-sub": jnp.subtract,
+}
 Lasts = dict[int, int]  # For each ragged dimension, the last position at which a slice can start.
 
 
@@ -119,6 +129,23 @@ def window_dims(scatter: Node) -> list[int]:
     numbers = scatter.params["dimension_numbers"]
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     return other_dims(len(scatter.shape), dropped)
+
+
+def written_box(node: Node) -> tuple[Node, list[tuple[int, int]]] | None:
+    """If it writes one box at a known place: the updates, and how far that is from each end."""
+    if node.name == "dynamic_update_slice":
+        _, updates, *indices = node.inputs
+        dims, sizes = range(len(node.shape)), updates.shape
+    else:
+        (_, *indices, updates), numbers = node.inputs, node.params["dimension_numbers"]
+        dims = numbers.scatter_dims_to_operand_dims
+        sizes = with_lengths([1] * len(node.shape), zip(window_dims(node), updates.shape))
+    if not all(index.is_known and len(index.shape) < 2 for index in indices):
+        return None
+    known = np.concatenate([value_of(index).ravel() for index in indices]).tolist()
+    starts = with_lengths([0] * len(sizes), zip(dims, known))
+    widths = [(start, n - start - size) for start, n, size in zip(starts, node.shape, sizes)]
+    return (updates, widths) if np.min(widths) >= 0 else None
 
 
 def with_batch_axes(node: Node, add: Callable[[Node], Node]) -> Node:

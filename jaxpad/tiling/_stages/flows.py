@@ -16,7 +16,7 @@ from jaxpad._program.rules import windows
 from jaxpad._program.rules.moves import after_reshape
 from jaxpad.tiling._stages.cuts import Cuts, Factors, has_a_dimension_alone
 
-_SMALL = 2**26  # Bytes. A grid that has shrunk to no more may be computed whole.
+SMALL = 2**26  # Bytes. A grid that has shrunk to no more may be computed whole.
 _NEAR = 16  # Positions. A crop or a pad of no more than this is always made within the tile.
 
 
@@ -77,9 +77,11 @@ class Flows:
         cuts = self.of[node].cuts
         return math.prod(map(Factors.of(node.shape, cuts).length, cuts))
 
+    def has_shrunk(self, node: Node) -> bool:
+        return 2 * self._positions(node) <= self.positions
+
     def is_small(self, node: Node) -> bool:
-        has_shrunk = 2 * self._positions(node) <= self.positions
-        return not self.of[node].cuts or (has_shrunk and size_in_bytes(node) <= _SMALL)
+        return not self.of[node].cuts or (self.has_shrunk(node) and size_in_bytes(node) <= SMALL)
 
     def follow(self, node: Node) -> None:
         """Its operands have been followed. It raises a `Fault` for what cannot be tiled."""
@@ -157,7 +159,7 @@ class Flows:
         for axis, cut in cuts.items():
             if cut.dim in rule.summed_dims(node, place):
                 continue
-            if node.name == "reshape" and not node.params["dimensions"]:
+            if node.name == "reshape":
                 moved[axis] = after_reshape(cut, operand.shape, node.shape)
                 continue
             if node.name in ("table", "unpool"):

@@ -20,12 +20,12 @@ from jaxpad._program.read.compute import compute, value_of
 from jaxpad._program.read.graph import Fault, Node, Params, Program, Shape, Sources, Track
 from jaxpad._program.read.walk import MOST_LAYERS
 from jaxpad._program.rule import replaced, rule_of
-from jaxpad._program.rules import reductions
+from jaxpad._program.rules import gathers, reductions
 from jaxpad._program.rules.pointwise import is_elementwise, is_linear
 from jaxpad._program.spelling import Speller
 from jaxpad.tiling._stages import by_sums, tables
 from jaxpad.tiling._stages.cuts import Factors
-from jaxpad.tiling._stages.flows import Flows, is_far
+from jaxpad.tiling._stages.flows import SMALL, Flows, is_far, size_in_bytes
 
 _LARGEST_MATRIX = 2**22  # Of `jax.image.resize`, to be computed. Its rounding is then kept.
 _MOST_RANKS = 64  # Of a sorted axis. Each takes comparisons of its own.
@@ -45,6 +45,8 @@ class Rewriting(Speller):
         self.flows = flows
 
     def add(self, node: Node) -> Node:
+        if node.name == "concatenate" and 0 not in node.shape:
+            node.inputs = [part for part in node.inputs if part.name != "empty"]
         node = super().add(node)
         if not any(self.flows.of[a].cuts or a.name == "sort" for a in node.inputs):
             return node
@@ -117,7 +119,8 @@ class Rewriting(Speller):
                 return self._followed(joined)
             is_flat = any(len(self._factors(a, node.params["dimension"])) > 1 for a in node.inputs)
             # A class token joins the flattened grid. Attention holds as much for its keys anyway.
-            return self._whole(node) if is_flat else None
+            fits = size_in_bytes(node) <= SMALL or all(map(self.flows.has_shrunk, node.inputs))
+            return self._whole(node) if is_flat and fits else None
         if x.name == "sort" and name in ("gather", "slice") and (y := self._as_a_selection(node)):
             return y
         if isinstance(rule, reductions.Search) and self._is_cut(x, dim := node.params["axes"][0]):
@@ -128,6 +131,10 @@ class Rewriting(Speller):
             return self._in_blocks(node)
         if name == "gather" and set(node.params["dimension_numbers"].start_index_map) & set(dims):
             return self._as_copies(node)
+        if isinstance(rule, gathers.Scatter | gathers.DynamicUpdate):
+            return self._as_a_pad(node)
+        if name == "reshape" and (order := node.params["dimensions"]):
+            return self.in_place_of(node, lambda x: x.transpose(order).reshape(node.shape), [x])
         if name == "dot_general":
             return self._as_a_resize(node)
         if name in _GLOBAL_POOLS:
@@ -160,6 +167,24 @@ class Rewriting(Speller):
             if shape == node.shape
             else self._made(node, "reshape", copies, node.shape, **params)
         )
+
+    def _as_a_pad(self, node: Node) -> Node | None:
+        """For a write of one known box, as in `x.at[:, 5:].add(y)`."""
+        is_an_apply = node.name == "scatter" and node.params["update_jaxpr"] is not None
+        if is_an_apply or not (box := gathers.written_box(node)):
+            return None
+        x, (updates, widths) = node.inputs[0], box
+        has_a_cut_side = any(self._is_cut(x, dim) and any(own) for dim, own in enumerate(widths))
+        if self.flows.of[x].cuts and not has_a_cut_side:
+            return None
+
+        def written(x: jax.Array, updates: jax.Array) -> jax.Array:
+            updates = updates.reshape([n - sum(own) for n, own in zip(x.shape, widths)])
+            is_new = jnp.pad(jnp.ones(updates.shape, bool), widths)
+            combine = gathers.COMBINERS[node.name]
+            return jnp.where(is_new, combine(x, jnp.pad(updates, widths)), x)
+
+        return self.in_place_of(node, written, [x, updates])
 
     def _in_blocks(self, node: Node) -> Node:
         (x,), dim = node.inputs, node.params["axis"]

@@ -103,7 +103,7 @@ def of_a_copy(node: Node) -> Tables | None:
 def of_a_join(node: Node) -> Node | None:
     """A concatenation of parts of one grid, as `jnp.roll` makes."""
     dim = node.params["dimension"]
-    sources, parts = zip(*(_as_copies(part) for part in node.inputs if part.name != "empty"))
+    sources, parts = zip(*(_as_copies(part) for part in node.inputs))
     across = [{d: taps.positions.tobytes() for d, taps in p.items() if d != dim} for p in parts]
     if len(set(sources)) > 1 or any(other != across[0] for other in across):
         return None
