@@ -1,4 +1,4 @@
-"""Maps where timm's ResNet-18 sees a class in a large photograph: in exact tiles, and in patches."""
+"""Maps where timm's ResNet-18 sees a class in a large photograph, in tiles and in patches."""
 
 import argparse
 from pathlib import Path

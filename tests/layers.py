@@ -70,6 +70,14 @@ def spectral_gate(x):
     return jax.scipy.signal.istft(gated, nperseg=8, noverlap=6)[1].swapaxes(1, 2)
 
 
+def upsampled_by_indices(x):
+    """As PyTorch decomposes it."""
+    places = jnp.maximum((jnp.arange(4 * x.shape[1]) + 0.5) / 4 - 0.5, 0)
+    first = places.astype("int32")
+    second, share = jnp.minimum(first + 1, x.shape[1] - 1), (places - first)[:, None]
+    return x[:, first] + (x[:, second] - x[:, first]) * share
+
+
 def flat_norm(x):
     """As PyTorch's group norm, which merges the channels of a group with the positions."""
     y = jnp.moveaxis(jnp.concatenate([x, x**2], -1), -1, 1)
@@ -497,6 +505,12 @@ LAYERS = {
     "a scan of maxima": Layer(lambda x: lax.associative_scan(jnp.maximum, x, axis=1)),
     "a scan of the channels": Layer(lambda x: conv(state_space(x, axis=2))),
     "JAX's STFT and its inverse": Layer(spectral_gate, multiple=2, refused="tiles"),
+    "linear by indices": Layer(upsampled_by_indices),
+    "a table by ints": Layer(
+        lambda x: (
+            x + jnp.asarray(TABLE).take(jnp.arange(int(x.shape[1])) % 9, 0, fill_value=float("nan"))
+        )
+    ),
     "a phase": Layer(lambda x: conv(x).at[:, 0].add(KERNEL[0, 0]).at[:, 1:3].set(1)),
     "a choice by a weight": Layer(
         lambda x: lax.cond(jnp.sin(KERNEL.sum()) < 2, conv, lambda x: jnp.sqrt(x - 99), x)

@@ -127,7 +127,7 @@ class Item:
     def is_within(self, shape: Shape, dims: Iterable[int]) -> jax.Array:
         return all_of(along(self._is_real(shape[dim]), dim, len(shape)) for dim in dims)
 
-    def _is_real(self, length: Size) -> jax.Array:
+    def _is_real(self, length: int) -> jax.Array:
         if factors := self.loose.get(getattr(length, "key", None)):
             is_real = self.is_within(factors, ragged_dims(factors))
             return jnp.broadcast_to(is_real, self.stored(factors)).ravel()

@@ -29,9 +29,10 @@ class Grid(NamedTuple):
 
 def read_grids(x: Any, sizes: Any, channels_first: bool) -> tuple[Any, list[Grid]]:
     """Also the structure of `x`. One array of sizes serves all the arrays of a dictionary."""
+    structure: Any
     leaves, structure = jax.tree.flatten(as_array("x", x) if _is_a_batch(x, sizes) else x)
     try:
-        is_shared = is_array(sizes) or structure.num_nodes == 1
+        is_shared = is_array(sizes) or jax.tree_util.treedef_is_leaf(structure)
         given = [sizes] * len(leaves) if is_shared else structure.flatten_up_to(sizes)
     except ValueError:
         raise ArgumentValueError(
@@ -59,7 +60,7 @@ def read_grids(x: Any, sizes: Any, channels_first: bool) -> tuple[Any, list[Grid
 def _is_a_batch(x: Any, sizes: Any) -> bool:
     """Whether `x` is one array. It may be a list of items, each with a row of `sizes`."""
     if type(x) not in (list, tuple):
-        return jax.tree.structure(x).num_nodes == 1
+        return jax.tree_util.treedef_is_leaf(jax.tree.structure(x))
     has_arrays = all(is_array(leaf) and leaf.ndim for leaf in jax.tree.leaves(x))
     if not has_arrays or type(sizes) not in (list, tuple):
         return True

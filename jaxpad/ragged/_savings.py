@@ -119,7 +119,7 @@ def _merges(item: Item, reshape: Node) -> Iterator[tuple[Length, Shape]]:
 
 
 def _factors(merged: list[int], apart: list[int]) -> Shape:
-    """Those of the last dimension. The others take a share of the channels, as a norm's groups do."""
+    """Those of the last dimension. The others share out the channels, as a norm's groups do."""
     groups, (first, *rest) = merged[:-1], apart
     if groups and (is_symbolic(*groups, first) or first % math.prod(groups)):
         return ()

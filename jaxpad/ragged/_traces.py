@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -61,7 +61,7 @@ class Traces:
         return leaders
 
     def jaxpr(self, size: Sequence[Size]) -> ClosedJaxpr:
-        lengths = (size[axis] for axis in self.axes)
+        lengths: Iterator[Any] = (size[axis] for axis in self.axes)
         types = [
             jax.ShapeDtypeStruct(with_lengths(t.shape, zip(own, lengths)), t.dtype)
             for t, own in zip(self._types, self._dims)

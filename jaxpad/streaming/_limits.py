@@ -28,6 +28,7 @@ from jaxpad.streaming._steps.windows import Windowing
 
 _MOST_IN_FLOAT32 = 2**21  # Past that, the positions of some resizes begin to round.
 _PAST_THE_MOST = "it has passed the stream's max_length"
+_COST_OF_INDICES = 1024  # In steps. Each trace compiles the computation of its own.
 _TOP_RUNG = 2**20
 _MOST_INDICES = 2**24  # That are computed to compare a trace.
 
@@ -53,7 +54,9 @@ class Limits:
         (self._lengths,), self._answers = symbolic.domain.ranges, symbolic.answers
         self._changes = sorted({n for answer in self._answers for n in self._changes_of(answer)})
         self._affordable = samples.probes.affordable(self.timeline.length, self.timeline.longer)
-        self._needs_ints = symbolic.traced is None
+        self._indexing = [s for s in self.timeline.steps if isinstance(s, Gathering | Scattering)]
+        cost = len(self.timeline.steps) + _COST_OF_INDICES * len(self._indexing)
+        self._spare_traces = spare_traces(cost) if symbolic.traced is None else 0
         self._unit = math.gcd(self.timeline.base, self.timeline.longer - self.timeline.length)
         self._check_neighbours()
         self.change = self._find_change()
@@ -116,16 +119,16 @@ class Limits:
     @functools.cached_property
     def _suspects(self) -> list[int]:
         """Where a comparison changes. One of real ints is not seen, so a ladder is tried too."""
-        if not self._needs_ints:
+        if not self._spare_traces:
             return self._changes
-        timeline, count = self.timeline, spare_traces(len(self.timeline.steps))
+        timeline, count = self.timeline, self._spare_traces
         rungs = ladder(self._samples.fewest_frames, min(self._long_length, _TOP_RUNG), count)
         return [*self._changes, *(n + (timeline.length - n) % timeline.period for n in rungs)]
 
     def _check_neighbours(self) -> None:
-        """A remainder of a real int may choose the program, and then no range of lengths is safe."""
+        """A remainder of a real int may choose the program, and then no length is safe."""
         timeline = self.timeline
-        for count in range(1, spare_traces(len(timeline.steps)) // 6 if self._needs_ints else 0):
+        for count in range(1, self._spare_traces // 6):
             length = timeline.length + count * self.table.cycle
             if length < timeline.longer and (cause := self._cause(length)):
                 raise Fault(f"with {length} frames, {cause}", way_out="take that test out of f")
@@ -184,10 +187,9 @@ class Limits:
         timeline, base = self.timeline, self.timeline.base
         fastest = max(axis.rate for step in timeline.steps for axis in step.axes)
         most = min(MOST_FRAMES // fastest, self._affordable, timeline.max_length or MOST_FRAMES)
-        indexing = [step for step in timeline.steps if isinstance(step, Gathering | Scattering)]
-        if count := sum(math.prod(step.node.inputs[1].shape) for step in indexing):
+        if count := sum(math.prod(step.node.inputs[1].shape) for step in self._indexing):
             most = min(most, int(base * math.sqrt(_MOST_INDICES / count)))
-        if indexing or any(isinstance(s, Windowing) and s.rounds for s in timeline.steps):
+        if self._indexing or any(isinstance(s, Windowing) and s.rounds for s in timeline.steps):
             most = min(most, _MOST_IN_FLOAT32 // fastest)
         times = max((most - timeline.length) // self._unit, 0)
         while times > 1 and self._samples.at(timeline.length + times * self._unit).has_raised:

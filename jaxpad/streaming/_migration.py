@@ -8,7 +8,8 @@ order of the calls.
 Format 2 numbered its arrays and its ends in the order of `in_order`, and had no fingerprint. Its
 running totals were as narrow as their frames. It was the state of the program as given.
 `accelerate` can change a program's delays, and frames that have been given out cannot be taken
-back. Nor did it hold any back, or give out blocks of attention early. So such a state keeps its layout, which its fingerprint marks.
+back. Nor did it hold any back, or give out blocks of attention early. So such a state keeps
+its layout, which its fingerprint marks.
 """
 
 from __future__ import annotations

@@ -22,6 +22,7 @@ from jaxpad.streaming._steps.windows import Windowing
 from jaxpad.streaming._timeline import Timeline
 
 SHORT = 31  # The frames of the first trace. As a prime, it shows any pad to a multiple too.
+_MOST_SAMPLES = 1024
 # JAX spells these in other ways, or leaves them out, where an axis is very short.
 _SPELLED_BY_LENGTH = (gathers.Indexing, windows.Join, moves.Flip)
 
@@ -51,6 +52,8 @@ class Samples:
 
     def at(self, length: int) -> Sample:
         if length not in self._taken:
+            if len(self._taken) >= _MOST_SAMPLES:  # A server's signals end at ever more lengths.
+                self._taken.popitem()
             self._taken[length] = self._take(length)
             self.probes.forget(length)
         return self._taken[length]

@@ -51,7 +51,7 @@ class Stream:
         axis: Time, or a tree with it for each signal. By default it is the only axis along which
             `f` looks at neighbours.
         max_length: The most frames that an item will have. With it, attention may look back to
-            the start, and `f` is traced at no greater length. An item that goes past it is an error.
+            the start, and `f` is traced at no greater length. A longer item is an error.
 
     Attributes:
         delay: The frames of input that `f` looks ahead. It is 0 if `f` is causal.

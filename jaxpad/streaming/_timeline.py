@@ -129,7 +129,7 @@ class Timeline:
             step = self._step(node, twin)
             if not step.agrees(twin, LENGTHS):
                 raise Fault(DIFFERS)
-            takes_borders = isinstance(step, Joining | Windowing) or not step.axes
+            takes_borders = isinstance(step, Gathering | Joining | Windowing) or not step.axes
             if not takes_borders and any(s.is_last for o in step.operands for s in strips_in(o)):
                 raise Fault("uses the last frames of the signal for all of it")
             return step

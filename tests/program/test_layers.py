@@ -232,6 +232,7 @@ QUICK = {
         "a small system in each frame",
         "a state-space layer",
         "a phase",
+        "linear by indices",
         "a choice by a weight",
         "mean",
     ],

@@ -168,6 +168,41 @@ def transformers_encodecs_first_layer():
     return transformers_encodec(layers=1)
 
 
+def transformers_gpt2():
+    transformers = load("transformers")
+    config = transformers.GPT2Config(50, 64, 16, 2, 2, attn_implementation="eager", use_cache=False)
+
+    def call(model, x):
+        return model(inputs_embeds=x)[0]
+
+    build = partial(transformers.GPT2Model, config)
+    return from_torch(build, (1, 24, 16), (13,), 1, call, False)._replace(max_length=64)
+
+
+def transformers_dinov2():
+    transformers = load("transformers")
+    build = partial(
+        transformers.Dinov2Model, transformers.Dinov2Config(16, 2, 2, image_size=28, patch_size=7)
+    )
+    return from_torch(build, (1, 3, 70, 56), (42, 49), 28, lambda model, x: model(x)[0])
+
+
+def torch_upsamplings():
+    nn = load("torch.nn")
+    modes = ["nearest-exact", "bilinear", "bicubic"]
+    layers = [nn.Upsample(scale_factor=1.5, mode=mode) for mode in modes]
+    layers += [nn.UpsamplingBilinear2d(scale_factor=2), nn.PixelShuffle(2)]
+    return from_torch(
+        lambda: nn.Sequential(nn.Conv2d(3, 4, 3), *layers), (1, 3, 18, 18), (10, 18), 8
+    )
+
+
+def torch_linear_upsampling():
+    nn = load("torch.nn")
+    up = nn.Upsample(scale_factor=4, mode="linear")
+    return from_torch(lambda: nn.Sequential(nn.Conv1d(3, 4, 3), up), (1, 3, 40), (17,), 8)
+
+
 def transformers_mistral():
     transformers = load("transformers")
     config = transformers.MistralConfig(50, 16, 32, 2, 2, 1, sliding_window=6, use_cache=False)

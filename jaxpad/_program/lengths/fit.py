@@ -134,7 +134,7 @@ def _stair(slope: int, rise: int, base: int, p: int, c: int, m: int, n: Values) 
 
 def _stairs(x: np.ndarray, y: np.ndarray, is_a_ratio: bool = False) -> list[Formula]:
     """a·((x + c) // m) + b, with or without x itself: a stride, or a pad to a multiple."""
-    found = []
+    found: list[partial[Values]] = []
     for slope in 0, -1, 1:
         rest = y - slope * x
         climb = int(rest[x.argmax()] - rest[x.argmin()])
@@ -152,7 +152,8 @@ def _stairs(x: np.ndarray, y: np.ndarray, is_a_ratio: bool = False) -> list[Form
                 for i in (fitting[:_MOST_RATIOS] if is_a_ratio else fitting[[0, -1]])
                 for c in (least[i], most[i])
             ]
-    return sorted(found, key=lambda stair: stair.args[-1])  # A small divisor is the likelier.
+    found.sort(key=lambda stair: stair.args[-1])  # A small divisor is the likelier.
+    return list(found)
 
 
 _ratios = partial(_stairs, is_a_ratio=True)  # As in n * 160 // 441.

@@ -88,6 +88,6 @@ def _outline(value: object, left_out: Collection[str]) -> object:
         return {name: _outline(value[name], left_out) for name in names}
     if isinstance(value, tuple | list):
         return [_outline(entry, left_out) for entry in value]
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | float):  # A gather fills with NaN.
         return Contents(value)
     return "a function" if callable(value) else value

@@ -23,6 +23,7 @@ Interval = tuple[int, int]  # Its first and its last position.
 Shape = tuple[int, ...]
 Params = dict[str, Any]
 Sources = tuple[SourceInfo, ...]  # Those of the calls that an equation is in, and its own.
+_BENEATH = "jax", "jaxpad"
 _LIBRARIES = sysconfig.get_path("stdlib"), str(Path(__file__).parents[2])
 
 
@@ -129,16 +130,19 @@ def place_of(name: str, sources: Sources) -> str:
 
 
 def _line_of_a_model(frames: Sequence[Any]) -> str:
-    """A package of models has more kinds of layer at work than the framework beneath it."""
-    lines: dict[str, dict[str, None]] = {}
-    for frame in frames:
-        if found := re.search(r"-packages[/\\](\w+)", frame.file_name):
-            own = lines.setdefault(found[1], {})
-            if frame.function_name.rpartition(".")[2] in ("__call__", "call", "forward"):
-                own[f"{frame.file_name}:{frame.line_num}"] = None
-    _, *above = [own for name, own in lines.items() if name not in ("jax", "jaxpad")] or [{}]
-    model = max(above, key=len, default={})
-    return f"{next(iter(model))}, under " if model else ""
+    """The innermost in the outermost package of layers. The one that calls JAX is a framework."""
+    packages = [(re.search(r"-packages[/\\](\w+)", frame.file_name), frame) for frame in frames]
+    installed = [(found[1], f) for found, f in packages if found and found[1] not in _BENEATH]
+    for methods in ("call", "forward"), ("__call__",):
+        layers = [
+            (package, frame)
+            for package, frame in installed
+            if package != installed[0][0] and frame.function_name.rpartition(".")[2] in methods
+        ]
+        for package, frame in layers:
+            if package == layers[-1][0]:
+                return f"{frame.file_name}:{frame.line_num}, under "
+    return ""
 
 
 def _scope_of(sources: Sources) -> str:

@@ -1,7 +1,7 @@
 """Recognises `lax.associative_scan`, which a jaxpr shows only as the tree that it unrolls.
 
-That tree halves its leaves again and again, and then interleaves the results on its way back. It has
-more levels the longer the axis is. A loop is the same program for every length.
+That tree halves its leaves again and again, and then interleaves the results on its way back. It
+has more levels the longer the axis is. A loop is the same program for every length.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from jaxpad._program.read import calls
 from jaxpad._program.read.structure import Structure, compiled
 
 Arrays = Sequence[jax.Array]
+Carry = tuple[jax.Array, list[jax.Array]]  # Whether the loop has begun, and the totals.
 
 
 class _Interleaving(NamedTuple):
@@ -136,8 +137,8 @@ def _interleavings(equations: Sequence[JaxprEqn], start: int) -> Iterator[_Inter
                 turn.params["permutation"] if turn else range(len(first.params["start_indices"]))
             )
             if even.params["padding_config"][dim][::2] == (0, 1):
-                variables = first.invars[0], odd.invars[0], equation.outvars[0]
-                yield _Interleaving(*variables, tuple(order), dim, place)
+                leaf, below = cast(tuple[Var, Var], (first.invars[0], odd.invars[0]))
+                yield _Interleaving(leaf, below, equation.outvars[0], tuple(order), dim, place)
 
 
 def _function(
@@ -183,7 +184,7 @@ def _is_associative(structure: Structure) -> bool:
 
 def _as_a_call(tree: _Tree, like: JaxprEqn) -> JaxprEqn:
     def associative_scan(constants: Arrays, leaves: Arrays) -> Arrays:
-        def step(carry: tuple[jax.Array, Arrays], rows: Arrays) -> tuple[object, Arrays]:
+        def step(carry: Carry, rows: Arrays) -> tuple[Carry, Arrays]:
             has_begun, totals = carry
             earlier = [jnp.where(has_begun, total, row) for total, row in zip(totals, rows)]
             both = (

@@ -14,11 +14,13 @@ from jaxpad._plan.layout import with_lengths
 from jaxpad._program.lengths.twins import grown_dims
 from jaxpad._program.read.compute import compute, value_of
 from jaxpad._program.read.graph import Fault, Node
-from jaxpad.streaming._moment import Frames, Moment
+from jaxpad.streaming._moment import Frames, Moment, row
 from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want, through
+from jaxpad.streaming._steps.borders import Strip, copy_border
 from jaxpad.streaming._steps.framewise import ZERO
 
 IRREGULAR = "indexes the axis in a way that does not repeat, or that leaves the signal"
+_LONGEST_HEAD = 256
 _WAY_OUT = "use slices, jaxpad.unfold, jaxpad.fold or jaxpad.resize, or move the layer out of f"
 
 
@@ -31,12 +33,16 @@ class Pattern:
         if not indices.is_known or len(grown) != 1:
             raise Fault(IRREGULAR, way_out=_WAY_OUT)
         self.dim, self.component, self.ratio = grown[0], component, ratio
-        self._first = np.moveaxis(value_of(indices), self.dim, 0)[: ratio.numerator]
+        # It is taken from the middle, as an end may have been clamped.
+        repeats = indices.shape[self.dim] // ratio.numerator // 2
+        middle = np.moveaxis(value_of(indices), self.dim, 0)[repeats * ratio.numerator :]
+        self._first = middle[: ratio.numerator].astype(np.int64)
+        self._first[..., component] -= repeats * ratio.denominator
 
     def rows(self, span: range, origin: int = 0) -> np.ndarray:
         """With positions that count from `origin`."""
         repeats, phases = np.divmod(np.arange(span.start, span.stop), self.ratio.numerator)
-        rows = self._first[phases].astype(np.int64)
+        rows = self._first[phases]
         shifts = repeats * self.ratio.denominator - origin
         rows[..., self.component] += shifts.reshape(-1, *[1] * (rows.ndim - 2))
         return np.moveaxis(rows, 0, self.dim)
@@ -54,6 +60,12 @@ class Pattern:
 
 
 class Gathering(Step):
+    """As in PyTorch's upsampling, its last rows may be clamped, and its first may be anything.
+
+    Attributes:
+        head: Those first rows.
+    """
+
     def __init__(self, node: Node, axis: TimeAxis, operand: Step, twin: Node) -> None:
         super().__init__(node, [axis], [operand])
         (self.source,), self.looks_at = operand.axes, "neighbours"
@@ -62,24 +74,56 @@ class Gathering(Step):
         self.pattern = Pattern(
             node.inputs[1], twin.inputs[1], component, axis.rate / self.source.rate
         )
+        rows, dim = value_of(node.inputs[1]), self.pattern.dim
+        unlike = np.nonzero(rows != self.pattern.rows(range(rows.shape[dim])))[dim]
+        is_early = unlike < min(rows.shape[dim] // 2, _LONGEST_HEAD)
+        self.head = rows.take(range(unlike[is_early].max(initial=-1) + 1), dim)
+        self.is_clamped = self.width == 1 and not is_early.all()
+        self.ends = [End.of_operand(node, 0, self.source)] if len(unlike) else []
+        counts = self.head[..., component].max(initial=-self.width) + self.width, self.is_clamped
+        self.strips = [
+            Strip(operand, self.ends[0], int(count), is_last)
+            for count, is_last in zip(counts, (False, True))
+            if count
+        ]
+        self.operands += self.strips
         if not (self.agrees(node, frozenset()) and self.agrees(twin, frozenset())):
             raise Fault(IRREGULAR, way_out=_WAY_OUT)
 
     def wants(self, spans: Spans) -> list[Want]:
         first, last = self.pattern.reach(spans[0])
-        return [Want(self.operands[0], (through(first, last + self.width - 1),))]
+        inputs = Want(self.operands[0], (through(first, last + self.width - 1),))
+        return [inputs, *(Want(strip, ()) for strip in self.strips)]
 
     def run(self, now: Moment, spans: Spans, operands: list[Frames]) -> Frames:
-        rows = self.pattern.rows(spans[0], self.pattern.reach(spans[0])[0])
-        indices = jnp.asarray(rows, self.node.inputs[1].dtype)
-        return now.apply(lambda x: compute(self.node, [x, indices]), self.node, operands)
+        def gather(x: Frames, rows: np.ndarray) -> Frames:
+            indices = jnp.asarray(rows, self.node.inputs[1].dtype)
+            return now.apply(lambda x: compute(self.node, [x, indices]), self.node, [x])
+
+        x, (inputs,), (axis,) = operands[0], self.wants(spans)[0].spans, self.axes
+        if self.is_clamped:
+            x = copy_border(now, x, inputs, "edge", self.strips[-1], operands[-1])
+        y = gather(x, self.pattern.rows(spans[0], inputs.start))
+        if not self.head.size:
+            return y
+        self.strips[0].require_all(now)
+        places = row(spans[0]) - now.start(axis.rate)
+        head = now.take(gather(operands[1], self.head), places, self.node, axis.dim)
+        return now.keep(places >= self.head.shape[self.pattern.dim], y, self.node, axis.dim, head)
 
     def agrees(self, twin: Node, left_out: frozenset[str]) -> bool:
-        if not super().agrees(twin, frozenset()):
+        if not (super().agrees(twin, frozenset()) and twin.inputs[1].is_known):
             return False
-        return self.pattern.describes(
-            twin.inputs[1], self.source.length(twin.inputs[0]) - self.width + 1
+        pattern, actual = self.pattern, value_of(twin.inputs[1])
+        rows = pattern.rows(range(actual.shape[pattern.dim]))
+        positions, last = (
+            rows[..., pattern.component],
+            self.source.length(twin.inputs[0]) - self.width,
         )
+        positions[...] = positions.clip(max=last if self.is_clamped else None)
+        box = tuple(map(slice, np.minimum(rows.shape, self.head.shape)))
+        rows[box] = self.head[box]
+        return 0 <= positions.min() <= positions.max() <= last and np.array_equal(actual, rows)
 
 
 class Scattering(Step):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +57,7 @@ def running_total(node: Node, block: int, x: jax.Array) -> jax.Array:
     return lax.slice_in_dim(y, 0, length, axis=dim).astype(node.dtype)
 
 
-_TOTALS = {
+_TOTALS: dict[str, Callable[[jax.Array, int], jax.Array]] = {
     "add": jnp.sum,
     "multiply": jnp.prod,
     "maximum": jnp.max,
@@ -66,7 +67,7 @@ _TOTALS = {
 
 
 def at_ranks(x: jax.Array, ranks: jax.Array, dim: int) -> jax.Array:
-    """`jnp.take(jnp.sort(x, dim), ranks, dim)`. Each pass counts, to find a few more of the bits."""
+    """`jnp.take(jnp.sort(x, dim), ranks, dim)`. Each pass counts, to find a few more bits."""
     keys, width = _in_order(x), 8 * x.dtype.itemsize
     shape = with_lengths(x.shape, [(dim, len(ranks))])
     found, ranks = jnp.zeros(shape, keys.dtype), along(ranks, dim, x.ndim)

@@ -215,8 +215,8 @@ class Rewriting(Speller):
         def taken(x: jax.Array, *indices: jax.Array) -> jax.Array:
             if not indices:
                 ranks = jnp.arange(count) + params["start_indices"][dim]
-                box = {"start_indices": 0, "limit_indices": count}
-                box = {name: replaced(params[name], dim, n) for name, n in box.items()}
+                ends = {"start_indices": 0, "limit_indices": count}
+                box = {name: replaced(params[name], dim, n) for name, n in ends.items()}
                 return compute(node, [by_sums.at_ranks(x, ranks, dim)], params | box)
             ranks = indices[0].clip(0, x.shape[dim] - 1)
             places = jnp.arange(count, dtype=ranks.dtype).reshape(ranks.shape)

@@ -57,7 +57,7 @@ def _run_stage(demands: Demands, sources: Mapping[Piece, jax.Array]) -> list[jax
     counts = demands.stage.counts
     # Each tile narrows what they all read again, so that its gradient is summed in a wide type.
     is_wide = demands.flows.is_differentiated
-    shared = {p: _widened(a) if is_wide else a for p, a in sources.items() if not p.cuts}
+    shared = {p: _in_float32(a) if is_wide else a for p, a in sources.items() if not p.cuts}
 
     @partial(jax.checkpoint, prevent_cse=False)
     def run(indices: jax.Array) -> list[jax.Array]:
@@ -89,7 +89,7 @@ def _run_stage(demands: Demands, sources: Mapping[Piece, jax.Array]) -> list[jax
     ]
 
 
-def _widened(x: jax.Array) -> jax.Array:
+def _in_float32(x: jax.Array) -> jax.Array:
     is_narrow = isinstance(x, jax.core.Tracer) and x.dtype in (jnp.bfloat16, jnp.float16)
     return x.astype(jnp.float32) if is_narrow else x
 
