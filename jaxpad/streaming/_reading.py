@@ -51,8 +51,7 @@ def read(probes: Probes, remainders: Sequence[int] = _REMAINDERS, least: int = 1
             return timeline
         stretch = math.ceil(_FEWEST_FRAMES / (slowest * length))
     raise Fault(
-        "has more strides the longer the signal is, as lax.associative_scan has if its function is "
-        "not associative",
+        "has more strides the longer the signal is, as lax.associative_scan has",
         culprit,
         "write a recurrence with lax.scan",
     )

@@ -172,7 +172,9 @@ def _tables(moduli: Sequence[int], x: np.ndarray, y: np.ndarray) -> list[Formula
         gain = int((y[b[0]] - y[a[0]]) // (periods[b[0]] - periods[a[0]])) if len(a) else 0
         entries = set(zip(remainders.tolist(), (y - gain * periods).tolist()))
         if len(seen := dict(entries)) == len(entries):
-            tables = ([seen.get(r, other) for r in range(modulus)] for other in (0, 1))
+            table = np.array([seen.get(r, 0) for r in range(modulus)])
+            rival = table + ~np.isin(range(modulus), remainders[a])  # One sample is no rule.
+            tables = table.tolist(), rival.tolist()
             return [partial(_table, np.diff([*t, t[0] + gain]).tolist(), t[0]) for t in tables]
     return []
 

@@ -120,7 +120,8 @@ class Gathering(Step):
             rows[..., pattern.component],
             self.source.length(twin.inputs[0]) - self.width,
         )
-        positions[...] = positions.clip(max=last if self.is_clamped else None)
+        if self.is_clamped:
+            positions[...] = positions.clip(max=last)
         box = tuple(map(slice, np.minimum(rows.shape, self.head.shape)))
         rows[box] = self.head[box]
         return 0 <= positions.min() <= positions.max() <= last and np.array_equal(actual, rows)
