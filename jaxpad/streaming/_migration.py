@@ -8,8 +8,8 @@ order of the calls.
 Format 2 numbered its arrays and its ends in the order of `in_order`, and had no fingerprint. Its
 running totals were as narrow as their frames. It was the state of the program as given.
 `accelerate` can change a program's delays, and frames that have been given out cannot be taken
-back. Nor did it hold any back, or give out blocks of attention early. So such a state keeps
-its layout, which its fingerprint marks.
+back. Nor did it hold any back, give out blocks of attention early, or cut tiles as today. So such
+a state keeps its layout, which its fingerprint marks.
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ from jaxpad.streaming._steps.windows import Windowing
 Entry = Mapping[str, Any]
 Path = tuple[str, ...]
 _AS_GIVEN = "_accelerated"
+resuming_format_2 = jax.make_user_context(default_value=False)  # Tiles are then cut as they were.
 
 
 def is_format_1(state: object) -> bool:
@@ -97,8 +98,12 @@ class Migration:
 
     @functools.cached_property
     def _as_given(self) -> Machine:
+        def as_given(*arrays: Any) -> Any:
+            with resuming_format_2(True):
+                return self._f(*arrays)
+
         timeline = self._machine.timeline
-        probes = replace(timeline.probes, f=self._f, aligns_blocks=False)
+        probes = replace(timeline.probes, f=as_given, aligns_blocks=False)
         ours, theirs = (each.trace(timeline.length)[0] for each in (timeline.probes, probes))
         is_earlier = any(step.period > 1 for step in timeline.steps)
         is_the_same = Structure.of(ours) == Structure.of(theirs)

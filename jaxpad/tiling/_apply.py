@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,7 +13,9 @@ import numpy as np
 
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._program.read.calls import constants_in
+from jaxpad.streaming._migration import resuming_format_2
 from jaxpad.tiling import _grids
+from jaxpad.tiling._format_2 import with_halos
 from jaxpad.tiling._job import Job
 
 
@@ -60,7 +63,11 @@ def apply(
 
     if _grids.is_tracing(*grids, *program.consts):
         _grids.refuse_out(out)
-        leaves = job.run_traced(list(map(_grids.as_traced, grids)))
+        arrays, leaves = list(map(_grids.as_traced, grids)), None
+        if resuming_format_2.value and structure.num_nodes == 1:
+            with contextlib.suppress(ArgumentValueError):
+                leaves = with_halos(lambda x: jax.tree.leaves(f(x)), arrays[0], all_lengths[0])
+        leaves = leaves or job.run_traced(arrays)
         return jax.tree.unflatten(jax.tree.structure(results), leaves)
     targets = _grids.targets_for(out, results, grids, constants_in(program))
     job.run(grids, targets, folder, progress or iter)

@@ -23,6 +23,7 @@ from jaxpad._program.derivatives import Arrays, differentiated_as
 from jaxpad._program.errors import explained
 from jaxpad._program.read.graph import Fault, Track
 from jaxpad._program.read.structure import Contents
+from jaxpad.streaming._migration import resuming_format_2
 from jaxpad.tiling._stages.flows import Flows
 from jaxpad.tiling._stages.on_host import Runner
 from jaxpad.tiling._stages.plan import Plan
@@ -93,7 +94,8 @@ class Job:
 
         careful, plain = (named(functools.partial(run, flag), "apply") for flag in (True, False))
         traced = [constants[i] for i in places]
-        if suspended.value:  # A stream that reads this could not follow a custom derivative.
+        # A stream that reads this could not follow a custom derivative.
+        if suspended.value or resuming_format_2.value:
             return careful(arrays, traced)
         return differentiated_as(careful, plain, arrays, traced)
 
@@ -101,6 +103,8 @@ class Job:
         """A local function may store grids of up to `room` bytes."""
         cuts = [{axis: Track(dim) for axis, dim in enumerate(own)} for own in self._dims]
         local = None
+        if resuming_format_2.value:
+            return Plan(program, cuts, Flows(self._counts, is_differentiated, stores_freely=True))
         with contextlib.suppress(Fault):
             lean = Plan(program, cuts, Flows(self._counts, is_differentiated, stores_freely=False))
             if lean.stores_no_grids and lean.work <= _MOST_WORK:

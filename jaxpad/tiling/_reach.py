@@ -60,14 +60,17 @@ def reach(
     grids, structure = _grids.read_grids(x)
     if structure.num_nodes > 1:
         raise ArgumentValueError("x must be one array; tiling.apply takes several")
-    x, reaches = _grids.type_of(grids[0]), []
-    for dim in _grids.spatial_dims(x, rank, channels_first):
-        signal = jax.ShapeDtypeStruct(with_lengths(x.shape, [(dim, 1)]), x.dtype)
-        with explained_for([dim]):
-            timeline = read(Probes(f, [signal], [dim], []), remainders=[x.shape[dim]])
-            _check_local(timeline, x.shape[dim])
-        reaches.append(_reach_of(timeline))
-    return tuple(reaches)
+    x = _grids.type_of(grids[0])
+    dims = _grids.spatial_dims(x, rank, channels_first)
+    return tuple(reach_of(local_timeline(f, x, dim)) for dim in dims)
+
+
+def local_timeline(f: Callable[[Any], Any], x: jax.ShapeDtypeStruct, dim: int) -> Timeline:
+    signal = jax.ShapeDtypeStruct(with_lengths(x.shape, [(dim, 1)]), x.dtype)
+    with explained_for([dim]):
+        timeline = read(Probes(f, [signal], [dim], []), remainders=[x.shape[dim]])
+        _check_local(timeline, x.shape[dim])
+    return timeline
 
 
 def _check_local(timeline: Timeline, length: int) -> None:
@@ -94,7 +97,7 @@ def _check_local(timeline: Timeline, length: int) -> None:
         raise Fault(sample.cause)
 
 
-def _reach_of(timeline: Timeline) -> Reach:
+def reach_of(timeline: Timeline) -> Reach:
     """Every period is alike, so the first one tells what each needs of every value."""
     period, length, signal = timeline.period, timeline.length, timeline.signals[0]
     needs: dict[Step, Spans] = {r: (range(int(period * r.axes[0].rate)),) for r in timeline.results}

@@ -156,11 +156,12 @@ def test_an_offset_that_a_symbol_gets_wrong_is_seen():
 
 def test_a_known_size_is_checked():
     def f(x):
-        return x * (2 if int(x.shape[1]) == 13 else 1)
+        return x * (2 if int(x.shape[1]) == 413 else 1)
 
-    assert_close(ragged.apply(f, X, [[48], [12], [14]])[0][0], X[0])
-    with pytest.raises(ValueError, match=r"sizes holds \(13,\)"):
-        ragged.apply(f, X, [[48], [13], [14]])
+    x = normal((3, 1000, 2))
+    assert_close(ragged.apply(f, x, [[1000], [412], [414]])[0][0], x[0])
+    with pytest.raises(ValueError, match=r"sizes holds \(413,\)"):
+        ragged.apply(f, x, [[1000], [413], [414]])
 
 
 @pytest.mark.quick(1)

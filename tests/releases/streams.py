@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 import jaxpad
-from jaxpad import linen, streaming
+from jaxpad import linen, streaming, tiling
 
 FRAMES, LENGTHS = 8, np.array([48, 20, 12])
 # After so many chunks: near the start, with an item that has just ended, and with two.
@@ -161,6 +161,23 @@ def video(x):
     return (y + flax(nn.Conv(4, (3, 3), padding="REFLECT"))(y)).sum(1)
 
 
+def in_tiles(x, net, tile):
+    """A video of 21 by 9 positions, in tiles of space."""
+    y = jnp.sin(x[:, :, None, None] * weights(21, 9, 4) * 20)
+    return tiling.apply(net, y, (None, *tile)).mean((2, 3))
+
+
+def local(y):
+    y = y + conv(nn.relu(conv(y, (3, 3, 3))), (2, 3, 1), 1)
+    coarse = conv(y, (3, 3, 1), 2, strides=(1, 2, 1))
+    return flax(nn.ConvTranspose(4, (2, 4, 1), (1, 2, 1)))(coarse)
+
+
+def normalized(y):
+    y = conv(y, (3, 3, 3))
+    return conv(y - y.mean((2, 3), keepdims=True), (3, 3, 1), 1)
+
+
 def spectral(x):
     index = 2 * jnp.arange((x.shape[1] - 8) // 2 + 1)[:, None] + jnp.arange(8)
     frames = jnp.fft.irfft(jnp.fft.rfft(conv(x)[:, index], axis=2)[:, :, :3], 8, axis=2)
@@ -202,6 +219,9 @@ MODELS = {
         )
     },
     **{f"{mode}_pads": partial(padded, mode=mode) for mode in ("constant", "reflect", "edge")},
+    "local_tiles": partial(in_tiles, net=local, tile=(5, 3)),
+    "small_tiles": partial(in_tiles, net=partial(conv, size=(3, 5, 1)), tile=(2, None)),
+    "normalized_tiles": partial(in_tiles, net=normalized, tile=(8, 5)),
     "causal_attention": partial(transformer, ahead=0),
     "attention_ahead": partial(transformer, ahead=2),
 }

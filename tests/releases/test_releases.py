@@ -142,7 +142,7 @@ def test_a_saved_state_goes_on_to_the_whole_calls_result(name, way, default_prom
             state, *piece = streams.take_a_step(stream, state, number)
             pieces.append(piece)
             number += 1
-        if way == "plain" and name != "resizes":  # That one accelerates a part of itself.
+        if way == "plain" and not name.endswith(("resizes", "tiles")):  # Those keep their layout.
             chex.assert_trees_all_equal_shapes_and_dtypes(state, stream.initial_state())
         y, valid = (np.concatenate(parts, 1) for parts in zip(*pieces))
         for item, given in enumerate(saved["given"]):

@@ -305,7 +305,10 @@ def rnn_both_ways(x):
         (lambda x: x * np.linspace(0, 1, x.shape[1])[:, None], "outside JAX"),
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "random noise"),
         (lambda x: x - x[:, -1:], "last frames"),
-        (lambda x: lax.associative_scan(jnp.subtract, x, axis=1), "does something else.* with lax.scan"),
+        (
+            lambda x: lax.associative_scan(jnp.subtract, x, axis=1),
+            "does something else.* with lax.scan",
+        ),
         (lambda x: jnp.roll(x, 2, 1), "wraps around"),
         (lambda x: jnp.pad(x, [(0, 0), (0, 1), (0, 0)], "mean"), "sums over"),
         (lambda x: jnp.concatenate([x, x], 1), "end to end"),
