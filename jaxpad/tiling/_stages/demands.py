@@ -15,6 +15,7 @@ from jaxpad._program.read.graph import Fault, Link, Node, Track
 from jaxpad._program.rule import MERGED, link_of, rule_of, slides
 from jaxpad._program.rules.moves import after_reshape
 from jaxpad._program.rules.plans import border_of
+from jaxpad.streaming._migration import resuming_format_2
 from jaxpad.tiling._stages import tables
 from jaxpad.tiling._stages.cuts import Cuts, Factors, Span, Spans, has_a_dimension_alone
 from jaxpad.tiling._stages.flows import Flows
@@ -71,7 +72,7 @@ class Demands:
         for node in stage.outputs:
             cuts = self._tiled(flows.of[node].cuts)
             spans, factors = self._evenly(node, cuts, cuts), Factors.of(node.shape, cuts)
-            if not has_sums:  # Tiles may then overlap.
+            if not (has_sums or resuming_format_2.value):  # Tiles may then overlap.
                 spans = {
                     axis: span.slid_inward(factors.length(axis)) for axis, span in spans.items()
                 }

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules import convolutions, moves, pools, windows
+from jaxpad.streaming._migration import resuming_format_2
 from jaxpad.tiling._stages.cuts import Span
 from jaxpad.tiling._stages.demands import Demands, Piece, Use
 
@@ -20,6 +21,8 @@ _CAN_PAD = (
 
 
 def widened(demands: Demands) -> Demands:
+    if resuming_format_2.value:
+        return demands
     shifts: dict[tuple[Piece, int], int] = {}  # By which pads have moved a piece's positions.
     for piece in demands.pieces:
         most = _MOST_WASTE ** (1 / max(len(piece.spans), 1))
