@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from pathlib import Path
 
 import jax
@@ -25,6 +24,7 @@ from benchmarks import (
 SUITES = (
     "models",
     "requests",
+    "ported",
     "bfloat16",
     "convolutions",
     "layers",
@@ -47,14 +47,18 @@ TABLES = {
     "reading": reading,
     "memory": memory,
 }
-# Without these glibc returns each large buffer to the system, and page faults swamp the work.
-MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+PORTED = [
+    {"name": "timm's ResNet-18", "timm": "resnet18", "shape": [1, 3, 224, 224]},
+    {"name": "timm's MobileNetV3", "timm": "mobilenetv3_large_100", "shape": [1, 3, 224, 224]},
+    {"name": "80 ms of Mimi's encoder, streamed", "shape": [1, 1, 1920]},
+]
+ON_REQUEST = ("ported", "bfloat16")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--suite", choices=SUITES, action="append", help="default: all but bfloat16"
+        "--suite", choices=SUITES, action="append", help="default: all but ported and bfloat16"
     )
     parser.add_argument("--only", default="", metavar="TEXT", help="rows with this in their name")
     parser.add_argument("--batch-factor", type=int, default=1, help="enlarges batches, for a GPU")
@@ -66,9 +70,6 @@ def parse_arguments() -> argparse.Namespace:
         help="leaves out plain JAX or torch.compile, which are slow, or layers swapped by hand",
     )
     parser.add_argument("--chart", type=Path, help="where to draw the 'layers' suite")
-    parser.add_argument(
-        "--default-malloc", action="store_true", help="leave glibc's settings alone"
-    )
     return parser.parse_args()
 
 
@@ -100,6 +101,8 @@ def run(specs: list[layers.Spec], batch: int, with_plain: bool) -> list[timing.R
 def run_models(suite: str, specs: list[layers.Spec], batch: int, left_out: list[str]) -> None:
     if suite == "requests":
         from benchmarks.requests import compare  # Only this suite needs the runtimes.
+    elif suite == "ported":
+        from benchmarks.ported import compare
     else:
         compare = models.compare if suite == "models" else models.compare_in_bfloat16
     rows = (compare(enlarged(spec, batch), left_out) for spec in specs)
@@ -128,13 +131,12 @@ def main() -> None:
     arguments = parse_arguments()
     if arguments.batch_factor < 1:
         raise SystemExit(f"--batch-factor must be at least 1, got {arguments.batch_factor}")
-    if not arguments.default_malloc and not MALLOC.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | MALLOC)
     suites = layers.read_specs("more_workloads.json")
     suites["more"] += models.MORE
     suites["models"], suites["situations"] = models.SPECS, situations.SPECS
     suites["streams"], suites["bfloat16"] = streams.SPECS, models.SPECS
     suites["requests"], suites["sampling"] = models.REQUESTS, sampling.SPECS
+    suites["ported"] = PORTED
     suites["memory"], suites["reading"] = memory.SPECS, reading.SPECS
     suites["convolutions"] = layers.read_specs("workloads-conv.json")
     suites["growth"] = with_tenfold(suites["growth"])
@@ -143,23 +145,20 @@ def main() -> None:
     suites["layers"] += layers.read_specs("workloads-wide.json")
     suites["resampling"] = layers.read_specs("workloads-resampling.json")
     chosen = {}
-    for suite in arguments.suite or [name for name in SUITES if name != "bfloat16"]:
+    for suite in arguments.suite or [name for name in SUITES if name not in ON_REQUEST]:
         if specs := [s for s in suites[suite] if arguments.only.lower() in s["name"].lower()]:
             chosen[suite] = specs
     if not chosen:
         raise SystemExit(f"--only {arguments.only!r} matches no row; see benchmarks/*.json")
 
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, PyTorch {torch.__version__}")
-    print(
-        f"{os.cpu_count()} cores, kernels: {jaxpad.cpu_kernels()};",
-        *(f"{name}={os.environ.get(name, '')}" for name in MALLOC),
-    )
+    print(f"{os.cpu_count()} cores, kernels: {jaxpad.cpu_kernels()}")
     for suite, specs in chosen.items():
         print(f"\n## {suite}\n")
         if suite == "scaling":
             run_scaling(specs, arguments.batch_factor)
             continue
-        if suite in ("models", "requests", "bfloat16"):
+        if suite in ("models", "requests", *ON_REQUEST):
             run_models(suite, specs, arguments.batch_factor, arguments.without)
             continue
         if table := TABLES.get(suite):

@@ -33,6 +33,7 @@ _REQUEST_SHAPES = [
     [1, 128, 80],
 ]
 REQUESTS = [spec | {"shape": shape} for spec, shape in zip(SPECS, _REQUEST_SHAPES)]
+REQUESTS += [{"name": "MobileNetV2", "model": networks.mobilenet, "shape": [1, 224, 224, 3]}]
 MORE = [{"name": "DCGAN step", "model": networks.dcgan, "shape": [16, 1, 1, 100]}]
 
 

@@ -43,6 +43,7 @@ class InFlax(Net):
 
     version = 1  # Among those of a convolution.
     relu, silu, sigmoid, tanh = map(staticmethod, (nn.relu, nn.silu, nn.sigmoid, nn.tanh))
+    relu6 = staticmethod(nn.relu6)
     gelu = staticmethod(partial(nn.gelu, approximate=False))
     leaky_relu = staticmethod(partial(nn.leaky_relu, negative_slope=0.1))
 
@@ -134,7 +135,7 @@ class InTorch(Net):
     """Channels are first, however they lie in memory."""
 
     relu, silu, sigmoid, tanh = map(staticmethod, (F.relu, F.silu, F.sigmoid, F.tanh))
-    gelu = staticmethod(F.gelu)
+    gelu, relu6 = staticmethod(F.gelu), staticmethod(F.relu6)
     leaky_relu = staticmethod(partial(F.leaky_relu, negative_slope=0.1))
 
     def convolve(self, x: Any, spec: Spec) -> Any:

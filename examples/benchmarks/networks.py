@@ -41,6 +41,23 @@ def efficientnet(net: Any, x: Any) -> Any:
     return net.conv(net.mean(net.silu(layer(x, 1280, 1))), 1000, 1)
 
 
+def mobilenet(net: Any, x: Any) -> Any:
+    """MobileNetV2."""
+
+    def layer(x: Any, width: int, size: int, stride: int = 1, groups: int = 1) -> Any:
+        return net.norm(net.conv(x, width, size, stride, groups=groups, bias=False), "batch")
+
+    x = layer(net.relu6(layer(net.relu6(layer(x, 32, 3, 2)), 32, 3, groups=32)), 16, 1)
+    stages = (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+    for width, blocks, stride in stages:
+        for i in range(blocks):
+            inner = 6 * net.channels(x)
+            y = layer(net.relu6(layer(x, inner, 1)), inner, 3, 1 if i else stride, groups=inner)
+            y = layer(net.relu6(y), width, 1)
+            x = x + y if i else y
+    return net.conv(net.mean(net.relu6(layer(x, 1280, 1))), 1000, 1)
+
+
 def convnext(net: Any, x: Any) -> Any:
     """ConvNeXt, with half the widths of its tiny model."""
     for stage, (width, blocks) in enumerate([(48, 2), (96, 2), (192, 6), (384, 2)]):

@@ -1,4 +1,4 @@
-"""One forward pass at inference, beside the runtimes that are made for it."""
+"""One forward pass with fixed weights, beside the runtimes that are made for it."""
 
 import io
 import warnings
@@ -35,8 +35,8 @@ def compare(spec: Spec, left_out: Collection[str]) -> Comparison:
     row = models.build(**spec, training=False)
     (weights,) = row.parameters
     ours = {
-        "jaxpad": partial(timing.wait_for, jax.jit(row.jaxpad), row.x, weights),
-        "fixed": partial(timing.wait_for, jax.jit(lambda x: row.jaxpad(x, weights)), row.x),
+        "jaxpad": partial(timing.wait_for, jax.jit(lambda x: row.jaxpad(x, weights)), row.x),
+        "arguments": partial(timing.wait_for, jax.jit(row.jaxpad), row.x, weights),
     }
     if "plain" not in left_out:
         assert row.plain
@@ -50,10 +50,13 @@ def compare(spec: Spec, left_out: Collection[str]) -> Comparison:
 
     requests: dict[str, Request] = peers | ours
     seconds = dict(zip(requests, timing.median_seconds(list(requests.values()))))
-    own, fixed = seconds.pop("jaxpad"), seconds.pop("fixed")
+    own, as_arguments = seconds.pop("jaxpad"), seconds.pop("arguments")
     best = min(seconds[name] for name in peers)
     ratios = {name: time / own for name, time in seconds.items()}
-    ratios |= {"the fastest": best / own, "the fastest, with fixed weights": best / fixed}
+    ratios |= {
+        "the fastest": best / own,
+        "the fastest, with weights as arguments": best / as_arguments,
+    }
     return Comparison(row.name, own, ratios, {})
 
 

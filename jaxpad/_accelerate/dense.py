@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, Var
 
-from jaxpad._accelerate.swap import Left, require_floats
+from jaxpad._accelerate.swap import Left, Wiring, require_floats
 from jaxpad._arrays.precision import read_precision
 from jaxpad._ops.convolution import Call
 from jaxpad._plan.convolution import Convolution
@@ -16,9 +16,10 @@ from jaxpad._plan.window import Window
 from jaxpad._program.read.calls import types_of
 
 _FEWEST = 16  # Positions, inputs and outputs. XLA serves a smaller product as well.
+_MANY_WEIGHTS = 2**16  # Once they are packed, the kernels read so many faster, for any positions.
 
 
-def is_dense(equation: JaxprEqn) -> bool:
+def is_dense(equation: JaxprEqn, wiring: Wiring) -> bool:
     if equation.primitive.name != "dot_general":
         return False
     x, weights = types_of(equation.invars)
@@ -27,7 +28,9 @@ def is_dense(equation: JaxprEqn) -> bool:
         return False
     if is_symbolic(*x.shape, *weights.shape) or min(weights.shape) < _FEWEST:
         return False
-    return x.size // x.shape[-1] >= _FEWEST
+    are_fixed = [isinstance(atom, Var) and atom in wiring.fixed for atom in equation.invars]
+    is_packed = are_fixed == [False, True] and weights.dtype == jnp.float32
+    return x.size // x.shape[-1] >= _FEWEST or (is_packed and weights.size >= _MANY_WEIGHTS)
 
 
 class Dense:

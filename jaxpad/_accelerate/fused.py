@@ -1,197 +1,220 @@
 """What one kernel runs, such as a convolution and its epilogue. It holds the program of that.
 
 Only a kernel runs it as one. Every transform, and every other back end, evaluates that program.
+Its derivatives are that program's too, but they keep less: the backward pass computes a norm's map,
+an activation and its slope again, from what went into them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Primitive, Var, jaxpr_as_fun
 from jax.interpreters import ad, batching, xla
 
-from jaxpad._native import convolution as native
-from jaxpad._native.epilogue import OPERATIONS, Epilogue, Value
-from jaxpad._native.seam import FLOATS
+from jaxpad._accelerate import translation
 from jaxpad._primitives import tools
 from jaxpad._primitives.rules import bind, define
-from jaxpad._program.read.compute import compute
-from jaxpad._program.read.graph import Node, ancestors
+from jaxpad._program.read import calls
 from jaxpad._program.read.structure import interned
-from jaxpad._program.read.walk import Walk, constant
 
-_CONVOLUTIONS = {"jaxpad_conv": native.conv, "jaxpad_conv_transpose": native.conv_transpose}
-_MIRRORED = {"lt": "gt", "le": "ge"}
-# The primitives that an epilogue may have.
-NAMES = {*OPERATIONS, *_MIRRORED, "add_any", "convert_element_type", "integer_pow", "neg", "square"}
+Function = Callable[..., jax.Array]
+Arrays = Sequence[Any]
 
 
-Kernel = Callable[..., jax.Array]
+def fused(f: Function, *arrays: jax.Array, kernel: Function | None = None) -> jax.Array:
+    """`f(*arrays)`. Without a `kernel`, `f` is a convolution and then steps on each element.
+
+    The weights that `f` closes over are packed when the program is lowered.
+    """
+    return _call(_fused_p, f, arrays, kernel=kernel, maker=None)
 
 
-def fused(
-    f: Callable[..., jax.Array], *arrays: jax.Array, kernel: Kernel | None = None
-) -> jax.Array:
-    """`f(*arrays)`. Without a `kernel`, `f` is a convolution and then steps on each element."""
-    return bind(_fused_p, *arrays, jaxpr=jax.make_jaxpr(f)(*arrays), kernel=kernel)
+def pointwise(f: Function, *arrays: jax.Array) -> jax.Array:
+    """`f(*arrays)`, where `f` is steps on each element."""
+    return _call(_pointwise_p, f, arrays)
+
+
+def with_input_remade(layer: Function, operands: Arrays, maker: Function, parts: Arrays) -> Any:
+    """`layer(*operands)`. The first is `maker(*parts)`, and the backward pass does not keep it."""
+    arrays, program = [*operands, *parts], jax.make_jaxpr(maker)(*parts)
+    return _call(
+        _fused_p, lambda *a: layer(*a[: len(operands)]), arrays, kernel=None, maker=program
+    )
+
+
+def _call(primitive: Primitive, f: Function, arrays: Arrays, **params: Any) -> jax.Array:
+    program = jax.make_jaxpr(f)(*arrays)
+    if any(isinstance(value, jax.core.Tracer) for value in program.consts):
+        return _evaluate(*arrays, jaxpr=program)  # A custom derivative has closed over them.
+    return bind(primitive, *arrays, jaxpr=program, **params)
 
 
 def _evaluate(*arrays: Any, jaxpr: ClosedJaxpr, **_: Any) -> jax.Array:
     return jaxpr_as_fun(jaxpr)(*arrays)[0]
 
 
-def _eagerly(*arrays: jax.Array, jaxpr: ClosedJaxpr, kernel: Kernel | None) -> jax.Array:
-    return xla.apply_primitive(_fused_p, *arrays, jaxpr=interned(jaxpr), kernel=kernel)
+def _given(jaxpr: ClosedJaxpr, arrays: Arrays) -> dict[Var, Any]:
+    inner = calls.jaxpr_of(jaxpr)
+    return dict(zip([*inner.constvars, *inner.invars], [*jaxpr.consts, *arrays]))
 
 
-def _as_function_of(places: list[int], arrays: Sequence[Any], jaxpr: ClosedJaxpr) -> Any:
-    def function(*some: jax.Array) -> jax.Array:
-        given = dict(zip(places, some))
-        return _evaluate(*(given.get(i, array) for i, array in enumerate(arrays)), jaxpr=jaxpr)
+def _run(equations: Sequence[JaxprEqn], given: Mapping[Var, Any]) -> dict[Var, Any]:
+    values = dict(given)
+    for equation in equations:
+        operands = [a.val if isinstance(a, Literal) else values[a] for a in equation.invars]
+        values.update(zip(equation.outvars, calls.bind(equation, operands)))
+    return values
 
-    return function
+
+def _replaced(arrays: Arrays, places: Sequence[int], others: Arrays) -> list[Any]:
+    given = dict(zip(places, others))
+    return [given.get(i, array) for i, array in enumerate(arrays)]
 
 
-def _jvp(
-    primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: ClosedJaxpr, **_: object
-) -> Any:
-    places = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-    function = _as_function_of(places, primals, jaxpr)
-    return jax.jvp(function, [primals[i] for i in places], [tangents[i] for i in places])
+def _varying(tangents: Arrays) -> list[int]:
+    return [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+
+def _jvp_for(places: Sequence[int], f: Function, primals: Arrays, changes: Arrays) -> Any:
+    def of_some(*some: jax.Array) -> jax.Array:
+        return f(*_replaced(primals, places, some))
+
+    return jax.jvp(of_some, [primals[i] for i in places], list(changes))
+
+
+def _jvp(primals: Arrays, tangents: Arrays, *, jaxpr: ClosedJaxpr, **params: Any) -> Any:
+    f, places, maker = partial(_evaluate, jaxpr=jaxpr), _varying(tangents), params.get("maker")
+    first_part = len(primals) - len(maker.in_avals) if maker else 0
+    weights = [i for i in places if 0 < i < first_part]
+    if not weights:
+        return _jvp_for(places, f, primals, [tangents[i] for i in places])
+
+    def by_the_weights(*arrays: jax.Array) -> jax.Array:
+        changes, others = arrays[: len(weights)], arrays[len(weights) :]
+        x = _pointwise_p.bind(*others[first_part - 1 :], jaxpr=maker)
+        return _jvp_for(weights, f, [x, *others], changes)[1]
+
+    change = fused(by_the_weights, *(tangents[i] for i in weights), *primals[1:])
+    if 0 not in places:
+        return f(*primals), change
+    y, by_the_input = _jvp_for([0], f, primals, tangents[:1])
+    return y, by_the_input + change
+
+
+def _pointwise_jvp(primals: Arrays, tangents: Arrays, *, jaxpr: ClosedJaxpr) -> Any:
+    inner, places = calls.jaxpr_of(jaxpr), _varying(tangents)
+    y = bind(_pointwise_p, *primals, jaxpr=jaxpr)
+    start, x = _activation_in(jaxpr, {inner.invars[i] for i in places})
+    if x is None:
+        return y, _jvp(primals, tangents, jaxpr=jaxpr)[1]
+
+    def before(*arrays: jax.Array) -> dict[Var, Any]:
+        return _run(inner.eqns[:start], _given(jaxpr, arrays))
+
+    def through_the_activation(change: jax.Array, *arrays: jax.Array) -> jax.Array:
+        values = before(*arrays)
+
+        def activation(value: jax.Array) -> jax.Array:
+            return _run(inner.eqns[start:], values | {x: value})[inner.outvars[0]]  # type: ignore[index]
+
+        return jax.jvp(activation, [values[x]], [change])[1]
+
+    changes = [tangents[i] for i in places]
+    _, change = _jvp_for(places, lambda *arrays: before(*arrays)[x], primals, changes)
+    return y, pointwise(through_the_activation, change, *primals)
+
+
+def _activation_in(jaxpr: ClosedJaxpr, varying: set[Var]) -> tuple[int, Var | None]:
+    """The first equation from which on all varies through one grid alone, and that grid."""
+    inner = calls.jaxpr_of(jaxpr)
+    for equation in inner.eqns:
+        if any(isinstance(atom, Var) and atom in varying for atom in equation.invars):
+            varying.update(equation.outvars)
+    found: tuple[int, Var | None] = 0, None
+    read: set[Var] = set()
+    works = False
+    for start, equation in reversed(list(enumerate(inner.eqns))):
+        if _has_a_custom_vjp(equation):
+            return 0, None
+        read -= set(equation.outvars)
+        read |= {atom for atom in equation.invars if isinstance(atom, Var) and atom in varying}
+        works = works or equation.primitive.name not in ("reduce_sum", "add", "jaxpad_affine")
+        if works and calls.types_of(list(read)) == jaxpr.out_avals:
+            found = start, next(iter(read))
+    return found
+
+
+def _has_a_custom_vjp(equation: JaxprEqn) -> bool:
+    program = calls.inner_program(equation)
+    inner = calls.jaxpr_of(program).eqns if program else []
+    return calls.custom_derivative(equation) == "vjp" or any(map(_has_a_custom_vjp, inner))
 
 
 def _transpose(cotangent: Any, *arrays: Any, jaxpr: ClosedJaxpr, **_: object) -> list[Any]:
-    places = [i for i, array in enumerate(arrays) if ad.is_undefined_primal(array)]
-    function = _as_function_of(places, arrays, jaxpr)
-    pullback = jax.linear_transpose(function, *(arrays[i].aval for i in places))
-    gradients = dict(zip(places, pullback(ad.instantiate_zeros(cotangent))))
-    return [gradients.get(i) for i in range(len(arrays))]
+    inner, cotangent = calls.jaxpr_of(jaxpr), ad.instantiate_zeros(cotangent)
+    linear = {v: a.aval for v, a in zip(inner.invars, arrays) if ad.is_undefined_primal(a)}
+    known = {v: a for v, a in _given(jaxpr, arrays).items() if v not in linear}
+    equations = list(inner.eqns)
+    if equations and equations[0].primitive is _pointwise_p:
+        first = equations[0]
+        if all(isinstance(atom, Var) and atom in known for atom in first.invars):
+            # It waits for the cotangent, or XLA would keep its twin of the forward pass instead.
+            known[equations.pop(0).outvars[0]] = pointwise(
+                lambda _, *parts: _evaluate(*parts, **first.params),
+                cotangent,
+                *map(known.get, first.invars),  # type: ignore[arg-type]
+            )
+
+    def f(*some: jax.Array) -> jax.Array:
+        return _run(equations, known | dict(zip(linear, some)))[inner.outvars[0]]  # type: ignore[index]
+
+    gradients = dict(zip(linear, jax.linear_transpose(f, *linear.values())(cotangent)))
+    return [gradients.get(variable) for variable in inner.invars]
 
 
-def _batch(_: Any, arrays: Sequence[Any], axes: Sequence[Any], **params: Any) -> Any:
-    if all(axis is None for axis in axes):
-        return bind(_fused_p, *arrays, **params), None
-    return jax.vmap(partial(_evaluate, **params), tuple(axes))(*arrays), 0
+def _pointwise_transpose(cotangent: Any, *arrays: Any, jaxpr: ClosedJaxpr) -> list[Any]:
+    first, *others = arrays
+    is_a_slope = ad.is_undefined_primal(first) and not any(map(ad.is_undefined_primal, others))
+    if not is_a_slope or first.aval.shape != jaxpr.out_avals[0].shape:
+        return _transpose(cotangent, *arrays, jaxpr=jaxpr)
+
+    def pull(cotangent: jax.Array, *others: jax.Array) -> jax.Array:
+        return _transpose(cotangent, first, *others, jaxpr=jaxpr)[0]
+
+    return [pointwise(pull, ad.instantiate_zeros(cotangent), *others), *[None] * len(others)]
 
 
-class _Unfit(Exception):
-    """The kernels have no such step."""
+def _natively(*arrays: jax.Array, jaxpr: ClosedJaxpr, kernel: Function | None, **_: Any) -> Any:
+    return kernel(*arrays) if kernel else translation.convolution_with_steps(jaxpr, arrays)
 
 
-class _Translation:
-    """Turns the nodes that follow a convolution into steps, and computes the others."""
+def _define(name: str, native: Callable[..., Any], jvp: Any, transpose: Any) -> Primitive:
+    primitive = define(
+        name, lambda *_, jaxpr, **__: jaxpr.out_avals[0], _evaluate, native, shares=None
+    )
 
-    def __init__(self, convolution: Node) -> None:
-        self.convolution, self.plan = convolution, convolution.params["plan"]
-        self.layout = self.plan.layout(convolution.shape)
-        self.epilogue = Epilogue()
-        self.arrays: dict[Node, Any] = {}
-        self.values = {convolution: Value("convolution")}
-        self._followers = {convolution}
+    def eagerly(*arrays: jax.Array, **params: Any) -> jax.Array:
+        programs = {key: interned(params[key]) for key in ("jaxpr", "maker") if params.get(key)}
+        return xla.apply_primitive(primitive, *arrays, **params | programs)
 
-    def add(self, node: Node) -> None:
-        if self._followers.isdisjoint(node.inputs):
-            self.arrays[node] = compute(node, [self.arrays[operand] for operand in node.inputs])
-        else:
-            self.values[node] = self._steps(node)
-            self._followers.add(node)
+    def batch(_: Any, arrays: Arrays, axes: Sequence[Any], **params: Any) -> Any:
+        if all(axis is None for axis in axes):
+            return bind(primitive, *arrays, **params), None
+        return jax.vmap(partial(_evaluate, **params), tuple(axes))(*arrays), 0
 
-    def _steps(self, node: Node) -> Value:
-        step, name = self.epilogue.step, node.name
-        if name == "custom":
-            return self._value(node.inputs[node.index])
-        _check_types(node)
-        operands = list(map(self._value, node.inputs))
-        x = operands[0]
-        if name in _MIRRORED:
-            return step(_MIRRORED[name], *operands[::-1])
-        if name in OPERATIONS or name == "add_any":
-            return step(name.removesuffix("_any"), *operands)
-        if name == "neg":
-            return step("mul", x, self.epilogue.line(-1))
-        if name == "square" or (name == "integer_pow" and node.params["y"] in (2, 3)):
-            square = step("mul", x, x)
-            return step("mul", square, x) if node.params.get("y") == 3 else square
-        # Steps work in float32, so a layer in bfloat16 is rounded only at the end.
-        if name == "convert_element_type" and node.dtype in (self.convolution.dtype, jnp.float32):
-            return x
-        if name == "reduce_sum" and not node.params["axes"]:
-            return x
-        raise _Unfit
-
-    def _value(self, node: Node) -> Value:
-        if node not in self.values:
-            self.values[node] = self._operand(node)
-        return self.values[node]
-
-    def _operand(self, node: Node) -> Value:
-        shape, channels = self.convolution.shape, self.layout.channel_axis % len(self.layout.shape)
-        if node.dtype.name not in FLOATS:
-            raise _Unfit
-        if _varying_dims(node) <= {channels}:
-            corner = (slice(None) if dim == channels else 0 for dim in range(len(node.shape)))
-            return self.epilogue.line(jnp.asarray(self.arrays[node])[tuple(corner)])
-        is_a_grid = node.shape == shape and node.dtype == self.convolution.dtype
-        if not is_a_grid or self.epilogue.residual is not None:
-            raise _Unfit
-        self.epilogue.residual = self.arrays[node]
-        return Value("residual")
+    primitive.def_impl(eagerly)
+    ad.primitive_jvps[primitive], ad.primitive_transposes[primitive] = jvp, transpose
+    batching.fancy_primitive_batchers[primitive] = batch
+    tools.expand_by(primitive, tools.any_series)
+    return primitive
 
 
-def _check_types(node: Node) -> None:
-    """Steps compute with floats. A comparison's result can only choose between two of them."""
-    numbers = node.inputs
-    if node.name == "select_n":
-        condition, *numbers = node.inputs
-        if condition.dtype != jnp.bool_ or len(numbers) != 2:
-            raise _Unfit
-    if any(number.dtype.name not in FLOATS for number in numbers):
-        raise _Unfit
-
-
-def _varying_dims(node: Node) -> set[int]:
-    """Those along which its entries may differ."""
-    if node.name == "broadcast_in_dim":
-        return {node.params["broadcast_dimensions"][d] for d in _varying_dims(node.inputs[0])}
-    if node.name in NAMES:
-        return set().union(*map(_varying_dims, node.inputs))
-    return {dim for dim, length in enumerate(node.shape) if length > 1}
-
-
-def _natively(*arrays: jax.Array, jaxpr: ClosedJaxpr, kernel: Kernel | None) -> jax.Array | None:
-    if kernel:
-        return kernel(*arrays)
-    (result,) = Walk().call(jaxpr, list(map(constant, arrays)), ())
-    nodes = ancestors([result])
-    convolutions = [node for node in nodes if node.name in _CONVOLUTIONS]
-    if len(convolutions) != 1:
-        return None
-    (convolution,) = convolutions
-    translation = _Translation(convolution)
-    try:
-        for node in nodes:
-            if node is not convolution:
-                translation.add(node)
-    except _Unfit:
-        return None
-    plan, epilogue = translation.plan, translation.epilogue
-    ends_in_the_last_step = translation.values.get(result) == ("step", len(epilogue.steps) - 1)
-    if plan.is_ragged or plan.stacks or not (ends_in_the_last_step and epilogue.fits):
-        return None
-    if result.dtype != convolution.dtype:
-        return None
-    x, weights, *bias = (translation.arrays[operand] for operand in convolution.inputs)
-    run = _CONVOLUTIONS[convolution.name]
-    return run(x, weights, None, bias[0] if bias else None, plan, epilogue)
-
-
-_fused_p = define(
-    "fused", lambda *_, jaxpr, kernel: jaxpr.out_avals[0], _evaluate, _natively, shares=None
+_fused_p = _define("fused", _natively, _jvp, _transpose)
+_pointwise_p = _define(
+    "pointwise",
+    lambda *arrays, jaxpr: translation.steps_alone(jaxpr, arrays),
+    _pointwise_jvp,
+    _pointwise_transpose,
 )
-_fused_p.def_impl(_eagerly)
-ad.primitive_jvps[_fused_p] = _jvp
-ad.primitive_transposes[_fused_p] = _transpose
-batching.fancy_primitive_batchers[_fused_p] = _batch
-tools.expand_by(_fused_p, tools.any_series)

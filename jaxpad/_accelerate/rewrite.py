@@ -12,14 +12,16 @@ import jax
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
-from jaxpad._accelerate import epilogues, norms, pools
+from jaxpad._accelerate import chains, norms, pools
 from jaxpad._accelerate.calls import borders_of, copying_pad, is_a_resize, resizing
 from jaxpad._accelerate.convolutions import LaxConvolution
 from jaxpad._accelerate.dense import Dense, is_dense
-from jaxpad._accelerate.fused import fused
+from jaxpad._accelerate.fused import fused, pointwise, with_input_remade
+from jaxpad._accelerate.layout import with_channels_last
 from jaxpad._accelerate.swap import Left, Replacement, Task, Wiring
+from jaxpad._native.convolution import FEWEST_PACKED
 from jaxpad._plan.errors import ArgumentError
 from jaxpad._program.read import calls
 from jaxpad._program.read.calls import inexact_places, varying_places
@@ -85,8 +87,12 @@ class Rewriter:
 
     def run_jaxpr(self, jaxpr: Jaxpr, sources: Sources, arrays: Sequence[Any]) -> list[Any]:
         """`arrays` has the constants, and then the arguments."""
+        if turned := with_channels_last(jaxpr):
+            jaxpr, arrays = calls.jaxpr_of(turned), [*turned.consts, *arrays]
         variables = [*jaxpr.constvars, *jaxpr.invars]
-        return self._perform(self._plan(jaxpr, sources), variables, arrays, jaxpr.outvars, sources)
+        fixed = {v: a for v, a in zip(variables, arrays) if not isinstance(a, jax.core.Tracer)}
+        tasks = self._plan(jaxpr, fixed, sources)
+        return self._perform(tasks, variables, arrays, jaxpr.outvars, sources)
 
     def _perform(
         self,
@@ -116,8 +122,8 @@ class Rewriter:
             values.update(zip(equation.outvars, results))
         return list(map(read, wanted))
 
-    def _plan(self, jaxpr: Jaxpr, sources: Sources) -> list[Task]:
-        wiring, outcomes = Wiring(jaxpr), dict[int, str | Left]()
+    def _plan(self, jaxpr: Jaxpr, fixed: dict[Var, Any], sources: Sources) -> list[Task]:
+        wiring, outcomes = Wiring(jaxpr, fixed), dict[int, str | Left]()
         for equation in reversed(wiring.equations):  # So a convolution has first claim on its pad.
             if _is_a_layer(equation, wiring) and not wiring.is_swapped(equation):
                 try:
@@ -128,12 +134,36 @@ class Rewriter:
                     outcomes[id(equation)] = Left(f"jaxpad would refuse it ({error})")
 
         tasks = {id(task.equation): task for task in wiring.tasks()}
-        for chain in epilogues.chains(list(tasks.values()), jaxpr.outvars):
-            for task in chain[:-1]:
-                del tasks[id(task.equation)]
-            last = chain[-1].equation
-            tasks[id(last)] = self._fuse(chain, sources)
-            outcomes[id(last)] = "fused into the layer before it"
+        found = chains.Chains(list(tasks.values()), jaxpr.outvars, wiring.fixed)
+        epilogues, makers = list(found.after_convolutions()), {}
+
+        def put(chain: list[Task], task: Task) -> None:
+            for each in chain[:-1]:
+                del tasks[id(each.equation)]
+            tasks[id(chain[-1].equation)] = task
+
+        for chain in found.alone():
+            put(chain, self._joined(chain, sources, pointwise))
+            outcomes[id(chain[-1].equation)] = "fused into one pass"
+            if found.is_only_convolved(chain[-1].result):
+                makers[chain[-1].result] = self._joined(chain, sources)
+        for head, followers in epilogues:
+            making = found.making_fixed_weights(head)
+            if making is None and isinstance(x := head.operands[0], Var) and x in makers:
+                head = _with_maker(head, makers[x])
+            chain = [head, *followers]
+            if followers:
+                outcomes[id(chain[-1].equation)] = "fused into the layer before it"
+            if making is not None:
+                task = self._joined([*making, *chain], sources, fused, fixed)
+            elif followers and chains.is_a_large_grid(head.result):
+                after = self._joined(followers, sources, pointwise)
+                task = self._joined([head, after], sources, fused)
+            else:
+                task = self._joined(chain, sources, fused) if followers else head
+            # A profile then shows the call under the convolution's name.
+            equation = task.equation.replace(source_info=head.equation.source_info)
+            put(chain, task._replace(equation=equation))
         for equation in wiring.equations:
             if id(equation) in outcomes:
                 self._note(equation, sources, outcomes[id(equation)])
@@ -148,15 +178,22 @@ class Rewriter:
             Finding(place, None, str(outcome)) if is_left else Finding(place, str(outcome))
         )
 
-    def _fuse(self, chain: list[Task], sources: Sources) -> Task:
-        operands = epilogues.operands_of(chain)
+    def _joined(
+        self,
+        chain: list[Task],
+        sources: Sources,
+        call: Callable[..., Any] | None = None,
+        fixed: dict[Var, Any] | None = None,
+    ) -> Task:
+        """One task for all, as `call(f, *operands)`. `f` closes over the `fixed` ones."""
+        closed = {v: fixed[v] for v in chains.operands_of(chain) if fixed and v in fixed}
+        operands = [variable for variable in chains.operands_of(chain) if variable not in closed]
 
         def run(*arrays: Any) -> Any:
-            return self._perform(chain, operands, arrays, [chain[-1].result], sources)[0]
+            given = [*operands, *closed], [*arrays, *closed.values()]
+            return self._perform(chain, *given, [chain[-1].result], sources)[0]
 
-        # A profile then shows the call under the convolution's name.
-        equation = chain[-1].equation.replace(source_info=chain[0].equation.source_info)
-        return Task(equation, operands, partial(fused, run))
+        return Task(chain[-1].equation, operands, partial(call, run) if call else run)
 
     def _holds_work(self, equation: JaxprEqn) -> bool:
         jaxprs = list(jaxprs_in_params(equation.params))
@@ -168,7 +205,7 @@ class Rewriter:
             if id(jaxpr) not in self._has_work:
                 wiring = Wiring(jaxpr)
                 has_work = any(
-                    _is_a_layer(e, wiring) or epilogues.is_own_convolution(e) or self._holds_work(e)
+                    _is_a_layer(e, wiring) or chains.is_own_convolution(e) or self._holds_work(e)
                     for e in wiring.equations
                 )
                 self._has_work[id(jaxpr)] = jaxpr, has_work
@@ -178,9 +215,11 @@ class Rewriter:
 
     def _bind(self, equation: JaxprEqn, operands: list[Any], here: Sources) -> list[Any]:
         name, params = calls.name_of(equation), equation.params
-        is_whole = name == "jaxpad_fused" or is_a_pad(equation) or is_a_resize(equation)
+        is_whole = name in calls.FUSED or is_a_pad(equation) or is_a_resize(equation)
         if is_whole or not self._holds_work(equation):
             return calls.bind(equation, operands)
+        if name == "jit" and _hides_fixed_weights(equation, operands):
+            return self.run(params["jaxpr"], here, *operands)
         if name in _HOLDERS:
             rewritten = {key: self._rewritten(params[key], here) for key in _HOLDERS[name]}
             return calls.bind(equation, operands, params | rewritten)
@@ -222,6 +261,27 @@ def accelerated_jaxpr(
     return Rewriter().run_jaxpr(jaxpr, (), [*constants, *arrays])
 
 
+def _hides_fixed_weights(call: JaxprEqn, operands: Sequence[Any]) -> bool:
+    """Within the call they would be arguments. One that places its arrays has to stay."""
+    shardings = *call.params["in_shardings"], *call.params["out_shardings"]
+    if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
+        return False
+    fixed = [a for a in operands if not isinstance(a, jax.core.Tracer)]
+    return len(fixed) < len(operands) and any(np.size(a) >= FEWEST_PACKED for a in fixed)
+
+
+def _with_maker(layer: Task, maker: Task) -> Task:
+    """It stays as it is unless the maker reads one grid, which is less to keep than its result."""
+    shapes = [t.shape for t in calls.types_of([maker.result, *maker.operands])]
+    count, run, make = len(layer.operands), layer.replacement, maker.replacement
+    if not (run and make) or shapes.count(shapes[0]) > 2:
+        return layer
+    return layer._replace(
+        operands=[*layer.operands, *maker.operands],
+        replacement=lambda *arrays: with_input_remade(run, arrays[:count], make, arrays[count:]),
+    )
+
+
 def _place(equation: JaxprEqn, sources: Sources) -> str:
     is_jitted = equation.primitive.name == "jit"
     name = equation.params["name"].lstrip("_") if is_jitted else calls.name_of(equation)
@@ -231,7 +291,8 @@ def _place(equation: JaxprEqn, sources: Sources) -> str:
 def _is_a_layer(equation: JaxprEqn, wiring: Wiring) -> bool:
     return (
         equation.primitive.name in ("conv_general_dilated", *pools.NAMES)
-        or any(is_of_kind(equation) for is_of_kind in (is_dense, is_a_pad, is_a_resize))
+        or any(is_of_kind(equation) for is_of_kind in (is_a_pad, is_a_resize))
+        or is_dense(equation, wiring)
         or norms.is_part_of_one(equation, wiring)
     )
 
@@ -240,7 +301,7 @@ def _swap(equation: JaxprEqn, wiring: Wiring) -> str:
     """Says what now stands in the equation's place, or raises `Left`."""
     if equation.primitive.name == "conv_general_dilated":
         return _swap_convolution(equation, wiring)
-    if is_dense(equation):
+    if is_dense(equation, wiring):
         return _swap_with_bias(Dense(equation), [equation], list(equation.invars), wiring)
     if norms.is_part_of_one(equation, wiring):
         return norms.swap(equation, wiring)

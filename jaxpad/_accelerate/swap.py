@@ -1,7 +1,7 @@
 """What a rule is given, and what it gives back for an equation."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +27,18 @@ class Task(NamedTuple):
 
 
 class Wiring:
-    """Which equation of a jaxpr makes each value, which ones read it, and which are swapped."""
+    """Which equation of a jaxpr makes each value, which ones read it, and which are swapped.
 
-    def __init__(self, jaxpr: Jaxpr) -> None:
-        self.equations = plainer(jaxpr)
+    Attributes:
+        fixed: The variables that are at hand already, and those that follow from them alone.
+    """
+
+    def __init__(self, jaxpr: Jaxpr, at_hand: Iterable[Var] = ()) -> None:
+        self.equations, self.fixed = plainer(jaxpr), set(at_hand)
+        for equation in self.equations if self.fixed else ():
+            operands = (atom for atom in equation.invars if isinstance(atom, Var))
+            if self.fixed.issuperset(operands) and not equation.effects:
+                self.fixed.update(equation.outvars)
         self._swaps: dict[int, Task | None] = {}  # By identity. A later swap takes in a None.
         self._makers = {variable: e for e in self.equations for variable in e.outvars}
         self._readers: dict[Var, list[JaxprEqn | None]] = collections.defaultdict(list)

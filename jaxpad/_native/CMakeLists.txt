@@ -52,7 +52,7 @@ list(FILTER kernels EXCLUDE REGEX "handlers.cc$")
 
 # GCC otherwise leaves each activation as one long chain, which the CPU cannot overlap with the next.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set_source_files_properties(kernels/epilogue.cc PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(kernels/steps.cc PROPERTIES COMPILE_OPTIONS
     "-fschedule-insns;-fsched-pressure")
 endif()
 

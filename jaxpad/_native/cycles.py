@@ -39,6 +39,7 @@ class Job:
     pairs: bool
     matrix_unit: bool
     rates: Rates
+    is_packed: bool = False  # Whether the weights can be packed once, for all calls.
 
     @property
     def taps(self) -> int:
@@ -115,7 +116,8 @@ def dense(job: Job, b: Blocking, _: Any) -> Cost:
         writing = writing + (b.columns < job.lanes) * target * job.rates.tail
         writing = writing * b.channels / job.channels
     floats = source * b.channels + (terms + target) * vectors * job.lanes
-    return Cost(work + reading + writing, _moving_weights(job, b), floats)
+    packing = job.rates.fetch * terms * vectors if job.is_packed else _moving_weights(job, b)
+    return Cost(work + reading + writing, packing, floats)
 
 
 def winograd(job: Job, b: Blocking, forms: Sequence[Form]) -> Cost:
@@ -144,6 +146,8 @@ def winograd(job: Job, b: Blocking, forms: Sequence[Form]) -> Cost:
         + source * b.channels / 2
     )
     packing = _moving_weights(job, b) + rates.spread * points * terms * vectors
+    if job.is_packed:
+        packing = rates.fetch * points * terms * vectors
     return Cost(points * (work + 2 * rates.line) + reading + writing, packing, floats)
 
 

@@ -22,6 +22,7 @@ class Rates(NamedTuple):
     jump: float = 1000  # To start on a stretch of memory, which the CPU could not foresee.
     turn: float = 8  # Between channels last and channels first.
     pack: float = 22  # Weights from memory.
+    fetch: float = 12  # Those that were packed before.
     start: float = 25  # Each run of those weights.
     point: float = 10  # Pixels, through one of Winograd's transforms.
     spread: float = 4.3  # Weights, likewise.

@@ -27,7 +27,7 @@ def call(
     """A field is an int, a string, or a mapping or a named tuple of those."""
     for kind, buffers in ("argument", arguments), ("result", results):
         for index, (key, buffer) in enumerate(buffers.items()):
-            fields[key] = {kind: index, **dict(zip(("outer", *AXES, "inner"), buffer.axes))}
+            fields[key] = {kind: index, **outline(buffer)}
     types = [jax.ShapeDtypeStruct(b.array.shape, b.array.dtype) for b in results.values()]
     return send(name, [b.array for b in arguments.values()], types, _plain(fields))
 
@@ -36,6 +36,10 @@ def send(
     name: str, arrays: Sequence[Any], types: Sequence[Any], fields: Mapping[str, Any]
 ) -> list[jax.Array]:
     return list(jax.ffi.ffi_call(library.target(name), types)(*arrays, fields=_text(fields)))
+
+
+def outline(buffer: Buffer) -> dict[str, int]:
+    return dict(zip(("outer", *AXES, "inner"), buffer.axes))
 
 
 def grid(array: Any, axes: Sequence[int]) -> Buffer:

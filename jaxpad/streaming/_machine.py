@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,9 +16,10 @@ from jax.typing import ArrayLike
 from jaxpad._accelerate.rewrite import Rewriter
 from jaxpad._arrays.axes import keep
 from jaxpad._arrays.checks import report_outside
+from jaxpad._native import library
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program.derivatives import Arrays, differentiated_as
-from jaxpad._program.read.graph import Shape, Track
+from jaxpad._program.read.graph import Node, Shape, Track, ancestors
 from jaxpad.streaming._demands import evaluate
 from jaxpad.streaming._ends import Ends
 from jaxpad.streaming._limits import Limits
@@ -31,11 +33,29 @@ from jaxpad.streaming._timeline import Timeline
 
 _MOST_PERIODS = 2**31 - 1
 
+_LAYERS = "conv_general_dilated", "dot_general", "jaxpad_conv", "jaxpad_conv_transpose"
+_MANY_WEIGHTS = 2**16  # Packing fewer would save less in a step than it costs to compile.
+_MOST_WEIGHTS = 2**28  # In all. The program holds a copy of them.
+
 
 class Output(NamedTuple):
     state: State
     ys: list[jax.Array]
     valid: list[jax.Array]
+
+
+def _weights_to_pack(timeline: Timeline) -> dict[Node, jax.Array]:
+    """The constants of fixed kernels. The step closes over them, so `accelerate` packs them once."""
+    layers = (step.node for step in timeline.steps if step.node.name in _LAYERS)
+    kernels = (layer.inputs[1] for layer in layers if layer.inputs[1].is_known)
+    large = [k for k in kernels if k.dtype == np.float32 and math.prod(k.shape) >= _MANY_WEIGHTS]
+    nodes = [node for node in ancestors(large) if node.name == "constant" and node.shape]
+    if jax.default_backend() != "cpu" or not library.is_ready():
+        return {}
+    if sum(math.prod(node.shape) for node in nodes) > _MOST_WEIGHTS:
+        return {}
+    with jax.core.eval_context():
+        return {node: jnp.asarray(node.value) for node in nodes}
 
 
 class Machine:
@@ -46,12 +66,14 @@ class Machine:
         self.names, self.fingerprint = names_of(self.schedule), fingerprint_of(self.schedule) + mark
         # How many frames each of the ends comes nearer in a period.
         self._each = np.array([[int(e.rate * timeline.period) for e in self.ends]], np.int32)
+        self._weights = _weights_to_pack(timeline)
         self.constants = [
             s.node
             for s in timeline.steps
             if s.node.name == "constant" and not s.axes and (s.node.shape or not s.node.is_known)
+            if s.node not in self._weights
         ]
-        # As arguments, XLA does not copy the weights that `f` closes over into its program.
+        # As arguments, XLA does not copy the other arrays that `f` closes over into its program.
         with jax.core.eval_context():
             self.values = [jnp.asarray(n.value) if n.is_known else n.value for n in self.constants]
         signal = timeline.probes.signals[0]
@@ -178,6 +200,7 @@ class Machine:
             spoiled |= is_running & (self._length(seen, size) > longest.length)
 
         given = dict(zip([*timeline.arguments, *self.constants], [*signals, *others, *constants]))
+        given |= self._weights
         old = {key: state["kept"][name] for key, name in self.names.items()}
         columns = {end: column for column, end in enumerate(self.ends)}
         now = Moment(

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "fields.h"
+#include "pages.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxpad {
@@ -24,6 +25,26 @@ class Call : public Fields {
     return has(name) ? &optionals_.emplace_back(array(name, is_result)) : nullptr;
   }
 
+  // The arguments "name0", "name1" and so on.
+  std::vector<Array> numbered(const std::string& name) {
+    std::vector<Array> arrays;
+    for (std::string next; has(next = name + std::to_string(arrays.size()));)
+      arrays.push_back(argument(next.c_str()));
+    return arrays;
+  }
+
+  // An array of float32 without data, for a kernel that needs only its axes.
+  Array outline(const char* name) {
+    return record(name, [](Fields& f) {
+      const Array a = with_axes(nullptr, Type::kFloat32, f);
+      double size = 1;
+      for (const Int n : {a.outer, a.spatial[0], a.spatial[1], a.spatial[2], a.inner})
+        size *= n > 0 ? n : 0x1p50;
+      require(size < 0x1p50, "an outline is empty or too large");
+      return a;
+    });
+  }
+
   Array array(const char* name, bool is_result) {
     ++buffers_;
     return record(name, [&](Fields& f) {
@@ -31,17 +52,14 @@ class Call : public Fields {
       require(index < (is_result ? results_.size() : arguments_.size()), "a buffer is missing");
       const ffi::AnyBuffer buffer = is_result ? **results_.get<ffi::AnyBuffer>(index)
                                               : *arguments_.get<ffi::AnyBuffer>(index);
-      const Array a{buffer.untyped_data(),
-                    type_of(buffer),
-                    f["outer"],
-                    {f["depth"], f["height"], f["width"]},
-                    f["inner"]};
+      const Array a = with_axes(buffer.untyped_data(), type_of(buffer), f);
       Int rest = buffer.element_count();
       for (const Int n : {a.outer, a.spatial[0], a.spatial[1], a.spatial[2], a.inner}) {
         require(rest > 0 && n > 0 && rest % n == 0, "a shape does not fit its buffer");
         rest /= n;
       }
       require(rest == 1, "a shape does not fit its buffer");
+      if (is_result) prefer_huge_pages(a.data, buffer.size_bytes());
       return a;
     });
   }
@@ -52,6 +70,10 @@ class Call : public Fields {
   }
 
  private:
+  static Array with_axes(void* data, Type type, Fields& f) {
+    return {data, type, f["outer"], {f["depth"], f["height"], f["width"]}, f["inner"]};
+  }
+
   static Type type_of(const ffi::AnyBuffer& buffer) {
     switch (buffer.element_type()) {
       case ffi::F32:

@@ -62,19 +62,32 @@ void append_in_pieces(std::vector<Segment>& segments, Segment whole, Int right_s
   }
 }
 
-void add_channels(const Job& job, const Share& share, const Box& box,
-                  const std::vector<BlockInBox>* chosen, const View& out,
-                  std::optional<Share>& packed) {
+Int count_packed(const Job& job, const Share& share) {
+  return job.taps * share.channels.count * round_up(share.columns.count, kLanes);
+}
+
+bool is_paired(const Job& job, const Share& share) {
+  return job.blocking.pairs && share.channels.count % 2 == 0;
+}
+
+// `held` is the share whose weights this thread has packed last.
+const float* packed_here(const Job& job, const Share& share, std::optional<Share>& held) {
   Workspace& own = workspace();
-  const Int channels = share.channels.count;
-  const bool paired = job.blocking.pairs && channels % 2 == 0;
-  float* weights = own.weights.get(job.taps * channels * round_up(share.columns.count, kLanes));
-  if (!(packed == share)) {
-    pack(weights, job, share, paired);
+  float* weights = own.weights.get(count_packed(job, share));
+  if (!(held == share)) {
+    pack(weights, job, share, is_paired(job, share));
     job.look_past(share, own.ahead);
   }
-  packed = share;
+  held = share;
+  return weights;
+}
 
+void add_channels(const Job& job, const Share& share, const Box& box,
+                  const std::vector<BlockInBox>* chosen, const View& out, const float* weights,
+                  bool are_far, const Finish& finish = {}) {
+  Workspace& own = workspace();
+  const Int channels = share.channels.count;
+  const bool paired = is_paired(job, share);
   const Region region = job.source_region(box, share);
   const View in = job.source.read(region, own.source);
   if (paired) pair_up(in.data, channels / 2, box.items.count * in.item_pitch - channels / 2);
@@ -90,7 +103,8 @@ void add_channels(const Job& job, const Share& share, const Box& box,
     p.right = weights + column * job.taps * channels;
     p.right_step = p.width = width;
     p.bias = job.bias(share) ? job.bias(share) + column : nullptr;
-    p.ahead = own.ahead.is_done() ? nullptr : &own.ahead;
+    p.ahead = are_far || own.ahead.is_done() ? nullptr : &own.ahead;
+    p.next_panel = are_far ? width * job.taps * channels : 0;
     Int line = 0;
     for (const Phase& phase : job.phases) {
       own.segments.clear();
@@ -102,6 +116,8 @@ void add_channels(const Job& job, const Share& share, const Box& box,
       }
       p.segments = list_of(own.segments);
       p.result = out.data + out.offset(phase.offset) + column;
+      if (share.channels.end() == job.channels)
+        p.finish = finish.shifted(p.result - out.data, column);
       multiply(p);
     }
   });
@@ -168,8 +184,9 @@ void add_pixels(const Job& job, const Share& share, Box box, const std::vector<W
 void sum_blocks(const Job& job, const Share& share, const Box& box,
                 const std::vector<BlockInBox>* chosen, const View& out,
                 std::optional<Share>& packed) {
-  job.for_channels(share,
-                   [&](const Share& some) { add_channels(job, some, box, chosen, out, packed); });
+  job.for_channels(share, [&](const Share& some) {
+    add_channels(job, some, box, chosen, out, packed_here(job, some, packed), false);
+  });
 }
 
 void sum_rows(const Job& job, const Share& share, const std::vector<Box>& boxes,
@@ -199,18 +216,32 @@ void sum_rows(const Job& job, const Share& share, const std::vector<Box>& boxes,
 }
 
 void dense(const Threads& threads, const Convolution& call) {
-  const Job job(call);
+  const Job job(call, !call.blocking.matrix_unit);
   require(job.blocking.groups == 1, "a dense task has one group");
-  const bool keeps_weights = job.blocking.channels >= job.channels;
+  // Otherwise a thread keeps to its pixels, which it is likely to hold from the layer before.
+  const bool keeps_weights = call.packed
+                                 ? call.kernel.size() > call.coarse.size() + call.fine.size()
+                                 : job.blocking.channels >= job.channels;
   job.make_target<std::optional<Share>>(
       threads, keeps_weights, [&](auto& packed, const Share& share, const Box& box) {
-        const Region region = job.target_region(box, share, kLanes);
-        const View out = job.target.reserve(region, workspace().target);
-        if (const Box live = job.live_part(box); product(live.counts)) {
-          sum_blocks(job, share, live, nullptr, out, packed);
-        }
-        job.finish(region, out);
+        job.fill(box, share, [&](const Box& live, const View& out, const Finish& finish) {
+          job.for_channels(share, [&](const Share& some) {
+            const float* far = job.packed(some, count_packed(job, some));
+            const float* weights = far ? far : packed_here(job, some, packed);
+            add_channels(job, some, live, nullptr, out, weights, far, finish);
+          });
+        });
       });
+}
+
+void dense_pack(const Threads& threads, const Convolution& call) {
+  const Job job(call);
+  require(job.blocking.groups == 1, "a dense task has one group");
+  job.make_packed(threads, [&](const Share& share) {
+    job.for_channels(share, [&](const Share& some) {
+      pack(job.packed(some, count_packed(job, some)), job, some, is_paired(job, some));
+    });
+  });
 }
 
 void dense_gradient(const Threads& threads, const Convolution& call) {

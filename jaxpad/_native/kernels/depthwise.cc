@@ -19,6 +19,7 @@ struct Filter {
   const float* weights;
   const float* bias;
   Int width;
+  Finish finish;
 };
 
 template <int kPixels>
@@ -29,21 +30,86 @@ void filter_pixels(const Filter& filter, const float* in, const Int* rows, float
   for (int i = 0; i < kPixels; ++i) pixels[i] = in + rows[i];
   const Int width = filter.width;
   for (Int c = 0; c < width; c += kLanes) {
-    Vec sums[kPixels];
+    Vec sums[kPixels][1];
     const Vec start = filter.bias ? load(filter.bias + c) : Vec{};
     JAXPAD_UNROLL
-    for (Vec& sum : sums) sum = start;
+    for (auto& sum : sums) sum[0] = start;
     const float* weights = filter.weights + c;
     for (const Int tap : filter.taps) {
       const Vec weight = load(weights);
       const Int offset = tap + c;
       JAXPAD_UNROLL
-      for (int i = 0; i < kPixels; ++i) sums[i] += load(pixels[i] + offset) * weight;
+      for (int i = 0; i < kPixels; ++i) sums[i][0] += load(pixels[i] + offset) * weight;
       weights += width;
     }
+    filter.finish.shifted(c, c).apply(sums, [&](int i) { return result_rows[i]; });
     JAXPAD_UNROLL
-    for (int i = 0; i < kPixels; ++i) store(out + result_rows[i] + c, sums[i]);
+    for (int i = 0; i < kPixels; ++i) store(out + result_rows[i] + c, sums[i][0]);
   }
+}
+
+// Likewise for neighbouring pixels, `kStep` inputs apart, where each row of the window is `kTaps`
+// neighbouring inputs. Each input is then loaded once for all the taps that read it.
+template <int kPixels, int kTaps, int kStep>
+void filter_neighbours(const Filter& filter, const float* in, Int pitch, float* out, Int offset,
+                       Int out_pitch) {
+  const Int width = filter.width;
+  for (Int c = 0; c < width; c += kLanes) {
+    Vec sums[kPixels][1];
+    const Vec start = filter.bias ? load(filter.bias + c) : Vec{};
+    JAXPAD_UNROLL
+    for (auto& sum : sums) sum[0] = start;
+    const float* line = filter.weights + c;
+    for (Int first = 0; first < filter.taps.size; first += kTaps) {
+      Vec weights[kTaps];
+      JAXPAD_UNROLL
+      for (int t = 0; t < kTaps; ++t, advance(line, width)) weights[t] = load(line);
+      const float* pixel = in + filter.taps[first] + c;
+      JAXPAD_UNROLL
+      for (int at = 0; at < (kPixels - 1) * kStep + kTaps; ++at, advance(pixel, pitch)) {
+        const Vec input = in_register(load(pixel));
+        JAXPAD_UNROLL
+        for (int i = 0; i < kPixels; ++i) {
+          if (const int t = at - i * kStep; 0 <= t && t < kTaps) sums[i][0] += input * weights[t];
+        }
+      }
+    }
+    filter.finish.shifted(offset + c, c).apply(sums, [&](int i) { return i * out_pitch; });
+    float* result = out + offset + c;
+    JAXPAD_UNROLL
+    for (int i = 0; i < kPixels; ++i, advance(result, out_pitch)) store(result, sums[i][0]);
+  }
+}
+
+// Returns false, and does nothing, unless the window is one that `filter_neighbours` serves.
+bool filter_lines(const Filter& filter, const Convolution& call, const Box& box, Ints steps,
+                  const View& in, const View& out) {
+  const Window& w = call.windows[2];
+  const Int length = box.counts[2];
+  if (call.upsamples && w.stride * call.windows[1].stride * call.windows[0].stride > 1)
+    return false;
+  if (w.dilation > 1 || steps[2] > 2 || length < 3 || (w.size != 3 && w.size != 5 && w.size != 7))
+    return false;
+  Workspace& own = workspace();
+  const Ints lines = {box.counts[0], box.counts[1], 1};
+  const List<Int> rows = in.list(own.rows, box.items.count, lines, steps);
+  const List<Int> results = out.list(own.result_rows, box.items.count, lines, {1, 1, 1});
+  const Int pixels = ceil_div(length, ceil_div(length, kSums));
+  with_constant<3>(w.size / 2, [&](auto half) {
+    with_constant<2>(steps[2], [&](auto step) {
+      with_constant<kSums - 2>(pixels - 2, [&](auto more) {
+        for (Int line = 0; line < rows.size; ++line) {
+          for (Int i = 0; i < length; i += pixels) {
+            const Int first = std::min(i, length - pixels);  // The last ones may be made twice.
+            filter_neighbours<more + 2, 2 * half + 1, step>(
+                filter, in.data + rows[line] + first * step * in.pitch[2], in.pitch[2], out.data,
+                results[line] + first * out.pitch[2], out.pitch[2]);
+          }
+        }
+      });
+    });
+  });
+  return true;
 }
 
 // Adds, for each tap, its products with the target's pixels onto sums[tap * width].
@@ -75,10 +141,8 @@ List<Int> tap_offsets(std::vector<Int>& offsets, const Phase& phase, const View&
   return list_of(offsets);
 }
 
-Job depthwise_job(const Convolution& call) {
-  Job job(call);
+void check_groups(const Job& job) {
   require(job.channels == 1 && job.columns == 1, "a depthwise group has one channel");
-  return job;
 }
 
 struct State {
@@ -86,25 +150,27 @@ struct State {
   std::vector<Int> taps;
 };
 
-void filter_box(const Job& job, const Array& kernel, const Share& share, const Box& box,
-                const View& out, State& state) {
+void filter_box(const Job& job, const Convolution& call, const Share& share, const Box& box,
+                const View& out, const Finish& finish, State& state) {
   Workspace& own = workspace();
   const Int width = round_up(share.groups.count, kLanes);
   float* weights = own.weights.get(job.taps * width);
   const bool is_packed = std::exchange(state.packed, share) == share;
   const View in = job.source.read(job.source_region(box, share, kLanes), own.source);
-  const List<Int> rows = in.list(own.rows, box.items.count, box.counts, job.steps);
-  const List<Int> results = out.list(own.result_rows, box.items.count, box.counts, job.strides);
   for (const Phase& phase : job.phases) {
-    const Filter filter{tap_offsets(state.taps, phase, in), weights, job.bias(share), width};
+    const Filter filter{tap_offsets(state.taps, phase, in), weights, job.bias(share), width,
+                        finish.shifted(out.offset(phase.offset), 0)};
     for (const Term& tap : phase.taps) {
       if (!is_packed) {
         clear(weights, width);
-        copy_matrix({weights, width, 1}, job.scales(kernel, share, tap.index), 1,
+        copy_matrix({weights, width, 1}, job.scales(call.kernel, share, tap.index), 1,
                     share.groups.count);
       }
       weights += width;
     }
+    if (filter_lines(filter, call, box, job.steps, in, out)) continue;
+    const List<Int> rows = in.list(own.rows, box.items.count, box.counts, job.steps);
+    const List<Int> results = out.list(own.result_rows, box.items.count, box.counts, job.strides);
     for (Int i = 0; i < rows.size; i += kSums) {
       with_constant<kSums>(rows.size - i, [&](auto pixels) {
         filter_pixels<pixels>(filter, in.data, &rows[i], out.data + out.offset(phase.offset),
@@ -138,23 +204,24 @@ void add_box(const Job& job, const Share& share, const Box& box, float* sums,
 }  // namespace
 
 void depthwise(const Threads& threads, const Convolution& call) {
-  const Job job = depthwise_job(call);
+  const Job job(call, true);
+  check_groups(job);
   job.make_target<State>(threads, false, [&](State& state, const Share& share, const Box& box) {
-    const Region region = job.target_region(box, share, kLanes);
-    const View out = job.target.reserve(region, workspace().target);
-    if (const Box live = job.live_part(box); product(live.counts)) {
+    job.fill(box, share, [&](const Box& live, const View& out, const Finish& finish) {
+      const Ints corner = job.target_region(box, share).box.first;
       job.for_parts(live, share, [&](const Box& part) {
+        const Int offset = out.offset(job.target_region(part, share).box.first - corner);
         View own = out;
-        own.data += out.offset(job.target_region(part, share).box.first - region.box.first);
-        filter_box(job, call.kernel, share, part, own, state);
+        own.data += offset;
+        filter_box(job, call, share, part, own, finish.shifted(offset, 0), state);
       });
-    }
-    job.finish(region, out);
+    });
   });
 }
 
 void depthwise_gradient(const Threads& threads, const Convolution& call) {
-  const Job job = depthwise_job(call);
+  const Job job(call);
+  check_groups(job);
   require(!call.upsamples, "a gradient walks down");
   job.make_kernel(threads, [&](const Share& share, const std::vector<Box>& boxes,
                                const Array& kernel) {

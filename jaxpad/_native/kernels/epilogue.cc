@@ -1,143 +1,100 @@
 #include "epilogue.h"
 
-#include "functions.h"
 #include "workspace.h"
 
 namespace jaxpad {
-namespace {
 
-// Each step goes over a block of this many floats, so that all values stay in the first cache.
-constexpr Int kBlockFloats = 768;
+Epilogue::Epilogue(const Convolution& c, const Array& target, bool finishes_early)
+    : line_pitch_(target.inner + kLanes) {
+  if (!c.epilogue) return;
+  const auto& [table, grids, lines] = *c.epilogue;
+  require(grids.size() <= 1, "an epilogue has one residual");
+  first_line_ += grids.size();
+  first_result_ = first_line_ + lines.size();
+  std::vector<Step> steps = read_steps(table, first_result_);
 
-// A value for a block of pixels. A line is the same at every pixel, and so has a pitch of 0.
-struct Rows {
-  float* data;
-  Int pitch;
-};
-
-struct Block {
-  Int pixels, width;
-  Rows result;
-
-  template <class Function, class... Operands>
-  JAXPAD_INLINE void map(Function function, Operands... operands) const {
-    const Block block = *this;
-    float* to = block.result.data;
-    for (Int pixel = 0; pixel < block.pixels; ++pixel, to += block.result.pitch) {
-      for_vector_groups(block.width, [&](auto count, Int first, Int) JAXPAD_ALWAYS {
-        constexpr Int kCount = decltype(count)::value;
-        Vec results[kCount];
-        JAXPAD_UNROLL
-        for (Int i = 0; i < kCount; ++i)
-          results[i] = function(load(operands.data + first + i * kLanes)...);
-        JAXPAD_UNROLL
-        for (Int i = 0; i < kCount; ++i) store(to + first + i * kLanes, results[i]);
-      });
-      ((operands.data += operands.pitch), ...);
-    }
-  }
-};
-
-void perform(Operation operation, const Block& block, const std::array<Rows, kOperands>& operands) {
-  const auto [a, b, c, d] = operands;
-  switch (operation) {
-    case Operation::kAdd:
-      return block.map([](Vec x, Vec y) { return x + y; }, a, b);
-    case Operation::kSubtract:
-      return block.map([](Vec x, Vec y) { return x - y; }, a, b);
-    case Operation::kMultiply:
-      return block.map([](Vec x, Vec y) { return x * y; }, a, b);
-    case Operation::kDivide:
-      return block.map([](Vec x, Vec y) { return x / y; }, a, b);
-    case Operation::kMaximum:
-      return block.map([](Vec x, Vec y) { return y != y ? y : at_least(x, y); }, a, b);
-    case Operation::kMinimum:
-      return block.map([](Vec x, Vec y) { return y != y ? y : at_most(x, y); }, a, b);
-    case Operation::kGreater:
-      return block.map([](Vec x, Vec y) { return Vec(x > y); }, a, b);
-    case Operation::kAtLeast:
-      return block.map([](Vec x, Vec y) { return Vec(x >= y); }, a, b);
-    case Operation::kSelect:
-      return block.map([](Vec mask, Vec no, Vec yes) { return IntVec(mask) < 0 ? yes : no; }, a, b,
-                       c);
-    case Operation::kAffine:
-      return block.map(
-          [](Vec shift, Vec scale, Vec x, Vec centre) { return (x - centre) * scale + shift; }, a,
-          b, c, d);
-    case Operation::kLogistic:
-      return block.map([](Vec x) JAXPAD_ALWAYS { return logistic(x); }, a);
-    case Operation::kTanh:
-      return block.map([](Vec x) JAXPAD_ALWAYS { return hyperbolic_tangent(x); }, a);
-    default:
-      return block.map([](Vec x) JAXPAD_ALWAYS { return complementary_error(x); }, a);
-  }
-}
-
-}  // namespace
-
-Epilogue::Epilogue(const Convolution& c, const Array& target)
-    : line_pitch_(target.inner), first_result_(kFirstLine + c.lines.size()) {
-  if (!c.steps) return;
-  require(c.steps->type == Type::kInt32 && c.steps->inner == 1 + kOperands, "a step does not fit");
-  const Int count = c.steps->size() / c.steps->inner;
-  require(first_result_ + count <= kMostValues, "the epilogue is too long");
-  for (Int i = 0; i < count; ++i) {
-    const std::int32_t* words = c.steps->as<std::int32_t>() + i * c.steps->inner;
-    require(0 <= words[0] && words[0] < int(Operation::kCount), "there is no such operation");
-    steps_.push_back({Operation(words[0]), {words[1], words[2], words[3], words[4]}});
-    for (const Int value : steps_.back().operands) {
-      require(0 <= value && value < first_result_ + i && (value != kResidual || c.residual),
-              "a value is missing");
-    }
-  }
-
-  lines_.resize(c.lines.size() * line_pitch_ + kLanes);
+  lines_.resize(lines.size() * line_pitch_);
   float* to = lines_.data();
-  for (const Array& line : c.lines) {
-    require(line.type == Type::kFloat32 && (line.size() == 1 || line.size() == line_pitch_),
+  for (const Array& line : lines) {
+    require(line.type == Type::kFloat32 && (line.size() == 1 || line.size() == target.inner),
             "a line does not fit");
-    if (line.size() == 1) {
-      std::fill_n(to, line_pitch_, *line.as<float>());
-    } else {
-      copy(to, line.as<float>(), line_pitch_);
-    }
+    fill_line(to, target.inner, line.as<float>(), line.size());
     to += line_pitch_;
   }
+  if (finishes_early) take_early_steps(steps);
+  if (!steps.empty()) steps_.emplace(std::move(steps), first_line_, lines.size());
 
-  if (!c.residual) return;
-  require(c.residual->type == target.type && c.residual->size() == target.size(),
+  if (grids.empty()) return;
+  require(grids[0].type == target.type && grids[0].size() == target.size(),
           "the residual does not fit");
   Array residual = target;
-  residual.data = c.residual->data;
+  residual.data = grids[0].data;
   residual_.emplace(residual, c.channels_first, Modes{}, nullptr);
 }
 
-void Epilogue::apply(const Region& region, const View& out) const {
-  Workspace& own = workspace();
-  const Int width = region.width, pitch = out.pitch[2], length = region.box.counts[2];
-  const Int at_once = std::max<Int>(kBlockFloats / width, 1), count = steps_.size();
-  // It has the target's type and layout, so its pixels lie at the same offsets.
-  float* residual = residual_ ? residual_->read(region, own.source).data : out.data;
-  float* results = own.spare.get(count * at_once * width);
-  float* lines = const_cast<float*>(lines_.data()) + region.channels.first;
-  Rows values[kMostValues];
-  for (Int i = kFirstLine; i < first_result_; ++i)
-    values[i] = {lines + (i - kFirstLine) * line_pitch_, 0};
-  for (Int i = 0; i < count; ++i)
-    values[first_result_ + i] = {results + i * at_once * width, width};
+// Null for another kind of value.
+const float* Epilogue::line(Int value) const {
+  const bool is_a_line = first_line_ <= value && value < first_result_;
+  return is_a_line ? &lines_[(value - first_line_) * line_pitch_] : nullptr;
+}
 
-  const Ints rows = {region.box.counts[0], region.box.counts[1], 1};
-  out.for_each(region.box.items.count, rows, {1, 1, 1}, [&](Int row) {
-    for (Int first = 0; first < length; first += at_once) {
-      const Int offset = row + first * pitch, pixels = std::min(at_once, length - first);
-      values[0] = values[first_result_ + count - 1] = {out.data + offset, pitch};
-      values[kResidual] = {residual + offset, pitch};
-      for (Int i = 0; i < count; ++i) {
-        const auto [a, b, c, d] = steps_[i].operands;
-        perform(steps_[i].operation, {pixels, width, values[first_result_ + i]},
-                {values[a], values[b], values[c], values[d]});
-      }
+std::optional<EarlyStep> Epilogue::as_early(const Step& step) const {
+  auto [x, a, b, c] = step.operands;
+  if (commutes(step.operation) && a == 0) std::swap(x, a);
+  const EarlyStep early{step.operation, {line(a), line(b), line(c)}};
+  const bool adds_the_residual = a == 1 && first_line_ == 2;
+  const auto has_nan = [&](const float* values) {
+    IntVec found{};
+    for_vectors(line_pitch_,
+                [&](Int i, Int n) { found |= magnitude(load(values + i, n)) > kInfinity; });
+    return any(found);
+  };
+  const auto fits = [&](Operation operation) {
+    if (operation == Operation::kMaximum || operation == Operation::kMinimum)
+      return early.lines[0] && !has_nan(early.lines[0]);
+    if (operation == Operation::kAffine) return early.lines[0] && early.lines[1] && early.lines[2];
+    return operation == Operation::kSilu || (operation == Operation::kAdd && adds_the_residual);
+  };
+  return x == 0 && fits(step.operation) ? std::optional(early) : std::nullopt;
+}
+
+// The steps that are left find the last early result in the place of the convolution's.
+void Epilogue::take_early_steps(std::vector<Step>& steps) {
+  const auto reads_the_first_grid = [](const Step& step) {
+    const auto operands = step.operands.begin();
+    return std::count(operands, operands + count_operands(step.operation), 0) > 0;
+  };
+  while (!steps.empty() && std::none_of(steps.begin() + 1, steps.end(), reads_the_first_grid)) {
+    const std::optional<EarlyStep> early = as_early(steps[0]);
+    if (!early) return;
+    early_.push_back(*early);
+    steps.erase(steps.begin());
+    for (Step& step : steps) {
+      for (int& value : step.operands)
+        value = value == first_result_ ? 0 : value - (value > first_result_);
     }
+  }
+}
+
+Finish Epilogue::start(const Region& region) const {
+  // It has the target's type and layout, so its pixels lie at the same offsets.
+  const float* residual = residual_ ? residual_->read(region, workspace().residual).data : nullptr;
+  return {list_of(early_), region.channels.first, residual};
+}
+
+void Epilogue::apply(const Region& region, const View& out, const Finish& finish) const {
+  if (!steps_) return;
+  Pixels operands[kMostValues];
+  for (Int i = first_line_; i < first_result_; ++i)
+    operands[i] = {const_cast<float*>(line(i)) + region.channels.first, 0};
+
+  const auto [depth, height, width] = region.box.counts;
+  const Int pitch = out.pitch[2], lines_at_once = out.pitch[1] == width * pitch ? height : 1;
+  const Int pixels = lines_at_once * width;
+  out.for_each(region.box.items.count, {depth, height / lines_at_once, 1}, {1, 1, 1}, [&](Int at) {
+    operands[0] = {out.data + at, pitch};
+    if (residual_) operands[1] = {const_cast<float*>(finish.residual) + at, pitch};
+    steps_->run(operands, operands[0], pixels, region.width);
   });
 }
 

@@ -1,58 +1,38 @@
-// What follows a convolution pixel by pixel, done while its results are still in the cache: a
-// norm's scale and shift, a residual sum, an activation.
-//
-// It is a short list of steps. Values are numbered: 0 is the convolution's result, 1 the residual,
-// then come the lines, which have one entry or one for each column, and then the result of each
-// step. (x - centre) * scale with two lines is   (subtract, 0, 2), (multiply, 4, 3).
+// The steps that follow a convolution, done while its results are still in the cache. Their first
+// grid is the convolution's result, and a second may be a residual.
 #pragma once
 
 #include <optional>
 
+#include "finish.h"
 #include "grid.h"
 
 namespace jaxpad {
 
-// In the order of OPERATIONS in _native/epilogue.py. A comparison gives a mask, for kSelect.
-enum class Operation : std::int32_t {
-  kAdd,
-  kSubtract,
-  kMultiply,
-  kDivide,
-  kMaximum,
-  kMinimum,
-  kGreater,
-  kAtLeast,
-  kSelect,
-  kAffine,
-  kLogistic,
-  kTanh,
-  kErfc,
-  kCount
-};
-
-constexpr int kOperands = 4;  // Those that an operation does not take are 0.
-
 class Epilogue {
  public:
-  Epilogue(const Convolution&, const Array& target);
+  // If `finishes_early`, the kernel does the first steps itself, as many as finish.h can.
+  Epilogue(const Convolution&, const Array& target, bool finishes_early);
+  Epilogue(const Epilogue&) = delete;
 
-  bool is_empty() const { return steps_.empty(); }
+  bool is_empty() const { return !steps_ && early_.empty(); }
 
-  // Changes a region of the target in place. Its pixels are whole vectors.
-  void apply(const Region&, const View&) const;
+  // The early steps for a region of the target. Its pixels are whole vectors.
+  Finish start(const Region&) const;
+
+  // Does the others, in place.
+  void apply(const Region&, const View&, const Finish&) const;
 
  private:
-  static constexpr Int kResidual = 1, kFirstLine = 2, kMostValues = 64;
+  const float* line(Int value) const;
+  std::optional<EarlyStep> as_early(const Step&) const;
+  void take_early_steps(std::vector<Step>&);
 
-  struct Step {
-    Operation operation;
-    std::array<Int, kOperands> operands;
-  };
-
-  std::vector<Step> steps_;
+  std::vector<EarlyStep> early_;
+  std::optional<Steps> steps_;
   std::vector<float> lines_;
   std::optional<Grid> residual_;
-  Int line_pitch_, first_result_;
+  Int line_pitch_, first_line_ = 1, first_result_ = 1;
 };
 
 }  // namespace jaxpad

@@ -30,13 +30,27 @@ struct Exponential {
   }
 
   JAXPAD_INLINE Vec value() const { return power * (1 + rest); }
+  JAXPAD_INLINE Vec less_one() const { return power * rest + (power - 1); }
 };
+
+// The power of two would overflow a little before the result does.
+JAXPAD_INLINE Vec exponential(Vec x) {
+  const IntVec is_large = x > 80;
+  return Exponential(is_large ? x - 1 : x).value() * (is_large ? splat(2.71828183f) : splat(1));
+}
+
+JAXPAD_INLINE Vec exponential_less_one(Vec x) {
+  const IntVec is_large = x > 80;
+  const Vec result = Exponential(is_large ? x - 1 : x).less_one();
+  return x > 89 ? splat(-kLowest) : is_large ? result * 2.71828183f : result;
+}
 
 JAXPAD_INLINE Vec logistic(Vec x) { return 1 / (1 + Exponential(-x).value()); }
 
+JAXPAD_INLINE Vec silu(Vec x) { return x / (1 + Exponential(-x).value()); }
+
 JAXPAD_INLINE Vec hyperbolic_tangent(Vec x) {
-  const Exponential e(at_most(2 * x, splat(20.f)));
-  const Vec less_one = e.power * e.rest + (e.power - 1);
+  const Vec less_one = Exponential(at_most(2 * x, splat(20.f))).less_one();
   return less_one / (less_one + 2);
 }
 

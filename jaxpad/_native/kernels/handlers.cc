@@ -43,7 +43,7 @@ Regions read_regions(Fields& f) {
   return {f["size"], f["dilation"], f["numerator"], f["denominator"], f["before"]};
 }
 
-Steps read_steps(Fields& f) { return {f["position"], f["number"]}; }
+TapSteps read_tap_steps(Fields& f) { return {f["position"], f["number"]}; }
 
 Mode read_mode(std::string_view name) {
   if (name == "reflect") return Mode::kReflect;
@@ -123,20 +123,18 @@ Work Moments(Call& call) {
                call.result("sums"), call.result("products"));
 }
 
-template <auto kKernel, bool kMakesKernel>
-Work Convolve(Call& call) {
-  Convolution c;
-  c.upsamples = !kMakesKernel && call.flag("upsamples");
-  c.coarse = call.array("coarse", !kMakesKernel && !c.upsamples);
-  c.fine = call.array("fine", c.upsamples);
-  c.kernel = call.array("kernel", kMakesKernel);
-  c.sizes = call.optional("sizes", false);
-  c.bias = kMakesKernel ? nullptr : call.optional("bias", false);
-  c.steps = kMakesKernel ? nullptr : call.optional("steps", false);
-  while (const Array* line =
-             call.optional(("line" + std::to_string(c.lines.size())).c_str(), false))
-    c.lines.push_back(*line);
-  c.residual = c.steps ? call.optional("residual", false) : nullptr;
+Program read_program(Call& call) {
+  return {call.argument("steps"), call.numbered("grid"), call.numbered("line")};
+}
+
+Work Pointwise(Call& call) {
+  call.numbered("earlier");  // XLA makes them first, which is all that they are for.
+  return later(pointwise, read_program(call), call.result("y"));
+}
+
+// What the three kinds of call have in common.
+Convolution read_geometry(Call& call) {
+  Convolution c{};
   c.windows = call.axes("windows", read_window);
   c.groups = call["groups"];
   c.stacks = call["stacks"];
@@ -145,7 +143,43 @@ Work Convolve(Call& call) {
   c.blocking = call.record("blocking", read_blocking);
   c.height = call.record("height_form", read_form);
   c.width = call.record("width_form", read_form);
-  return later(kKernel, c);
+  return c;
+}
+
+template <auto kKernel, bool kReadsOnlyPacked = false>
+Work Convolve(Call& call) {
+  Convolution c = read_geometry(call);
+  c.upsamples = call.flag("upsamples");
+  c.coarse = call.array("coarse", !c.upsamples);
+  c.fine = call.array("fine", c.upsamples);
+  c.packed = call.optional("packed", false);
+  c.kernel = c.packed && kReadsOnlyPacked ? call.outline("kernel") : call.argument("kernel");
+  c.sizes = call.optional("sizes", false);
+  c.bias = call.optional("bias", false);
+  if (call.has("steps")) c.epilogue = read_program(call);
+  return later(kKernel, std::move(c));
+}
+
+template <auto kKernel>
+Work KernelGradient(Call& call) {
+  Convolution c = read_geometry(call);
+  c.coarse = call.argument("coarse");
+  c.fine = call.argument("fine");
+  c.kernel = call.result("kernel");
+  c.sizes = call.optional("sizes", false);
+  return later(kKernel, std::move(c));
+}
+
+template <auto kKernel>
+Work Pack(Call& call) {
+  Convolution c = read_geometry(call);
+  c.upsamples = call.flag("upsamples");
+  c.coarse = call.outline("coarse");
+  c.fine = call.outline("fine");
+  c.kernel = call.argument("kernel");
+  c.packed = call.optional("packed", true);
+  require(c.packed, "the packed weights are missing");
+  return later(kKernel, std::move(c));
 }
 
 SampledAxis read_sampled_axis(Fields& f) {
@@ -175,8 +209,8 @@ Work SampleSlopes(Call& call) {
   return later(sample_slopes, read_sampling(call, "slopes"), call.result("slopes"));
 }
 
-Spacing read_spacing(Call& call) { return {call.record("steps", read_steps), call["stride"]}; }
-AllSteps read_all_steps(Call& call) { return call.axes("steps", read_steps); }
+Spacing read_spacing(Call& call) { return {call.record("steps", read_tap_steps), call["stride"]}; }
+AllSteps read_all_steps(Call& call) { return call.axes("steps", read_tap_steps); }
 
 template <auto kKernel, auto kReadPlan>
 Work RaggedStencil(Call& call) {
@@ -242,14 +276,17 @@ JAXPAD_TARGET(norm_gradient, NormGradient)
 JAXPAD_TARGET(channel_sums, ChannelSums)
 JAXPAD_TARGET(moments, Moments)
 JAXPAD_TARGET(splice, SpliceFrames)
-JAXPAD_TARGET(dense, Convolve<dense, false>)
-JAXPAD_TARGET(dense_gradient, Convolve<dense_gradient, true>)
-JAXPAD_TARGET(winograd, Convolve<winograd, false>)
-JAXPAD_TARGET(winograd_gradient, Convolve<winograd_gradient, true>)
-JAXPAD_TARGET(depthwise, Convolve<depthwise, false>)
-JAXPAD_TARGET(depthwise_gradient, Convolve<depthwise_gradient, true>)
-JAXPAD_TARGET(planes, Convolve<planes, false>)
-JAXPAD_TARGET(planes_gradient, Convolve<planes_gradient, true>)
+JAXPAD_TARGET(dense, Convolve<dense, true>)
+JAXPAD_TARGET(dense_gradient, KernelGradient<dense_gradient>)
+JAXPAD_TARGET(winograd, Convolve<winograd>)
+JAXPAD_TARGET(winograd_gradient, KernelGradient<winograd_gradient>)
+JAXPAD_TARGET(depthwise, Convolve<depthwise>)
+JAXPAD_TARGET(depthwise_gradient, KernelGradient<depthwise_gradient>)
+JAXPAD_TARGET(planes, Convolve<planes>)
+JAXPAD_TARGET(planes_gradient, KernelGradient<planes_gradient>)
+JAXPAD_TARGET(dense_pack, Pack<dense_pack>)
+JAXPAD_TARGET(winograd_pack, Pack<winograd_pack>)
+JAXPAD_TARGET(pointwise, Pointwise)
 JAXPAD_TARGET(sample, Sample)
 JAXPAD_TARGET(sample_spread, SampleSpread)
 JAXPAD_TARGET(sample_slopes, SampleSlopes)

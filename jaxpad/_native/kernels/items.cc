@@ -12,7 +12,7 @@ enum class Use { kSum, kTransposedSum, kMaximum };
 
 class OwnTable {
  public:
-  Table make(List<Range> ranges, Steps steps, Int length, Use use) {
+  Table make(List<Range> ranges, TapSteps steps, Int length, Use use) {
     for (Int n : {steps.position, steps.number, length}) require_small(n, 0);
     const bool turns = use == Use::kTransposedSum;
     const Int rows = turns ? length : ranges.size;

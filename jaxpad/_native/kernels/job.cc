@@ -77,7 +77,7 @@ Scratch& Job::partial_sums() {
   return own;
 }
 
-Job::Job(const Convolution& c, Ints units, Ints overhang)
+Job::Job(const Convolution& c, bool finishes_early, Ints units, Ints overhang)
     : source(make_grid(checked(c), !c.upsamples)),
       target(make_grid(c, c.upsamples)),
       blocking(c.blocking),
@@ -86,7 +86,7 @@ Job::Job(const Convolution& c, Ints units, Ints overhang)
       columns(target.array().inner / groups),
       channels_first(c.channels_first),
       call_(c),
-      epilogue_(c, target.array()),
+      epilogue_(c, target.array(), finishes_early),
       units_(units) {
   require(blocking.groups == 1 || (blocking.channels >= channels && blocking.columns >= columns),
           "a task with several groups must take them whole");
@@ -144,11 +144,6 @@ Job::Job(const Convolution& c, Ints units, Ints overhang)
     bias_.resize(c.bias->size() + kLanes);
     copy_matrix({bias_.data(), 1, 1}, matrix_in(*c.bias, 0, 1, 1), 1, c.bias->size());
   }
-}
-
-void Job::finish(const Region& region, const View& view) const {
-  if (!epilogue_.is_empty()) epilogue_.apply(region, view);
-  target.write(region, view);
 }
 
 Region Job::source_region(const Box& box, const Share& share, Int lanes) const {
@@ -210,6 +205,20 @@ Matrix Job::weights(const Array& kernel, const Share& share, Int tap) const {
   const Int group = (share.stack * taps + tap) * matrix + share.groups.first * (across / groups);
   const Int corner = share.channels.first * row_pitch + share.columns.first * column_pitch;
   return matrix_in(kernel, group + corner, row_pitch, column_pitch);
+}
+
+float* Job::packed(const Share& share, Int floats) const {
+  if (!call_.packed) return nullptr;
+  const Array& rows = *call_.packed;
+  const Int across = ceil_div(columns, blocking.columns),
+            down = ceil_div(channels, blocking.channels);
+  require(rows.type == Type::kFloat32 && floats <= rows.inner &&
+              rows.size() / rows.inner == call_.stacks * groups * across * down,
+          "the packed weights do not fit");
+  const Int group = share.stack * groups + share.groups.first;
+  const Int row = (group * across + share.columns.first / blocking.columns) * down +
+                  share.channels.first / blocking.channels;
+  return rows.as<float>() + row * rows.inner;
 }
 
 void Job::look_past(Share share, Lookahead& ahead) const {

@@ -42,7 +42,9 @@ struct Share {
 class Job {
  public:
   // Boxes are whole `units` of blocks, and reach `overhang` further than the last tap.
-  explicit Job(const Convolution&, Ints units = {1, 1, 1}, Ints overhang = {});
+  // `finishes_early` is as in epilogue.h.
+  explicit Job(const Convolution&, bool finishes_early = false, Ints units = {1, 1, 1},
+               Ints overhang = {});
 
   Grid source, target;
   const Blocking blocking;
@@ -87,6 +89,20 @@ class Job {
   Matrix weights(const Array& kernel, const Share&, Int tap) const;
   Matrix weights(const Share& share, Int tap) const { return weights(call_.kernel, share, tap); }
 
+  // Where a share's weights lie, which take so many `floats`. Null unless they were packed before.
+  float* packed(const Share&, Int floats) const;
+
+  // Calls `body(share)`, which packs its weights, for each share that has all the channels.
+  template <class Body>
+  void make_packed(const Threads& threads, Body body) const {
+    require(call_.packed->type == Type::kFloat32, "packed weights are float32");
+    clear(call_.packed->as<float>(), call_.packed->size());  // Equal programs get equal constants.
+    const Int shares = count_shares(channels);
+    parallel<NoState>(threads, call_.stacks * shares, [&](NoState, Int task) {
+      body(share(task / shares, task % shares, channels));
+    });
+  }
+
   // Lists the weights of the share that usually follows this one, unless they are likely to be
   // cached.
   void look_past(Share, Lookahead&) const;
@@ -97,8 +113,17 @@ class Job {
   // Null without a bias. It may be read for a vector past the last column.
   const float* bias(const Share&) const;
 
-  // Stores a region of the target that a kernel has filled, after the epilogue.
-  void finish(const Region&, const View&) const;
+  // Calls `body(live, out, finish)`, which fills the part of a box that lies within the items. Then
+  // it applies the rest of the epilogue, and stores the results.
+  template <class Body>
+  void fill(const Box& box, const Share& share, Body body) const {
+    const Region region = target_region(box, share, kLanes);
+    const View out = target.reserve(region, workspace().target);
+    const Finish finish = epilogue_.start(region);
+    if (const Box live = live_part(box); product(live.counts)) body(live, out, finish);
+    epilogue_.apply(region, out, finish);
+    target.write(region, out);
+  }
 
   // Calls `body(state, share, box)` for each box of the target. A share has all the channels.
   // Tasks with one share come together if `by_share`, and otherwise those with one box.

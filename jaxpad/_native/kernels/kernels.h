@@ -1,6 +1,8 @@
 // The kernels. Each checks its arguments, and throws before it would leave a buffer.
 #pragma once
 
+#include <optional>
+
 #include "base.h"
 
 namespace jaxpad {
@@ -43,14 +45,20 @@ struct Form {
   Int outputs, taps;
 };
 
+// Steps and their operands, as steps.h describes them.
+struct Program {
+  Array table;
+  std::vector<Array> grids, lines;
+};
+
 // The kernel's five axes are (stacks * depth, height, width, within, across): `within` runs over
 // the channels of one group, and `across` over those of all groups. Each stack has its own items.
 struct Convolution {
   Array coarse, fine, kernel;
   const Array* sizes;  // Null, or per item the lengths of the coarse grid and of the fine one.
   const Array* bias;   // Null, or per stack an entry for each channel of the grid that is made.
-  const Array *steps, *residual;  // Null, or with `lines` the parts that epilogue.h describes.
-  std::vector<Array> lines;
+  std::optional<Program> epilogue;
+  const Array* packed;  // Null, or the weights as the kernel's `pack` function has laid them out.
   Windows windows;
   Int groups, stacks;
   bool upsamples;         // Whether the fine grid is made from the coarse one.
@@ -102,6 +110,13 @@ void depthwise_gradient(const Threads&, const Convolution&);
 void planes(const Threads&, const Convolution&);
 void planes_gradient(const Threads&, const Convolution&);
 
+// They fill `packed` for a call that has the same fields. Its rows are the shares of job.h.
+void dense_pack(const Threads&, const Convolution&);
+void winograd_pack(const Threads&, const Convolution&);
+
+// A line has an entry for each of the result's outer places or for all, and likewise for the inner.
+void pointwise(const Threads&, const Program&, const Array& y);
+
 // Sums `x` over its spatial axes, and over each of as many runs of items as `sums` has.
 void channel_sums(const Threads&, const Array& x, const Array& sums);
 
@@ -148,10 +163,10 @@ void splice(const Threads&, const Array& past, const Array& fresh, const Array& 
             const Array& ends, const Splice&, const Array& y);
 
 // From one tap of a range to the next.
-struct Steps {
+struct TapSteps {
   Int position, number;
 };
-using AllSteps = std::array<Steps, kRank>;
+using AllSteps = std::array<TapSteps, kRank>;
 
 // `ranges` has a range for each item, axis and output, as _native/items.py lays them out.
 void item_stencil(const Threads&, const Array& ranges, const Array& x, const AllSteps&,
@@ -160,7 +175,7 @@ void item_max(const Threads&, const Array& ranges, const Array& x, const AllStep
               const Array& y, const Array* numbers);
 
 struct Spacing {
-  Steps steps;
+  TapSteps steps;
   Int stride;
 };
 

@@ -271,7 +271,7 @@ void add_box(const Job& job, const Share& share, const Box& box, Vec* sums) {
 
 void planes(const Threads& threads, const Convolution& call) {
   const Job job(call);
-  require(!call.steps, "the planes take no epilogue");
+  require(!call.epilogue, "the planes take no epilogue");
   require(job.blocking.channels >= job.channels, "planes take all of a group's channels");
   const std::vector<float> weights = pack(job, call.stacks);
   job.make_target<NoState>(threads, false, [&](NoState, const Share& share, const Box& box) {

@@ -16,7 +16,7 @@
 
 #define JAXPAD_ALWAYS __attribute__((always_inline))
 #define JAXPAD_INLINE inline JAXPAD_ALWAYS
-#define JAXPAD_UNROLL _Pragma("GCC unroll 16")
+#define JAXPAD_UNROLL _Pragma("GCC unroll 24")
 
 namespace jaxpad {
 
@@ -127,10 +127,17 @@ JAXPAD_INLINE Vec permute(Vec low, Vec high, IntVec index) {
   return Vec{lanes[index[0]], lanes[index[1]], lanes[index[2]], lanes[index[3]]};
 #endif
 }
+#ifdef __AVX2__  // GCC would convert these lane by lane.
+JAXPAD_INLINE BitVec widen(HalfVec v) { return BitVec(_mm256_cvtepu16_epi32(__m128i(v))); }
+JAXPAD_INLINE BitVec widen(ByteVec v) {
+  return BitVec(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bits_at<std::int64_t>(&v))));
+}
+#else
 template <class V>
 JAXPAD_INLINE BitVec widen(V v) {
   return __builtin_convertvector(v, BitVec);
 }
+#endif
 
 // This gains nothing. It lets every CPU test the code that makes the pairs.
 inline bool has_pair_products() { return true; }
@@ -140,12 +147,31 @@ JAXPAD_INLINE Vec add_pair_products(Vec sum, Vec a, Vec b) {
 }
 #endif
 
+// Each lane is from 0 to 255.
+JAXPAD_INLINE ByteVec to_bytes(IntVec v) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const __m128i halves =
+      _mm_packus_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
+  const __m128i bytes = _mm_packus_epi16(halves, halves);
+  return bits_at<ByteVec>(&bytes);
+#else
+  return __builtin_convertvector(v, ByteVec);
+#endif
+}
+
 // Keeps the compiler from loading `v` again for each use.
 JAXPAD_INLINE Vec in_register(Vec v) {
 #ifdef __AVX2__
   asm("" : "+v"(v));
 #endif
   return v;
+}
+
+// Keeps the compiler from working out every address in advance, and spilling them.
+template <class T>
+JAXPAD_INLINE void advance(T*& pointer, Int pitch) {
+  pointer += pitch;
+  asm("" : "+r"(pointer));
 }
 
 JAXPAD_INLINE Vec square_root(Vec v) {
@@ -292,7 +318,7 @@ JAXPAD_INLINE void store(T* to, Vec v, Int n = kLanes) {
     const BitVec bits = BitVec(v), rounded = bits + 0x7fff + ((bits >> 16) & 1);
     store_bits(to, __builtin_convertvector(rounded >> 16, HalfVec), n);
   } else if constexpr (std::is_same_v<T, std::uint8_t>) {
-    store_bits(to, __builtin_convertvector(__builtin_convertvector(v, IntVec), ByteVec), n);
+    store_bits(to, to_bytes(to_ints(v)), n);
   } else {
     store_bits(to, __builtin_convertvector(v, IntVec), n);
   }

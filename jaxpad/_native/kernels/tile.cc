@@ -11,7 +11,7 @@ constexpr Int most_rows(Int vectors) {
 }
 
 template <int kRows, int kVectors, bool kPaired>
-void tile(const Product& p, Int row, Int column) {
+void tile(const Product& p, Int row, Int column, Int ahead) {
   Vec sums[kRows][kVectors] = {};
   const Int left_step = p.left_step, right_step = p.right_step;
   const float* rows[kRows];
@@ -22,6 +22,7 @@ void tile(const Product& p, Int row, Int column) {
     const float* right = p.right + segment.right + column;
     const Int end = segment.left + segment.length * left_step;
     for (Int k = segment.left; k != end; k += left_step, right += right_step) {
+      if constexpr (kVectors > 2) __builtin_prefetch(right + ahead, 0, 2);
       Vec line[kVectors];
       JAXPAD_UNROLL
       for (int v = 0; v < kVectors; ++v) line[v] = in_register(load(right + v * kLanes));
@@ -42,11 +43,15 @@ void tile(const Product& p, Int row, Int column) {
   const bool adds = p.adds;
   JAXPAD_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    float* result = results + offsets[r];
-    if (const float* addend = adds ? result : bias) {
+    if (const float* addend = adds ? results + offsets[r] : bias) {
       JAXPAD_UNROLL
       for (int v = 0; v < kVectors; ++v) sums[r][v] += load(addend + v * kLanes);
     }
+  }
+  p.finish.shifted(column, column).apply(sums, [&](int r) { return offsets[r]; });
+  JAXPAD_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    float* result = results + offsets[r];
     JAXPAD_UNROLL
     for (int v = 0; v < kVectors; ++v) store(result + v * kLanes, sums[r][v]);
   }
@@ -57,10 +62,11 @@ template <int kVectors, bool kPaired, int... kRows>
 void panel(const Product& p, Int column, std::integer_sequence<int, kRows...>) {
   static constexpr std::array kTiles = {tile<kRows + 1, kVectors, kPaired>...};
   constexpr Int kMost = kTiles.size();
-  for (Int row = 0, rows; row < p.rows.size; row += rows) {
+  // Each tile asks the cache for one vector of each line of the next panel.
+  for (Int row = 0, rows, turn = 0; row < p.rows.size; row += rows, ++turn) {
     const Int left = p.rows.size - row;
     rows = left >= 2 * kMost ? kMost : left > kMost ? ceil_div(left, 2) : left;
-    kTiles[rows - 1](p, row, column);
+    kTiles[rows - 1](p, row, column, p.next_panel + turn % kVectors * kLanes);
   }
 }
 

@@ -3,7 +3,7 @@
 // It works on words of 32 bits. A word is a float or, if `paired`, two bfloat16 terms of a sum.
 #pragma once
 
-#include "simd.h"
+#include "finish.h"
 
 namespace jaxpad {
 
@@ -62,7 +62,9 @@ struct Product {
   List<Int> result_rows;
   bool adds = false;            // Whether the result is added to,
   const float* bias = nullptr;  // or else starts from this line, or from zero.
+  Finish finish;
   Lookahead* ahead = nullptr;
+  Int next_panel = 0;  // How far on the lines lie that come next, if they are still in memory.
   bool paired = false;
   bool on_matrix_unit = false;  // Only pairs can be.
 };

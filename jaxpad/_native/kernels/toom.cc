@@ -102,12 +102,6 @@ JAXPAD_INLINE void for_squares(const Squares& s, Body body) {
   }
 }
 
-// Keeps the compiler from working out every address in advance, and spilling them.
-JAXPAD_INLINE void advance(float*& pointer, Int pitch) {
-  pointer += pitch;
-  asm("" : "+r"(pointer));
-}
-
 template <bool kOfInputs, bool kWithEnergy, int kRows, int kColumns, int kHigh, int kWide>
 void to_points(const Squares& given) {
   const Squares s = given;

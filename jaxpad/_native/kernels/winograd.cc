@@ -197,18 +197,34 @@ void pack(float* to, Int point_pitch, const Job& job, const Tiling& tiling, cons
   });
 }
 
-void add_channels(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
+Int point_pitch_of(const Tiling& tiling, const Share& share) {
+  return odd_pitch(product(tiling.chunks) * share.channels.count *
+                   round_up(share.columns.count, kLanes));
+}
+
+// Null unless they were packed before. A float follows them. For the last channels, it says whether
+// all the share's weights look learned.
+float* packed_points(const Job& job, const Tiling& tiling, const Share& share) {
+  return job.packed(share, tiling.points * point_pitch_of(tiling, share) + 1);
+}
+
+// Returns false, and leaves the sums unfinished, if the weights have turned out to be designed.
+bool add_channels(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
                   const Tiles& sums, Held& held) {
   Workspace& own = workspace();
   const Int channels = share.channels.count, terms = product(tiling.chunks) * channels;
-  const Int point_pitch = odd_pitch(terms * sums.view.pitch[2]);
-  float* weights = own.point_weights.get(tiling.points * point_pitch);
-  if (!(held.points == share)) {
+  const Int point_pitch = point_pitch_of(tiling, share);
+  float* const far = packed_points(job, tiling, share);
+  float* const weights = far ? far : own.point_weights.get(tiling.points * point_pitch);
+  if (!far && !(held.points == share)) {
     pack(weights, point_pitch, job, tiling, share, held.traits);
     job.look_past(share, own.ahead);
   }
   held.points = share;
-  if (share.channels.end() == job.channels && !held.traits.are_learned()) return;
+  if (share.channels.end() == job.channels &&
+      !(far ? far[tiling.points * point_pitch] != 0 : held.traits.are_learned())) {
+    return false;
+  }
 
   const Tiles in = read_tiles(job, tiling, share, box);
   Product p{};
@@ -231,20 +247,24 @@ void add_channels(const Job& job, const Tiling& tiling, const Share& share, cons
       p.left = in.view.data + point * in.point_pitch;
       p.right = weights + point * point_pitch + column * terms;
       p.width = width;
-      p.ahead = own.ahead.is_done() ? nullptr : &own.ahead;
+      p.ahead = far || own.ahead.is_done() ? nullptr : &own.ahead;
+      p.next_panel = far ? terms * width : 0;
       p.result = sums.view.data + point * sums.point_pitch + column;
       multiply(p);
     });
   }
+  return true;
 }
 
 void convolve(const Job& job, const Tiling& tiling, const Share& share, const Box& box,
               const View& out, Held& held) {
   Workspace& own = workspace();
   const Tiles sums = tiling.reserve(own.sums, box, false, round_up(share.columns.count, kLanes));
-  job.for_channels(share,
-                   [&](const Share& some) { add_channels(job, tiling, some, box, sums, held); });
-  if (!held.traits.are_learned()) return sum_blocks(job, share, box, nullptr, out, held.taps);
+  bool are_learned = true;
+  job.for_channels(share, [&](const Share& some) {
+    are_learned = add_channels(job, tiling, some, box, sums, held);
+  });
+  if (!are_learned) return sum_blocks(job, share, box, nullptr, out, held.taps);
 
   Squares outputs = tiling.squares(out, sums);
   outputs.bias = job.bias(share);
@@ -349,22 +369,33 @@ void make_share(const Job& job, const Tiling& tiling, const Share& share,
 
 void winograd(const Threads& threads, const Convolution& call) {
   const Tiling tiling(call, false);
-  const Job job(call, tiling.units, tiling.overhang);
-  const bool keeps_weights = job.blocking.channels >= job.channels;
-  job.make_target<Held>(threads, keeps_weights,
-                        [&](Held& held, const Share& share, const Box& box) {
-                          const Region region = job.target_region(box, share, kLanes);
-                          const View out = job.target.reserve(region, workspace().target);
-                          if (const Box live = job.live_part(box); product(live.counts)) {
-                            convolve(job, tiling, share, live, out, held);
-                          }
-                          job.finish(region, out);
-                        });
+  const Job job(call, false, tiling.units, tiling.overhang);
+  const bool keeps_weights = call.packed || job.blocking.channels >= job.channels;
+  job.make_target<Held>(
+      threads, keeps_weights, [&](Held& held, const Share& share, const Box& box) {
+        job.fill(box, share, [&](const Box& live, const View& out, const Finish&) {
+          convolve(job, tiling, share, live, out, held);
+        });
+      });
+}
+
+void winograd_pack(const Threads& threads, const Convolution& call) {
+  const Tiling tiling(call, false);
+  const Job job(call, false, tiling.units, tiling.overhang);
+  job.make_packed(threads, [&](const Share& share) {
+    WeightTraits traits;
+    job.for_channels(share, [&](const Share& some) {
+      float* points = packed_points(job, tiling, some);
+      const Int point_pitch = point_pitch_of(tiling, some);
+      pack(points, point_pitch, job, tiling, some, traits);
+      points[tiling.points * point_pitch] = traits.are_learned();
+    });
+  });
 }
 
 void winograd_gradient(const Threads& threads, const Convolution& call) {
   const Tiling tiling(call, true);
-  const Job job(call, tiling.units, tiling.overhang);
+  const Job job(call, false, tiling.units, tiling.overhang);
   require(!call.upsamples, "a gradient walks down");
   job.make_kernel(threads,
                   [&](const Share& share, const std::vector<Box>& boxes, const Array& kernel) {

@@ -11,7 +11,7 @@ namespace jaxpad {
 struct Workspace {
   static constexpr Int kMostKeptBytes = 8 << 20;
 
-  Scratch source, target, weights, point_weights, left, right, sums, spare;
+  Scratch source, target, weights, point_weights, left, right, sums, spare, lines, residual;
   std::vector<Int> rows, result_rows, corners, doubts;
   std::vector<Segment> segments;
   Lookahead ahead;
@@ -19,8 +19,8 @@ struct Workspace {
   // Frees everything, if unusual tasks have made it larger than a thread may keep.
   void trim() {
     Int bytes = segments.capacity() * sizeof(Segment) + ahead.bytes();
-    for (const Scratch* scratch :
-         {&source, &target, &weights, &point_weights, &left, &right, &sums, &spare}) {
+    for (const Scratch* scratch : {&source, &target, &weights, &point_weights, &left, &right, &sums,
+                                   &spare, &lines, &residual}) {
       bytes += scratch->bytes();
     }
     for (const std::vector<Int>* list : {&rows, &result_rows, &corners, &doubts}) {

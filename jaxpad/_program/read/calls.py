@@ -15,6 +15,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 T = TypeVar("T")
 _JAX = Path(jax.__file__).parent
+FUSED = ("jaxpad_fused", "jaxpad_pointwise")
 _CALLS = (
     "jit",
     "closed_call",
@@ -23,7 +24,7 @@ _CALLS = (
     "checkpoint",
     "remat",
     "remat2",
-    "jaxpad_fused",
+    *FUSED,
 )
 _WITHOUT_RULES = ("RematTraced", "CheckpointName")
 _CUSTOM: dict[str, Literal["jvp", "vjp"]] = {

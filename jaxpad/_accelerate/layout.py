@@ -1,0 +1,212 @@
+"""Gives a model whose channels are first, as PyTorch's are, its channels last between its layers.
+
+The kernels work along the channels, and would otherwise turn each grid on its way in and out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend import source_info_util
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+
+from jaxpad._accelerate.calls import is_a_resize
+from jaxpad._accelerate.spelling import plainer
+from jaxpad._plan.lengths import is_symbolic
+from jaxpad._program.read import calls
+from jaxpad._program.read.pads import is_a_pad
+from jaxpad._program.rule import RULES
+from jaxpad._program.rules.pointwise import Pointwise
+
+# XLA turns a grid so many times more slowly than a kernel does.
+_COST_OF_TURNING = 6
+_PLACED = "device_put", "reshard", "sharding_constraint"  # These name dimensions by their places.
+# The parameters that have an entry for each dimension.
+_WINDOWS = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
+_FOR_EACH_DIM = {
+    "reduce_window_max": _WINDOWS,
+    "reduce_window_min": _WINDOWS,
+    "reduce_window_sum": _WINDOWS,
+    "pad": ("padding_config",),
+    "slice": ("start_indices", "limit_indices", "strides"),
+}
+
+
+class _Turned(NamedTuple):
+    """A value whose second dimension has been moved to the end."""
+
+    array: jax.Array
+
+
+def with_channels_last(jaxpr: Jaxpr) -> ClosedJaxpr | None:
+    """It takes the constants and then the arguments. None if too many grids would be turned."""
+    types = calls.types_of([*jaxpr.constvars, *jaxpr.invars])
+    layers = [e for e in jaxpr.eqns if _has_channels_first(e)]
+    grids = calls.types_of([v for e in layers for v in (e.invars[0], *e.outvars)])
+    if len(layers) < 2 or any(is_symbolic(*t.shape) or not t.sharding.mesh.empty for t in grids):
+        return None
+    if jaxpr.effects:  # A reference cannot be traced from its type alone.
+        return None
+    turner = _Turner()
+    program = jax.make_jaxpr(lambda *arrays: list(map(turner.plain, turner.run(jaxpr, arrays))))(
+        *types
+    )
+    return program if _COST_OF_TURNING * turner.moved < sum(t.size for t in grids) else None
+
+
+def _has_channels_first(equation: JaxprEqn) -> bool:
+    if equation.primitive.name != "conv_general_dilated":
+        return False
+    lhs, _, out = equation.params["dimension_numbers"]
+    return tuple(lhs) == tuple(out) == tuple(range(len(lhs)))
+
+
+def _order(ndim: int) -> tuple[int, ...]:
+    """The dimension that comes to lie in each place."""
+    return (0, *range(2, ndim), 1)
+
+
+def _places(dims: Sequence[int], ndim: int) -> tuple[int, ...]:
+    return tuple(_order(ndim).index(dim) for dim in dims)
+
+
+class _Turner:
+    """`moved` counts the elements that are turned in memory."""
+
+    def __init__(self) -> None:
+        self.moved = 0
+        self._twins: dict[int, tuple[Any, Any]] = {}  # Each is kept, so that its id stays its own.
+
+    def plain(self, value: Any) -> Any:
+        if not isinstance(value, _Turned):
+            return value
+        return self._twin(value.array, _places(range(value.array.ndim), value.array.ndim))
+
+    def last(self, value: Any) -> Any:
+        if isinstance(value, _Turned):
+            return value.array
+        return self._twin(value, _order(np.ndim(value))) if np.ndim(value) else value
+
+    def _twin(self, array: Any, order: Sequence[int]) -> jax.Array:
+        if id(array) not in self._twins:
+            long = [dim for dim in order if array.shape[dim] > 1]
+            if long == sorted(long):
+                twin = lax.reshape(array, [array.shape[dim] for dim in order])
+            else:
+                twin = lax.transpose(array, order)
+                self.moved += math.prod(array.shape)
+            self._twins[id(array)] = array, twin
+        return self._twins[id(array)][1]
+
+    def run(self, jaxpr: Jaxpr, arrays: Sequence[Any]) -> list[Any]:
+        values: dict[Var, Any] = dict(zip([*jaxpr.constvars, *jaxpr.invars], arrays))
+
+        def read(atom: Any) -> Any:
+            return atom.val if isinstance(atom, Literal) else values[atom]
+
+        for equation in plainer(jaxpr):
+            source = equation.source_info
+            name_stack = source_info_util.current_name_stack() + source.name_stack
+            with source_info_util.user_context(source.traceback, name_stack=name_stack):
+                operands = list(map(read, equation.invars))
+                results = self._turned(equation, operands)
+                if results is None:
+                    results = calls.bind(equation, list(map(self.plain, operands)))
+            values.update(zip(equation.outvars, results))
+        return list(map(read, jaxpr.outvars))
+
+    def _turned(self, equation: JaxprEqn, operands: list[Any]) -> list[Any] | None:
+        """None for an equation that needs its operands as they were."""
+        name, params = equation.primitive.name, equation.params
+
+        def on_last(**changes: Any) -> jax.Array:
+            return calls.bind(equation, list(map(self.last, operands)), params | changes)[0]
+
+        if name == "conv_general_dilated":
+            return self._convolution(equation, operands)
+        if name == "transpose":
+            return self._transpose(operands[0], tuple(params["permutation"]))
+        ndim = next((a.array.ndim for a in operands if isinstance(a, _Turned)), 0)
+        if not ndim:
+            return None
+        if isinstance(RULES.get(name), Pointwise) and name not in _PLACED and "jaxpad" not in name:
+            return [_Turned(on_last())]
+        if name in _FOR_EACH_DIM:
+            given = (key for key in _FOR_EACH_DIM[name] if params[key] is not None)
+            return [
+                _Turned(on_last(**{k: tuple(params[k][d] for d in _order(ndim)) for k in given}))
+            ]
+        if name == "concatenate":
+            return [_Turned(on_last(dimension=_order(ndim).index(params["dimension"])))]
+        if name in ("reduce_sum", "reduce_max") and {*params["axes"]} >= {*range(2, ndim)}:
+            return [on_last(axes=tuple(sorted(_places(params["axes"], ndim))))]
+        if name == "jit" and _is_small_and_plain(equation):
+            body = params["jaxpr"]
+            return self.run(calls.jaxpr_of(body), [*getattr(body, "consts", ()), *operands])
+        if name == "custom_jvp_call" and _is_an_activation(equation):
+            return [_Turned(_activation(equation)(*map(self.last, operands)))]
+        return None
+
+    def _convolution(self, equation: JaxprEqn, operands: list[Any]) -> list[Any] | None:
+        specs, is_forward = (
+            list(equation.params["dimension_numbers"]),
+            _has_channels_first(equation),
+        )
+        x, kernel = operands
+        turns = [is_forward or isinstance(x, _Turned), isinstance(kernel, _Turned), is_forward]
+        if equation.params.get("out_sharding") is not None:
+            return None
+        numbers = (_places(s, len(s)) if is_turned else s for s, is_turned in zip(specs, turns))
+        params = equation.params | {"dimension_numbers": lax.ConvDimensionNumbers(*numbers)}
+        arrays = [self.last(a) if is_turned else a for a, is_turned in zip(operands, turns)]
+        (y,) = calls.bind(equation, arrays, params)
+        return [_Turned(y) if is_forward else y]
+
+    def _transpose(self, x: Any, order: tuple[int, ...]) -> list[Any] | None:
+        """A model may move its channels to the end itself, and back."""
+        if len(order) < 3:
+            return None
+        if isinstance(x, _Turned):
+            return [x.array] if order == _order(len(order)) else None
+        return [_Turned(x)] if order == _places(range(len(order)), len(order)) else None
+
+
+def _is_small_and_plain(equation: JaxprEqn) -> bool:
+    """JAX's own functions are jitted, and so are its activations. Two of them are swapped whole."""
+    is_swapped = is_a_resize(equation) or (is_a_pad(equation) and _copies(equation))
+    return calls.is_from_jax(equation.params["jaxpr"]) and not is_swapped
+
+
+def _copies(pad: JaxprEqn) -> bool:
+    return all(e.primitive.name != "pad" for e in calls.jaxpr_of(pad.params["jaxpr"]).eqns)
+
+
+def _is_an_activation(equation: JaxprEqn) -> bool:
+    types = calls.types_of([*equation.invars, *equation.outvars])
+    is_unary = len(equation.invars) == len(equation.outvars) == 1 and types[0] == types[1]
+    return is_unary and calls.varying_places(equation) == [0]
+
+
+def _activation(equation: JaxprEqn) -> Callable[[jax.Array], jax.Array]:
+    """For channels last. It keeps the equation's own derivative."""
+    (grid,) = calls.types_of(equation.invars)
+
+    def turned(program: ClosedJaxpr, *arrays: jax.Array) -> list[jax.Array]:
+        turner, constants = _Turner(), getattr(program, "consts", ())
+        results = turner.run(calls.jaxpr_of(program), [*constants, *map(_Turned, arrays)])
+        return list(map(turner.last, results))
+
+    def both(x: jax.Array, change: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jax.jvp(lambda x: calls.bind(equation, [x])[0], [x], [change])
+
+    def rule(primals: Any, tangents: Any) -> tuple[jax.Array, ...]:
+        return tuple(turned(jax.make_jaxpr(both)(grid, grid), *primals, *tangents))
+
+    function = jax.custom_jvp(lambda x: turned(equation.params["call_jaxpr"], x)[0])
+    function.defjvp(rule)
+    return function
