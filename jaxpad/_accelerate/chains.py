@@ -25,7 +25,8 @@ FEWEST_ELEMENTS = 2**14  # Of a chain on its own. XLA serves a smaller grid as w
 
 def is_own_convolution(equation: JaxprEqn) -> bool:
     """Whether it calls one of jaxpad's, which a model may have beside lax's."""
-    return calls.is_call_of(equation, "_convolve", Path(convolution.__file__).parent)
+    is_a_call = calls.is_call_of(equation, "_convolve", Path(convolution.__file__).parent)
+    return is_a_call or equation.primitive.name in translation.CONVOLUTIONS
 
 
 def is_a_convolution(task: Task) -> bool:

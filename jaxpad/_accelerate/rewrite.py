@@ -216,7 +216,7 @@ class Rewriter:
     def _bind(self, equation: JaxprEqn, operands: list[Any], here: Sources) -> list[Any]:
         name, params = calls.name_of(equation), equation.params
         is_whole = name in calls.FUSED or is_a_pad(equation) or is_a_resize(equation)
-        if is_whole or not self._holds_work(equation):
+        if is_whole or chains.is_own_convolution(equation) or not self._holds_work(equation):
             return calls.bind(equation, operands)
         if name == "jit" and _hides_fixed_weights(equation, operands):
             return self.run(params["jaxpr"], here, *operands)

@@ -15,15 +15,16 @@ from jaxpad._program.read.graph import Node, ancestors, evaluate
 from jaxpad._program.read.structure import compiled
 from jaxpad._program.read.walk import Walk, constant
 
-_CONVOLUTIONS = {"jaxpad_conv": native.conv, "jaxpad_conv_transpose": native.conv_transpose}
+CONVOLUTIONS = {"jaxpad_conv": native.conv, "jaxpad_conv_transpose": native.conv_transpose}
 _MIRRORED = {"lt": "gt", "le": "ge"}
 # The primitives that have steps.
-NAMES = {*OPERATIONS, *_MIRRORED, "add_any", "convert_element_type", "integer_pow", "neg", "square"}
+NAMES = {*OPERATIONS, *_MIRRORED, "add_any", "convert_element_type", "copy"}
+NAMES |= {"integer_pow", "neg", "square"}
 
 
 def convolution_with_steps(jaxpr: ClosedJaxpr, arrays: Sequence[jax.Array]) -> jax.Array | None:
     (result,) = Walk().call(jaxpr, list(map(constant, arrays)), ())
-    convolutions = [n for n in ancestors([result]) if n.name in _CONVOLUTIONS and not n.is_known]
+    convolutions = [n for n in ancestors([result]) if n.name in CONVOLUTIONS and not n.is_known]
     if len(convolutions) != 1:
         return None
     (convolution,) = convolutions
@@ -33,7 +34,7 @@ def convolution_with_steps(jaxpr: ClosedJaxpr, arrays: Sequence[jax.Array]) -> j
     if steps is None or len(steps.grids) > 1 or plan.is_ragged or plan.stacks:
         return None
     weights = _fixed(kernel) if kernel.is_known else _computed(kernel)
-    run = _CONVOLUTIONS[convolution.name]
+    run = CONVOLUTIONS[convolution.name]
     return run(_computed(x), weights, None, _computed(*bias) if bias else None, plan, steps)
 
 
@@ -111,7 +112,7 @@ class _Translation:
         if name == "square" or (name == "integer_pow" and node.params["y"] in (2, 3)):
             square = step("mul", x, x)
             return step("mul", square, x) if node.params.get("y") == 3 else square
-        if name == "integer_pow" and node.params["y"] == 1:
+        if name == "copy" or (name == "integer_pow" and node.params["y"] == 1):
             return x
         # Steps work in float32, so a layer in bfloat16 is rounded only at the end.
         if name == "convert_element_type" and node.dtype in (self._result.dtype, jnp.float32):

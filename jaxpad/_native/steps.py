@@ -60,9 +60,9 @@ class Steps:
         return Value("line", len(self.lines) - 1)
 
     def step(self, operation: str, *operands: Value) -> Value:
-        if operation == "mul" and operands[1].kind == "step":
-            if self.steps[operands[1].number] == ("logistic", operands[:1]):
-                operation, operands = "silu", operands[:1]
+        multiplies_by_a_step = operation == "mul" and operands[1].kind == "step"
+        if multiplies_by_a_step and self.steps[operands[1].number] == ("logistic", operands[:1]):
+            operation, operands = "silu", operands[:1]
         if (operation, operands) not in self.steps:
             self.steps.append((operation, operands))
         return Value("step", self.steps.index((operation, operands)))

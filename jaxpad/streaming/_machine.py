@@ -45,7 +45,7 @@ class Output(NamedTuple):
 
 
 def _weights_to_pack(timeline: Timeline) -> dict[Node, jax.Array]:
-    """The constants of fixed kernels. The step closes over them, so `accelerate` packs them once."""
+    """The constants of fixed kernels. The step closes over them, so they are packed only once."""
     layers = (step.node for step in timeline.steps if step.node.name in _LAYERS)
     kernels = (layer.inputs[1] for layer in layers if layer.inputs[1].is_known)
     large = [k for k in kernels if k.dtype == np.float32 and math.prod(k.shape) >= _MANY_WEIGHTS]

@@ -29,6 +29,7 @@ ACTIVATIONS = {
     "tanh": nn.tanh,
     "silu": nn.silu,
     "hard_swish": nn.hard_swish,
+    "elu": nn.elu,
     "gelu": nn.gelu,
     "exact gelu": partial(nn.gelu, approximate=False),
     "by hand": lambda x: jnp.where(x < 1, -(x**2), x / 3),
@@ -84,6 +85,8 @@ def test_an_activation_over_the_whole_range(name, in_depthwise):
     [
         (lax.logistic, scipy.special.expit, 80, 4e-7),
         (lax.tanh, np.tanh, 20, 4e-7),
+        (lax.exp, np.exp, 80, 4e-7),
+        (lax.expm1, np.expm1, 80, 6e-7),
         (lax.erfc, scipy.special.erfc, 9, 6e-6),  # Its argument's square is rounded.
     ],
 )

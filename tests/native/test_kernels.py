@@ -339,6 +339,10 @@ def recorded():
         )
         block = jaxpad.accelerate(lambda x, kernel: x + jax.nn.relu(jaxpad.conv(x, kernel)))
         jax.jit(block).lower(normal((2, 6, 6, 32)), normal((1, 1, 32, 32)))
+        for shape in (1, 1, 64, 64), (3, 3, 64, 64):
+            fixed = partial(jaxpad.conv, kernel=normal(shape))
+            block = jaxpad.accelerate(lambda x, f=fixed: f(jax.nn.silu(x)))
+            jax.jit(block).lower(normal((2, 24, 24, 64)))
         chunk, kernel = normal((2, 6, 32)), normal((3, 32, 32))
         stream = jaxpad.streaming.Stream(lambda x: jaxpad.conv(x, kernel), chunk, axis=1)
         jax.jit(stream.step).lower(stream.initial_state(), chunk)

@@ -76,9 +76,9 @@ def test_a_convolution_that_crops_its_start_reads_zeros_past_its_end(variant):
 
 
 def test_each_of_jaxpads_primitives_has_a_rule():
-    assert len(lowering.PRIMITIVES) == 23
+    assert len(lowering.PRIMITIVES) == 24
     names = {primitive.name for primitive in lowering.PRIMITIVES}
-    assert names - set(RULES) == {"jaxpad_fused"}  # That one is read as a call.
+    assert names - set(RULES) == {"jaxpad_fused", "jaxpad_pointwise"}  # They are read as calls.
 
 
 def test_a_position_before_the_start_is_rounded_down():

@@ -9,9 +9,10 @@
 namespace jaxpad {
 namespace {
 
-constexpr int kSums = 8;           // Enough to hide the time that an addition takes.
-constexpr int kTapsAtOnce = 12;    // The gradient's sums that stay in registers.
-constexpr Int kPixelsAtOnce = 32;  // Their lines stay in the first cache.
+constexpr int kSums = 8;                   // Enough to hide the time that an addition takes.
+constexpr int kVectors = kIsNeon ? 2 : 1;  // ARM has up to four multipliers to keep busy.
+constexpr int kTapsAtOnce = 12;            // The gradient's sums that stay in registers.
+constexpr Int kPixelsAtOnce = 32;          // Their lines stay in the first cache.
 
 // Tap t of a pixel lies `taps[t]` floats on, and has the weights from weights[t * width] on.
 struct Filter {
@@ -54,30 +55,34 @@ template <int kPixels, int kTaps, int kStep>
 void filter_neighbours(const Filter& filter, const float* in, Int pitch, float* out, Int offset,
                        Int out_pitch) {
   const Int width = filter.width;
-  for (Int c = 0; c < width; c += kLanes) {
-    Vec sums[kPixels][1];
-    const Vec start = filter.bias ? load(filter.bias + c) : Vec{};
-    JAXPAD_UNROLL
-    for (auto& sum : sums) sum[0] = start;
-    const float* line = filter.weights + c;
+  for (Int next = 0; next < width; next += kVectors * kLanes) {
+    const Int c = std::min(next, width - kVectors * kLanes);  // The last may be made twice.
+    Vec sums[kPixels][kVectors];
+    each_of<kVectors>([&](int v) JAXPAD_ALWAYS {
+      const Vec start = filter.bias ? load(filter.bias + c + v * kLanes) : Vec{};
+      each_of<kPixels>([&](int i) JAXPAD_ALWAYS { sums[i][v] = start; });
+    });
     for (Int first = 0; first < filter.taps.size; first += kTaps) {
-      Vec weights[kTaps];
-      JAXPAD_UNROLL
-      for (int t = 0; t < kTaps; ++t, advance(line, width)) weights[t] = load(line);
-      const float* pixel = in + filter.taps[first] + c;
-      JAXPAD_UNROLL
-      for (int at = 0; at < (kPixels - 1) * kStep + kTaps; ++at, advance(pixel, pitch)) {
-        const Vec input = in_register(load(pixel));
+      each_of<kVectors>([&](int v) JAXPAD_ALWAYS {
+        const float* line = filter.weights + first * width + c + v * kLanes;
+        Vec weights[kTaps];
         JAXPAD_UNROLL
-        for (int i = 0; i < kPixels; ++i) {
-          if (const int t = at - i * kStep; 0 <= t && t < kTaps) sums[i][0] += input * weights[t];
+        for (int t = 0; t < kTaps; ++t, advance(line, width)) weights[t] = load(line);
+        const float* pixel = in + filter.taps[first] + c + v * kLanes;
+        JAXPAD_UNROLL
+        for (int at = 0; at < (kPixels - 1) * kStep + kTaps; ++at, advance(pixel, pitch)) {
+          const Vec input = in_register(load(pixel));
+          each_of<kPixels>([&](int i) JAXPAD_ALWAYS {
+            if (const int t = at - i * kStep; 0 <= t && t < kTaps) sums[i][v] += input * weights[t];
+          });
         }
-      }
+      });
     }
     filter.finish.shifted(offset + c, c).apply(sums, [&](int i) { return i * out_pitch; });
     float* result = out + offset + c;
     JAXPAD_UNROLL
-    for (int i = 0; i < kPixels; ++i, advance(result, out_pitch)) store(result, sums[i][0]);
+    for (int i = 0; i < kPixels; ++i, advance(result, out_pitch))
+      each_of<kVectors>([&](int v) JAXPAD_ALWAYS { store(result + v * kLanes, sums[i][v]); });
   }
 }
 
@@ -90,6 +95,7 @@ bool filter_lines(const Filter& filter, const Convolution& call, const Box& box,
     return false;
   if (w.dilation > 1 || steps[2] > 2 || length < 3 || (w.size != 3 && w.size != 5 && w.size != 7))
     return false;
+  if (filter.width < kVectors * kLanes) return false;
   Workspace& own = workspace();
   const Ints lines = {box.counts[0], box.counts[1], 1};
   const List<Int> rows = in.list(own.rows, box.items.count, lines, steps);

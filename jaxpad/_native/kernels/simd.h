@@ -30,6 +30,13 @@ constexpr Int kLanes = 4, kRegisters = 32;
 constexpr Int kLanes = 4, kRegisters = 16;
 #endif
 
+// NEON can multiply by one lane of a register.
+#ifdef __aarch64__
+constexpr bool kIsNeon = true;
+#else
+constexpr bool kIsNeon = false;
+#endif
+
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using BitVec = std::uint32_t __attribute__((vector_size(4 * kLanes)));
@@ -161,8 +168,10 @@ JAXPAD_INLINE ByteVec to_bytes(IntVec v) {
 
 // Keeps the compiler from loading `v` again for each use.
 JAXPAD_INLINE Vec in_register(Vec v) {
-#ifdef __AVX2__
+#if defined(__AVX2__)
   asm("" : "+v"(v));
+#elif defined(__aarch64__)
+  asm volatile("" : "+w"(v));  // GCC would also load far ahead, and run out of registers.
 #endif
   return v;
 }
@@ -344,6 +353,13 @@ JAXPAD_INLINE void for_vector_groups(Int n, Body body) {
   Int i = 0;
   for (; i + 4 * kLanes <= n; i += 4 * kLanes) body(std::integral_constant<Int, 4>(), i, kLanes);
   for (; i < n; i += kLanes) body(std::integral_constant<Int, 1>(), i, n - i);
+}
+
+// A loop that is always unrolled, so that the arrays which it indexes can stay in registers.
+template <int kCount, class Body>
+JAXPAD_INLINE void each_of(Body body) {
+  JAXPAD_UNROLL
+  for (int i = 0; i < kCount; ++i) body(i);
 }
 
 // Calls `body` with `count`, from 1 to `kMost`, as a constant.

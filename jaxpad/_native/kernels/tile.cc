@@ -5,9 +5,27 @@
 namespace jaxpad {
 namespace {
 
-// Each row needs a pointer, and past ten they leave the general registers.
+// Each row needs a pointer, and past ten they leave the general registers. With NEON, it also needs
+// a register for its next terms.
 constexpr Int most_rows(Int vectors) {
-  return std::min<Int>((kRegisters - vectors - 1) / vectors, 10);
+  return std::min<Int>((kRegisters - vectors - 1) / (vectors + kIsNeon), 10);
+}
+
+// Adds `term(r)` times the line onto each row r.
+template <bool kPaired, int kRows, int kVectors, class Term>
+JAXPAD_INLINE void add_line(Vec (&sums)[kRows][kVectors], const float* right, Term term) {
+  Vec line[kVectors];
+  JAXPAD_UNROLL
+  for (int v = 0; v < kVectors; ++v) line[v] = in_register(load(right + v * kLanes));
+  JAXPAD_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const Vec factor = splat(term(r));
+    JAXPAD_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] =
+          kPaired ? add_pair_products(sums[r][v], factor, line[v]) : sums[r][v] + factor * line[v];
+    }
+  }
 }
 
 template <int kRows, int kVectors, bool kPaired>
@@ -21,20 +39,20 @@ void tile(const Product& p, Int row, Int column, Int ahead) {
     if (p.ahead) p.ahead->advance();
     const float* right = p.right + segment.right + column;
     const Int end = segment.left + segment.length * left_step;
-    for (Int k = segment.left; k != end; k += left_step, right += right_step) {
-      if constexpr (kVectors > 2) __builtin_prefetch(right + ahead, 0, 2);
-      Vec line[kVectors];
-      JAXPAD_UNROLL
-      for (int v = 0; v < kVectors; ++v) line[v] = in_register(load(right + v * kLanes));
-      JAXPAD_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const Vec term = splat(rows[r][k]);
+    Int k = segment.left;
+    if constexpr (kIsNeon && !kPaired) {  // One load gives a row its next four terms.
+      for (; left_step == 1 && k + kLanes <= end; k += kLanes) {
+        Vec terms[kRows];
         JAXPAD_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] =
-              kPaired ? add_pair_products(sums[r][v], term, line[v]) : sums[r][v] + term * line[v];
-        }
+        for (int r = 0; r < kRows; ++r) terms[r] = in_register(load(rows[r] + k));
+        JAXPAD_UNROLL
+        for (int lane = 0; lane < kLanes; ++lane, advance(right, right_step))
+          add_line<false>(sums, right, [&](int r) JAXPAD_ALWAYS { return terms[r][lane]; });
       }
+    }
+    for (; k != end; k += left_step, right += right_step) {
+      if constexpr (kVectors > 2) __builtin_prefetch(right + ahead, 0, 2);
+      add_line<kPaired>(sums, right, [&](int r) JAXPAD_ALWAYS { return rows[r][k]; });
     }
   }
   float* const results = p.result + column;

@@ -1,0 +1,118 @@
+"""Under `accelerate`, norms and activations take one pass each, and channels stay last."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jaxpad
+from jaxpad import accelerate
+from tests.accelerate.test_epilogues import ACTIVATIONS, KERNEL, conv
+from tests.native.test_convolutions import LEVELS
+from tests.support import assert_close, kernels_in, normal
+
+pytestmark = [
+    pytest.mark.usefixtures("default_promotion"),
+    pytest.mark.skipif(not LEVELS, reason="the kernels are not built, or are off"),
+    pytest.mark.optimized,
+]
+X, SCALE = normal((2, 16, 17, 32)), normal(32, 2)
+
+
+def block(activation, axes, x, kernel, scale):
+    y = conv(x, kernel)
+    y = (y - y.mean(axes, keepdims=True)) * lax.rsqrt(y.var(axes, keepdims=True) + 1e-5)
+    return conv(activation(y * scale + scale[::-1]), kernel)
+
+
+def gradients_of(f):
+    return jax.jit(jax.value_and_grad(lambda *arrays: jnp.sin(f(*arrays)).mean() * 99, (0, 1, 2)))
+
+
+@pytest.mark.quick(4)
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2)])
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_a_norm_and_its_activation_under_grad(name, axes):
+    f = partial(block, ACTIVATIONS[name], axes)
+    expected = gradients_of(f)(X, KERNEL, SCALE)
+    for level in LEVELS:
+        with jaxpad.limit_cpu_kernels(level):
+            lowered = gradients_of(accelerate(f)).lower(X, KERNEL, SCALE)
+            assert kernels_in(lowered).count("pointwise") >= 2
+            assert_close(lowered.compile()(X, KERNEL, SCALE), expected, 2e-4)
+
+
+def test_the_backward_pass_keeps_one_grid_for_each_block():
+    def temporaries(depth):
+        def f(x, kernel, scale):
+            for _ in range(depth):
+                y = conv(x, kernel)
+                x = nn.silu((y - y.mean((0, 1, 2))) * scale)
+            return conv(x, kernel)
+
+        program = gradients_of(accelerate(f)).lower(large, KERNEL, SCALE).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    large = normal((2, 64, 64, 32))
+    assert temporaries(6) - temporaries(2) < 4 * 1.3 * large.nbytes
+
+
+def test_second_derivatives_and_batches(path):
+    def results(f):
+        gradient = gradients_of(f)
+        arrays = X, KERNEL, SCALE
+        mapped = jax.vmap(gradient, (None, None, 0))(X, KERNEL, jnp.stack([SCALE, -SCALE]))
+        return jax.jvp(gradient, arrays, arrays), mapped
+
+    f = partial(block, nn.silu, (0, 1, 2))
+    assert_close(*(jax.jit(partial(results, g))() for g in (accelerate(f), f)), 2e-3)
+
+
+def guided_relu():
+    relu = jax.custom_vjp(nn.relu)
+    relu.defvjp(lambda x: (nn.relu(x), x), lambda x, g: (jnp.where(x > 0, nn.relu(g), 0),))
+    return relu
+
+
+def straight_through():
+    step = jax.custom_jvp(lambda x: jnp.maximum(x, 0))
+    step.defjvp(lambda x, tangent: (step(*x), *tangent))
+    return step
+
+
+def with_a_stopped_gate():
+    return lambda x: x * lax.stop_gradient(nn.sigmoid(x))
+
+
+@pytest.mark.parametrize("make", [guided_relu, straight_through, with_a_stopped_gate])
+def test_an_activation_keeps_its_own_derivative(make):
+    f = partial(block, make(), (1, 2))
+    assert_close(*(gradients_of(g)(X, KERNEL, SCALE) for g in (accelerate(f), f)), 2e-4)
+
+
+def in_torchs_layout(x, kernel, scale):
+    def layer(x, kernel, groups=1):
+        return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", feature_group_count=groups)
+
+    kernel, scale = kernel.transpose(3, 2, 0, 1), scale[:, None, None]
+    for _ in range(3):
+        y = nn.relu(layer(x, kernel) * scale)
+        y = nn.hard_swish(layer(y, kernel[:, :1], 32))
+        y = y * nn.sigmoid(y.mean((2, 3), keepdims=True))
+        y = lax.reduce_window(y, -np.inf, lax.max, (1, 1, 3, 2), (1, 1, 1, 1), "SAME")
+        y = jnp.pad(y, [(0, 0), (0, 0), (1, 0), (0, 2)])[:, :, :-1, 2:]
+        x = x + layer(jnp.concatenate([y[:, 8:], x[:, :8]], 1), kernel)
+    return x
+
+
+def test_a_model_with_its_channels_first_is_turned_only_at_its_ends():
+    arrays = np.moveaxis(X, -1, 1), KERNEL, SCALE / 2
+    ours = jax.jit(accelerate(in_torchs_layout))
+    assert "channels_first(1)" not in ours.lower(*arrays).as_text()
+    assert "channels_first(0)" in ours.lower(*arrays).as_text()
+    assert_close(ours(*arrays), in_torchs_layout(*arrays), 1e-4)
+    assert_close(*(gradients_of(f)(*arrays) for f in (ours, in_torchs_layout)), 1e-3)
