@@ -38,6 +38,7 @@ SUITES = (
     "streams",
     "reading",
     "memory",
+    "scenes",
     "scaling",
 )
 TABLES = {
@@ -52,13 +53,13 @@ PORTED = [
     {"name": "timm's MobileNetV3", "timm": "mobilenetv3_large_100", "shape": [1, 3, 224, 224]},
     {"name": "80 ms of Mimi's encoder, streamed", "shape": [1, 1, 1920]},
 ]
-ON_REQUEST = ("ported", "bfloat16")
+ON_REQUEST = ("ported", "bfloat16", "scenes")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--suite", choices=SUITES, action="append", help="default: all but ported and bfloat16"
+        "--suite", choices=SUITES, action="append", help=f"default: all but {ON_REQUEST}"
     )
     parser.add_argument("--only", default="", metavar="TEXT", help="rows with this in their name")
     parser.add_argument("--batch-factor", type=int, default=1, help="enlarges batches, for a GPU")
@@ -136,7 +137,7 @@ def main() -> None:
     suites["models"], suites["situations"] = models.SPECS, situations.SPECS
     suites["streams"], suites["bfloat16"] = streams.SPECS, models.SPECS
     suites["requests"], suites["sampling"] = models.REQUESTS, sampling.SPECS
-    suites["ported"] = PORTED
+    suites["ported"], suites["scenes"] = PORTED, [{"name": "nnU-Net on Dask"}]
     suites["memory"], suites["reading"] = memory.SPECS, reading.SPECS
     suites["convolutions"] = layers.read_specs("workloads-conv.json")
     suites["growth"] = with_tenfold(suites["growth"])
@@ -157,6 +158,11 @@ def main() -> None:
         print(f"\n## {suite}\n")
         if suite == "scaling":
             run_scaling(specs, arguments.batch_factor)
+            continue
+        if suite == "scenes":
+            from benchmarks import scenes
+
+            print(*scenes.lines(), sep="\n")
             continue
         if suite in ("models", "requests", *ON_REQUEST):
             run_models(suite, specs, arguments.batch_factor, arguments.without)

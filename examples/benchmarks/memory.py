@@ -1,5 +1,6 @@
-"""The memory of a decoder in tiles, beside that of the whole call. It needs Linux."""
+"""The memory of a model in the tiles that a budget chooses. It needs Linux and glibc."""
 
+import ctypes
 import multiprocessing
 import re
 import tempfile
@@ -10,35 +11,46 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 import jaxpad
 from benchmarks import models, networks
 
-HEADER = "| model | tile | in tiles, MB | whole, MB | ratio |\n| --- |" + " ---: |" * 4
-SPECS = [{"name": "the VAE decoder to 2048 x 2048", "shape": (1, 256, 256, 4), "tile": 16}]
+HEADER = "| model | `memory`, MB | peak, MB | whole call, MB |\n| --- |" + " ---: |" * 3
+SPECS = [
+    {"name": name, "model": model, "shape": shape, "budget": budget}
+    for name, model, shape in [
+        ("the VAE decoder to 1024 x 1024", networks.decoder, (1, 128, 128, 4)),
+        ("nnU-Net on 192 x 192 x 192", networks.nnunet, (1, 192, 192, 192, 1)),
+    ]
+    for budget in (150 * 10**6, 500 * 10**6)
+]
 
 
 def line(spec: dict[str, Any]) -> str:
-    """A fresh process has no freed memory that the tiles could use unseen."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        tiled, whole = pool.submit(_measure, **spec).result()
-    cells = f"{tiled / 1e6:.0f} | {whole / 1e6:.0f} | {whole / tiled:.1f}"
-    return f"| {spec['name']} | {spec['tile']} | {cells} |"
+        sizes = spec["budget"], *pool.submit(_measure, **spec).result()
+    return f"| {spec['name']} | {' | '.join(f'{size / 1e6:.0f}' for size in sizes)} |"
 
 
-def _measure(name: str, shape: tuple[int, ...], tile: int) -> tuple[int, int]:
-    """What the process grows by in tiles, with compilation; and what XLA plans for the whole."""
-    row = models.build(name, networks.decoder, shape, training=False)
+def _measure(name: str, model: Any, shape: tuple[int, ...], budget: int) -> tuple[int, int]:
+    """The weights and what the process grows by once it has compiled; and XLA's plan for all."""
+    row = models.build(name, model, shape, training=False)
     f = partial(jax.jit(lambda weights, x: row.jaxpad(x, weights)), *row.parameters)
-    before = peak = _resident_bytes()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
-        running = pool.submit(jaxpad.tiling.apply, f, row.x, tile, scratch=folder)
+        out = np.memmap(f"{folder}/out", np.float32, "w+", shape=jax.eval_shape(f, row.x).shape)
+        run = partial(jaxpad.tiling.apply, f, row.x, memory=budget, out=out, scratch=folder)
+        pool.submit(run).result()
+        ctypes.CDLL(None).malloc_trim(0)  # The tiles could otherwise use freed memory unseen.
+        before = peak = _resident_bytes()
+        running = pool.submit(run)
         while not running.done():
             peak = max(peak, _resident_bytes())
-            time.sleep(0.005)
+            time.sleep(0.002)
         running.result()
+    weights = sum(array.nbytes for array in jax.tree.leaves(row.parameters))
     whole: Any = jax.jit(f).lower(row.x).compile().memory_analysis()
-    return peak - before, whole.temp_size_in_bytes + whole.output_size_in_bytes
+    return weights + peak - before, weights + whole.temp_size_in_bytes + whole.output_size_in_bytes
 
 
 def _resident_bytes() -> int:

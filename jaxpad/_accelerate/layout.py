@@ -15,17 +15,17 @@ from jax import lax
 from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
+from jaxpad._accelerate import translation
 from jaxpad._accelerate.calls import is_a_resize
 from jaxpad._accelerate.spelling import plainer
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._program.read import calls
 from jaxpad._program.read.pads import is_a_pad
-from jaxpad._program.rule import RULES
-from jaxpad._program.rules.pointwise import Pointwise
 
 # XLA turns a grid so many times more slowly than a kernel does.
 _COST_OF_TURNING = 6
-_PLACED = "device_put", "reshard", "sharding_constraint"  # These name dimensions by their places.
+_ON_EACH_ELEMENT = translation.NAMES - {"jaxpad_affine"} | {"abs", "clamp", "erf", "log", "log1p"}
+_ON_EACH_ELEMENT |= {"ne", "not", "or", "pow", "rsqrt", "sign", "sin", "sqrt", "stop_gradient"}
 # The parameters that have an entry for each dimension.
 _WINDOWS = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
 _FOR_EACH_DIM = {
@@ -134,7 +134,7 @@ class _Turner:
         ndim = next((a.array.ndim for a in operands if isinstance(a, _Turned)), 0)
         if not ndim:
             return None
-        if isinstance(RULES.get(name), Pointwise) and name not in _PLACED and "jaxpad" not in name:
+        if name in _ON_EACH_ELEMENT:
             return [_Turned(on_last())]
         if name in _FOR_EACH_DIM:
             given = (key for key in _FOR_EACH_DIM[name] if params[key] is not None)
@@ -204,8 +204,9 @@ def _activation(equation: JaxprEqn) -> Callable[[jax.Array], jax.Array]:
     def both(x: jax.Array, change: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jax.jvp(lambda x: calls.bind(equation, [x])[0], [x], [change])
 
-    def rule(primals: Any, tangents: Any) -> tuple[jax.Array, ...]:
-        return tuple(turned(jax.make_jaxpr(both)(grid, grid), *primals, *tangents))
+    def rule(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        y, change = turned(jax.make_jaxpr(both)(grid, grid), *primals, *tangents)
+        return y, change
 
     function = jax.custom_jvp(lambda x: turned(equation.params["call_jaxpr"], x)[0])
     function.defjvp(rule)

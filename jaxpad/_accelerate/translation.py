@@ -1,6 +1,7 @@
 """Turns the program of a fused call into a call of a kernel, when it is lowered."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ def convolution_with_steps(jaxpr: ClosedJaxpr, arrays: Sequence[jax.Array]) -> j
     steps = _Translation(result, channels, convolution).steps_from([convolution])
     if steps is None or len(steps.grids) > 1 or plan.is_ragged or plan.stacks:
         return None
-    weights = _fixed(kernel) if kernel.is_known else _computed(kernel)
+    weights: Any = _fixed(kernel) if kernel.is_known else _computed(kernel)
     run = CONVOLUTIONS[convolution.name]
     return run(_computed(x), weights, None, _computed(*bias) if bias else None, plan, steps)
 

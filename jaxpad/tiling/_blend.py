@@ -20,8 +20,9 @@ from jaxpad._plan.arguments import choice, per_axis, real
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.read.calls import constants_in
-from jaxpad._program.read.structure import compiled
 from jaxpad.tiling import _grids
+from jaxpad.tiling._boxes import Boxes, Indices, Row
+from jaxpad.tiling._devices import Operand, Program, read_devices, run_tiles
 from jaxpad.tiling._grids import slices
 
 # These are MONAI's: the Gaussian's deviation as a share of the patch, and the least weight.
@@ -36,6 +37,7 @@ def blend(
     *,
     overlap: float | Sequence[float] = 0.5,
     weights: Literal["gaussian", "constant"] | str = "gaussian",
+    devices: Sequence[Any] | None = None,
     out: Any = None,
     progress: Callable[[Any], Iterable[Any]] | None = None,
     channels_first: bool = False,
@@ -52,11 +54,11 @@ def blend(
         f: A JAX function of one patch. It returns a grid in the same layout, or a tree of them,
             at any scale. Integers are averaged as floats.
         x: An array of shape (*batch, *spatial, channels). If it is smaller than a patch, it is
-            padded with zeros on both sides.
+            padded with zeros on both sides. A Dask array gives a lazy one, as in `apply`.
         patch: The length of a patch on each spatial axis. None keeps an axis whole.
         overlap: The share of a patch that its neighbour covers, from 0 to below 1.
         weights: "gaussian" trusts the middle of a patch more than its edges; "constant" does not.
-        out, progress, channels_first: As in `apply`.
+        devices, out, progress, channels_first: As in `apply`.
     """
     if not callable(f):
         raise ArgumentTypeError(f"f must be a function of one array, got {type(f).__name__}")
@@ -70,18 +72,32 @@ def blend(
         raise ArgumentValueError(f"overlap must be from 0 to below 1, got {overlap!r}")
     axes = [_Patches(d, x.shape[d], n, share) for (d, n), share in zip(lengths.items(), shares)]
     shape = with_lengths(x.shape, lengths.items())
-    trace = jax.make_jaxpr(lambda x: f(x), return_shape=True)
-    program, patch_types = trace(jax.ShapeDtypeStruct(shape, _grids.type_of(x).dtype))
+    workers, counts = read_devices(devices), [len(axis.starts) for axis in axes]
+    rows = {
+        a.dim: Row.of_spans(n, a.starts - a.before, a.patch, a.length) for n, a in enumerate(axes)
+    }
+    patches = Boxes(tuple(x.shape), shape, _grids.type_of(x).dtype, rows)
+    trace = jax.make_jaxpr(lambda _, x: f(x), return_shape=True)
+    traced, patch_types = trace(
+        jax.ShapeDtypeStruct((len(axes),), np.int32), jax.ShapeDtypeStruct(shape, patches.dtype)
+    )
     blends = [_Blend(t, axes, len(shape), is_gaussian) for t in jax.tree.leaves(patch_types)]
     types = jax.tree.unflatten(jax.tree.structure(patch_types), [b.type for b in blends])
 
-    if _grids.is_tracing(x, *program.consts):
-        _grids.refuse_out(out)
+    if _grids.is_tracing(x, *traced.consts):
+        _grids.refuse_when_traced(out=out, devices=devices)
         results = _in_a_scan(f, _grids.as_traced(x), axes, blends)
         return jax.tree.unflatten(jax.tree.structure(types), results)
-    targets = _grids.targets_for(out, types, grids, constants_in(program))
-    run = functools.partial(compiled(program), jax.device_put(program.consts))
-    _in_python(run, x, axes, blends, targets, progress or iter)
+    if _grids.is_lazy(grids, out):
+        _grids.refuse_when_lazy(devices=devices, progress=progress)
+        results = _lazily(Program(traced), counts, Operand(x, patches), blends)
+        return jax.tree.unflatten(jax.tree.structure(types), results)
+    targets = _grids.targets_for(out, types, grids, constants_in(traced))
+    ticks = iter((progress or iter)(range(math.prod(counts))))
+    run_tiles(
+        Program(traced), counts, [Operand(x, patches)], _adder(blends, targets), workers, ticks
+    )
+    next(ticks, None)
     if out is None:
         targets = [np.asarray(target, b.dtype) for target, b in zip(targets, blends)]
     return _grids.result_of(out, targets, types)
@@ -132,13 +148,19 @@ class _Blend:
             with_lengths(patch.shape, lengths), accumulator(self.dtype)
         )
 
-    def corner(self, indices: Sequence[int]) -> list[int]:
-        return [int(starts[index]) for starts, index in zip(self.starts, indices)]
+    @property
+    def boxes(self) -> Boxes:
+        shape, each = self.type.shape, enumerate(zip(self.dims, self.starts, self.sizes))
+        rows = {dim: Row.of_spans(n, starts, size, shape[dim]) for n, (dim, starts, size) in each}
+        return Boxes(shape, with_lengths(shape, zip(self.dims, self.sizes)), self.type.dtype, rows)
 
-    def shares(self, indices: Sequence[int]) -> np.ndarray:
+    def term(self, indices: Indices, y: np.ndarray) -> np.ndarray:
+        return np.asarray(y, self.type.dtype) * self._shares(indices)
+
+    def _shares(self, indices: Sequence[int]) -> np.ndarray:
         """A patch's weights, over the sum of those of all the patches that cover each position."""
-        ndim, total, corner = self.weights.ndim, np.zeros_like(self.weights), self.corner(indices)
-        distances = [starts - start for starts, start in zip(self.starts, corner)]
+        ndim, total = self.weights.ndim, np.zeros_like(self.weights)
+        distances = [starts - starts[index] for starts, index in zip(self.starts, indices)]
         near = [own[abs(own) < size] for own, size in zip(distances, self.sizes)]
         for offsets in itertools.product(*near):
             each = list(zip(self.dims, offsets, self.sizes))
@@ -148,36 +170,36 @@ class _Blend:
         return self.weights / total
 
 
-def _clipped(shape: Sequence[int], dims: Any, corner: Any, sizes: Any) -> tuple[Any, Any]:
-    """The part of a patch that lies within the array: its slices there, and in the patch."""
-    firsts = [max(start, 0) for start in corner]
-    counts = [min(a + n, shape[d]) - first for d, a, n, first in zip(dims, corner, sizes, firsts)]
-    offsets = np.subtract(firsts, corner)
-    in_all = slices(len(shape), zip(dims, firsts, counts))
-    return in_all, slices(len(shape), zip(dims, offsets, counts))
-
-
-def _in_python(
-    run: Any, x: Any, axes: list[_Patches], blends: list[_Blend], targets: list[Any], progress: Any
-) -> None:
-    source = np.asarray(x) if isinstance(x, jax.Array) else x
-    dims, sizes = [axis.dim for axis in axes], [axis.patch for axis in axes]
-    counts = [len(axis.starts) for axis in axes]
-    for target, own in zip(targets, blends):  # A patch at a time, as it may be on disk.
-        corners = (range(0, target.shape[dim], size) for dim, size in zip(dims, own.sizes))
+def _adder(blends: list[_Blend], targets: list[Any]) -> Callable[[Indices, list[np.ndarray]], None]:
+    """It clears the targets first, a patch at a time, as they may be on disk."""
+    all_boxes = [own.boxes for own in blends]
+    for target, own in zip(targets, blends):
+        corners = (range(0, target.shape[dim], size) for dim, size in zip(own.dims, own.sizes))
         for corner in itertools.product(*corners):
-            target[_clipped(target.shape, dims, corner, own.sizes)[0]] = 0
+            target[slices(len(target.shape), zip(own.dims, corner, own.sizes))] = 0
 
-    every_patch = itertools.product(*map(range, counts))
-    for _, indices in zip(progress(range(math.prod(counts))), every_patch):
-        starts = [axis.starts[index] - axis.before for axis, index in zip(axes, indices)]
-        in_all, in_the_patch = _clipped(x.shape, dims, starts, sizes)
-        patch = np.zeros(with_lengths(x.shape, zip(dims, sizes)), _grids.type_of(x).dtype)
-        patch[in_the_patch] = source[in_all]
-        for target, y, own in zip(targets, jax.tree.leaves(run(patch)), blends):
-            in_all, in_the_patch = _clipped(target.shape, dims, own.corner(indices), own.sizes)
-            term = np.asarray(y, own.type.dtype) * own.shares(indices)
-            target[in_all] = target[in_all] + term[in_the_patch]
+    def add(indices: Indices, results: list[np.ndarray]) -> None:
+        for target, y, own, boxes in zip(targets, results, blends, all_boxes):
+            for box, there in boxes.of(indices):
+                target[there] = target[there] + own.term(indices, y)[box]
+
+    return add
+
+
+def _lazily(program: Program, counts: list[int], x: Operand, blends: list[_Blend]) -> list[Any]:
+    from jaxpad.tiling._dask import layers
+
+    patches, results = layers.tile_layer(layers.sent([program]), 0, counts, [x]), []
+    for place, own in enumerate(blends):
+        terms = layers.mapped(patches, counts, functools.partial(_term, own, place))
+        results.append(
+            layers.collected(terms, len(counts), 0, own.boxes, adds=True).astype(own.dtype)
+        )
+    return results
+
+
+def _term(own: _Blend, place: int, indices: Indices, results: list[np.ndarray]) -> list[np.ndarray]:
+    return [own.term(indices, results[place])]
 
 
 def _in_a_scan(f: Any, x: jax.Array, axes: list[_Patches], blends: list[_Blend]) -> list[jax.Array]:

@@ -59,7 +59,7 @@ def with_halos(f: Callable[[Any], Arrays], x: jax.Array, tile: Mapping[int, int]
             filled.append(lax.dynamic_update_slice(target, y, corner, allow_negative_indices=False))
         return filled, None
 
-    blank = [jnp.zeros(t.shape, t.dtype) for t in types]
+    blank: Arrays = [jnp.zeros(t.shape, t.dtype) for t in types]
     return lax.scan(step, blank, jnp.arange(math.prod(counts), dtype="int32"))[0]
 
 

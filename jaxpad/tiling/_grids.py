@@ -11,7 +11,18 @@ from jaxpad._arrays.arguments import as_array
 from jaxpad._plan.arguments import integer, is_sequence, on_host, rank_of
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
 from jaxpad._plan.layout import read_layout
-from jaxpad.tiling._storage import overlaps, reserve
+from jaxpad.tiling._storage import is_of, overlaps, reserve
+
+_WHEN_TRACED = {
+    "out": "use the result instead",
+    "memory": "the grids are then whole on the device, so give tile instead",
+    "devices": "call it outside the transform, or shard the batch",
+}
+_WHEN_LAZY = {
+    "devices": "each of Dask's workers uses its own default device",
+    "scratch": "Dask's workers spill to their own local_directory",
+    "progress": "use Dask's own bar while the result is computed",
+}
 
 
 def is_a_grid(value: Any) -> bool:
@@ -22,6 +33,12 @@ def is_a_grid(value: Any) -> bool:
 def read_grids(x: Any) -> tuple[list[Any], Any]:
     """The leaves of `x`, none of which is read yet, and its structure."""
     leaves, structure = jax.tree.flatten(x)
+    for leaf in filter(is_a_grid, leaves):
+        if any(length != length for length in leaf.shape):
+            raise ArgumentValueError(
+                f"x has the shape {leaf.shape}, with chunks of unknown size; call its "
+                "compute_chunk_sizes() first"
+            )
     if not any(is_a_grid(leaf) and leaf.shape for leaf in leaves):  # It may be lists of numbers.
         return jax.tree.flatten(as_array("x", x))
     return [leaf if is_a_grid(leaf) else as_array("x", leaf) for leaf in leaves], structure
@@ -74,9 +91,22 @@ def slices(ndim: int, ranges: Iterable[tuple[int, Any, int]]) -> tuple[slice, ..
     return tuple(given.get(dim, slice(None)) for dim in range(ndim))
 
 
-def refuse_out(out: Any) -> None:
-    if out is not None:
-        raise ArgumentValueError("out cannot be filled under jit or grad; use the result instead")
+def refuse_when_traced(**options: object) -> None:
+    _refuse(options, _WHEN_TRACED, "under jit or grad")
+
+
+def is_lazy(grids: list[Any], out: Any) -> bool:
+    return out is None and any(is_of(grid, "dask.array", "Array") for grid in grids)
+
+
+def refuse_when_lazy(**options: object) -> None:
+    _refuse(options, _WHEN_LAZY, "when x is a Dask array and there is no out")
+
+
+def _refuse(options: dict[str, object], ways_out: dict[str, str], when: str) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise ArgumentValueError(f"{name} cannot be used {when}; {ways_out[name]}")
 
 
 def targets_for(out: Any, types: Any, grids: list[Any], constants: list[Any]) -> list[Any]:

@@ -7,7 +7,7 @@ import functools
 import math
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,12 @@ from jaxpad._program.errors import explained
 from jaxpad._program.read.graph import Fault, Track
 from jaxpad._program.read.structure import Contents
 from jaxpad.streaming._migration import resuming_format_2
+from jaxpad.tiling._budget import within_budget
+from jaxpad.tiling._devices import Device
 from jaxpad.tiling._stages.flows import Flows
-from jaxpad.tiling._stages.on_host import Runner
+from jaxpad.tiling._stages.on_host import run_on_host
 from jaxpad.tiling._stages.plan import Plan
+from jaxpad.tiling._stages.script import Script
 from jaxpad.tiling._stages.traced import run_traced
 
 # Grids are stored between stages where halos would multiply the work by more than this. A local
@@ -49,11 +52,14 @@ class Job:
 
     Attributes:
         tiles: For each input, its spatial dimensions and the length of a tile on each.
+        memory: A budget of bytes on the first of the `devices`, which then decides those lengths.
     """
 
     program: ClosedJaxpr
     types: tuple[jax.ShapeDtypeStruct, ...]
     tiles: tuple[tuple[tuple[int, int], ...], ...]
+    memory: int | None = None
+    devices: tuple[Device, ...] = (None,)
 
     def __post_init__(self) -> None:
         each = zip(self.types, self.tiles)
@@ -69,16 +75,28 @@ class Job:
         folder: Path | None,
         progress: Callable[[range], Iterable[object]],
     ) -> None:
-        runner = (_runner if self._key is None else _kept_runner)(self, folder is not None)
-        _check_layouts(runner.plan, targets)
-        ticks = iter(progress(range(runner.plan.tiles)))
+        script = self.script(math.inf if folder else _MOST_STORED_BYTES)
+        _check_layouts(script, targets)
+        ticks = iter(progress(range(script.plan.tiles)))
         try:
-            runner.run(grids, targets, folder, ticks)
+            run_on_host(script, grids, targets, folder, self.devices, ticks)
         except BaseException as error:
             if folder:  # Its frames hold the maps of the files, and so their room on the disk.
                 traceback.clear_frames(error.__traceback__)
             raise
         next(ticks, None)  # A progress bar counts the last tile when it is asked for another.
+
+    def script(self, room: float) -> Script:
+        """A jitted function keeps its script, so that a later call has nothing to trace."""
+        return (_script if self._key is None else _kept_script)(self, room)
+
+    def in_tiles(self, counts: Sequence[int]) -> Job:
+        """With so many along each spatial axis."""
+        tiles = tuple(
+            tuple((dim, max(ceil_div(t.shape[dim], n), 1)) for (dim, _), n in zip(own, counts))
+            for t, own in zip(self.types, self.tiles)
+        )
+        return replace(self, tiles=tiles, memory=None)
 
     def run_traced(self, arrays: Arrays) -> Arrays:
         constants = self.program.consts
@@ -137,6 +155,8 @@ class Job:
             *operands,
             self.types,
             self.tiles,
+            self.memory,
+            self.memory and self.devices[0],
             library.cpu_kernels(),
         )
 
@@ -147,19 +167,25 @@ class Job:
         return isinstance(other, Job) and self._key == other._key
 
 
-def _runner(job: Job, has_a_folder: bool) -> Runner:
-    return Runner(job.plan(job.program, False, math.inf if has_a_folder else _MOST_STORED_BYTES))
+def _script(job: Job, room: float) -> Script:
+    if job.memory is None:
+        return Script(job.plan(job.program, False, room))
+
+    def plan_for(counts: Sequence[int]) -> Plan:
+        return job.in_tiles(counts).plan(job.program, False, room)
+
+    lengths = [max(n for _, n in along) for along in zip(*job.tiles)]
+    return within_budget(plan_for, lengths, job.memory, job.devices[0])
 
 
-_kept_runner = functools.lru_cache(maxsize=2)(_runner)
+_kept_script = functools.lru_cache(maxsize=2)(_script)
 
 
-def _check_layouts(plan: Plan, targets: Sequence[Any]) -> None:
-    for demands in plan.stages:
-        for piece in (use.piece for use in demands.outputs if use.piece.node in plan.results):
-            target = targets[plan.results.index(piece.node)]
-            if piece.factors.shape != piece.node.shape and not isinstance(target, np.ndarray):
-                raise ArgumentValueError(
-                    f"a result of f of shape {piece.node.shape} has a tiled axis merged with "
-                    "another, so out must be a NumPy array; or reshape it outside f"
-                )
+def _check_layouts(script: Script, targets: Sequence[Any]) -> None:
+    final = dict(zip(script.plan.results, targets))
+    for node, boxes, *_ in (output for each in script.passes for output in each.outputs):
+        if node in final and boxes.grid != node.shape and not isinstance(final[node], np.ndarray):
+            raise ArgumentValueError(
+                f"a result of f of shape {node.shape} has a tiled axis merged with another, so "
+                "out must be a NumPy array; or reshape it outside f"
+            )

@@ -79,7 +79,7 @@ def _share(a: Place, b: Place) -> bool:
         return True
 
 
-def _is(value: object, module: str, kind: str) -> bool:
+def is_of(value: object, module: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
@@ -91,18 +91,18 @@ def _places(array: Any) -> Iterator[Place]:
         for shard in array.addressable_shards if is_numeric else ():
             if shard.device.platform == "cpu":  # It may have been given NumPy's own memory.
                 yield from _of_numpy(np.asarray(shard.data))
-    elif _is(array, "zarr", "Array"):
+    elif is_of(array, "zarr", "Array"):
         yield Place(_of_zarr(array))
-    elif _is(array, "h5py", "Dataset"):
+    elif is_of(array, "h5py", "Dataset"):
         yield from _of_hdf5(array)
-    elif _is(array, "h5netcdf", "Variable"):
+    elif is_of(array, "h5netcdf", "Variable"):
         yield from _of_hdf5(array._h5ds)
-    elif _is(array, "netCDF4", "Variable"):
+    elif is_of(array, "netCDF4", "Variable"):
         group = array.group()
         yield Place((_file(group.filepath()), f"{group.path.rstrip('/')}/{array.name}"))
-    elif _is(array, "dask.array", "Array"):
+    elif is_of(array, "dask.array", "Array"):
         yield from _read_lazily(array, _within(list(array.__dask_graph__().values())))
-    elif _is(array, "xarray.backends", "BackendArray") and hasattr(array, "get_array"):
+    elif is_of(array, "xarray.backends", "BackendArray") and hasattr(array, "get_array"):
         yield from _read_lazily(array, [array.get_array()])
     else:  # A wrapper, such as xarray's, lies where the arrays among its attributes do.
         yield Place(id(array))
@@ -194,9 +194,9 @@ def _in_the_table_of_maps(address: int) -> MappedFile | None:
 
 def _of_zarr(array: Any) -> Hashable:
     store = array.store
-    while _is(store, "zarr.storage", "WrapperStore"):
+    while is_of(store, "zarr.storage", "WrapperStore"):
         store = store._store
-    if _is(store, "zarr.storage", "ZipStore"):
+    if is_of(store, "zarr.storage", "ZipStore"):
         return _file(store.path), array.path
     folder = getattr(store, "root", None) or getattr(store, "path", None)
     if isinstance(folder, str | os.PathLike):

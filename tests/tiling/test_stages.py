@@ -12,7 +12,8 @@ import pytest
 import jaxpad
 from jaxpad import tiling
 from jaxpad.tiling import _job
-from jaxpad.tiling._stages import on_host
+from jaxpad.tiling._devices import Program
+from jaxpad.tiling._stages.script import Script
 from tests import models
 from tests.layers import OTHER_OPERATIONS, SQUARE, blur, centred
 from tests.programs import conv, draw_layer, draw_program, storing_freely
@@ -117,19 +118,15 @@ def test_a_sum_over_many_tiles_does_not_drift():
 @pytest.fixture
 def largest_programs(monkeypatch):
     """The bytes that each stage needs on the device."""
-    sizes, compiled = [], on_host._compiled
+    sizes, on = [], Program.on
 
-    def noting(function, *arrays):
-        memory = jax.jit(function).lower(*arrays).compile().memory_analysis()
-        parts = (
-            memory.argument_size_in_bytes,
-            memory.output_size_in_bytes,
-            memory.temp_size_in_bytes,
-        )
-        sizes.append(sum(parts))
-        return compiled(function, *arrays)
+    def noting(program, device):
+        arrays = *program.jaxpr.consts, *program.jaxpr.in_avals, *program.jaxpr.out_avals
+        held = sum(array.size * array.dtype.itemsize for array in arrays)
+        sizes.append(held + program.temporary_bytes(device))
+        return on(program, device)
 
-    monkeypatch.setattr(on_host, "_compiled", noting)
+    monkeypatch.setattr(Program, "on", noting)
     return sizes
 
 
@@ -176,7 +173,7 @@ def test_a_deep_model_takes_stages_in_place_of_wide_halos(monkeypatch):
         return x
 
     x, work = normal((1, 256, 256, 2)), []
-    monkeypatch.setattr(_job, "Runner", lambda plan: work.append(plan) or on_host.Runner(plan))
+    monkeypatch.setattr(_job, "Script", lambda plan: work.append(plan) or Script(plan))
     assert_close(tiling.apply(f, x, 64), f(x), 1e-3)
     pieces = [p for stage in work[0].stages for p in stage.pieces if p.node.name == "tanh"]
     assert np.mean([np.prod(list(piece.lengths.values())) for piece in pieces]) < 1.25 * 64**2

@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 from jaxpad import tiling
-from jaxpad.tiling._stages import on_host
+from jaxpad.tiling._devices import Program
 from tests.support import assert_close, normal
 
 pytestmark = pytest.mark.usefixtures("default_promotion")
@@ -60,12 +60,12 @@ OTHERS = {
 @pytest.mark.quick(5)
 @pytest.mark.parametrize("name", WITHOUT_A_WHOLE_GRID)
 def test_the_device_never_holds_a_whole_grid(name, monkeypatch):
-    def compiled(function, *arrays):
-        sizes.extend(map(np.size, jax.tree.leaves((arrays, jax.eval_shape(function, *arrays)))))
-        return original(function, *arrays)
+    def noting(program, device):
+        sizes.extend(t.size for t in (*program.jaxpr.in_avals, *program.jaxpr.out_avals))
+        return on(program, device)
 
-    sizes, original, f = [], on_host._compiled, WITHOUT_A_WHOLE_GRID[name]
-    monkeypatch.setattr(on_host, "_compiled", compiled)
+    sizes, on, f = [], Program.on, WITHOUT_A_WHOLE_GRID[name]
+    monkeypatch.setattr(Program, "on", noting)
     assert_close(tiling.apply(f, X, (16, 16)), jax.jit(f)(X), 1e-4)
     assert max(sizes) < X.size / 2
 

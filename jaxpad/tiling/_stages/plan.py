@@ -29,7 +29,8 @@ class Plan:
         for node, own in zip(self.arguments, cuts):
             flows.start(node, own)
         self.results = Rewriting(flows).results(program, self.arguments)
-        self._stages = Staging(flows.read(self.results), flows).stages
+        staging = Staging(flows.read(self.results), flows)
+        self._stages, self.largest_tile = staging.stages, staging.budget
         self._outputs = [node for stage in self._stages for node in stage.outputs]
 
     @cached_property
@@ -75,7 +76,7 @@ class Plan:
                 )
         return self
 
-    def last_readers(self) -> dict[Node, int]:
+    def _last_readers(self) -> dict[Node, int]:
         """For each stored value, the last stage that reads it. The results come after them all."""
         stored, last = {*self.arguments, *self._outputs}, dict[Node, int]()
         wanted = [[piece.node for piece in inputs_of(demands)] for demands in self.stages]
@@ -85,7 +86,7 @@ class Plan:
 
     def most_stored_bytes(self) -> int:
         held: set[Node] = set()
-        most, last = 0, self.last_readers()
+        most, last = 0, self._last_readers()
         for number, stage in enumerate(self._stages):
             held = {node for node in held if last.get(node, 0) >= number}
             held |= set(stage.outputs) - set(self.results)

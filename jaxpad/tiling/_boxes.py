@@ -1,0 +1,70 @@
+"""Where each tile lies in a grid. It is plain data, which can be sent to another process."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxpad._program.read.graph import Shape
+
+Box = tuple[slice, ...]
+Indices = tuple[int, ...]  # A tile's number on each axis.
+
+
+class Run(NamedTuple):
+    """`length` positions, from `place` on in a tile and from `first` on in the grid."""
+
+    place: int
+    first: int
+    length: int
+
+
+class Row(NamedTuple):
+    """The runs of each tile along one tiled axis."""
+
+    axis: int
+    runs: list[list[Run]]
+
+    @classmethod
+    def of_spans(cls, axis: int, starts: Iterable[int], length: int, total: int) -> Row:
+        """Without what lies outside the grid."""
+        bounds = ((int(a), max(int(a), 0), min(int(a) + length, total)) for a in starts)
+        return cls(axis, [[Run(a - start, a, b - a)] * (a < b) for start, a, b in bounds])
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """`rows` has an entry for each dimension that the tiles do not take whole."""
+
+    grid: Shape
+    tile: Shape
+    dtype: np.dtype
+    rows: Mapping[int, Row] = field(default_factory=dict)
+
+    def of(self, indices: Indices) -> Iterator[tuple[Box, Box]]:
+        """Each part of a tile that lies in the grid: its slices in the tile, and in the grid."""
+        along = [
+            row.runs[indices[row.axis]] if (row := self.rows.get(dim)) else [Run(0, 0, length)]
+            for dim, length in enumerate(self.grid)
+        ]
+        for runs in itertools.product(*along):
+            in_the_tile = tuple(slice(run.place, run.place + run.length) for run in runs)
+            yield in_the_tile, tuple(slice(run.first, run.first + run.length) for run in runs)
+
+    def read(self, store: Any, indices: Indices) -> np.ndarray:
+        """One tile, with zeros outside the grid. `store` need only take slices."""
+        parts = [(box, np.asarray(store[there], self.dtype)) for box, there in self.of(indices)]
+        if len(parts) == 1 and parts[0][1].shape == self.tile:
+            return parts[0][1]
+        tile = np.zeros(self.tile, self.dtype)
+        for box, part in parts:
+            tile[box] = part
+        return tile
+
+
+def every_tile(counts: Sequence[int]) -> Iterator[Indices]:
+    return itertools.product(*map(range, counts))

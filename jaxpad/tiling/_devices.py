@@ -1,0 +1,115 @@
+"""Runs one program on every tile, on the devices of this process."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr
+
+from jaxpad._accelerate.rewrite import accelerated_jaxpr
+from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
+from jaxpad._program.read.structure import compiled
+from jaxpad.tiling._boxes import Boxes, Indices, every_tile
+
+Device = Any  # JAX's, or None for its default one.
+IN_FLIGHT = 2  # The tiles that a device holds: the one that it computes, and the next or the last.
+
+
+class Program:
+    """It takes a tile's indices and its operands. Programs that are alike are compiled once."""
+
+    def __init__(self, jaxpr: ClosedJaxpr) -> None:
+        self.jaxpr, self._jitted = jaxpr, compiled(jaxpr, accelerated_jaxpr)
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], axes: int, operands: Sequence[Boxes]) -> Program:
+        types = [jax.ShapeDtypeStruct(boxes.tile, boxes.dtype) for boxes in operands]
+        return cls(jax.make_jaxpr(function)(jax.ShapeDtypeStruct((axes,), np.int32), *types))
+
+    def __reduce__(self) -> tuple[type[Program], tuple[ClosedJaxpr]]:
+        return Program, (self.jaxpr,)
+
+    def on(self, device: Device) -> Callable[..., Sequence[jax.Array]]:
+        constants = jax.device_put(list(self.jaxpr.consts), device)
+
+        def run(indices: Indices, *arrays: Any) -> Sequence[jax.Array]:
+            operands = jax.device_put([np.array(indices, np.int32), *arrays], device)
+            return self._jitted(constants, *operands)
+
+        return run
+
+    def temporary_bytes(self, device: Device) -> int:
+        """This compiles it, and a run on that device then does not."""
+        place = device and jax.sharding.SingleDeviceSharding(device)
+        constants, operands = (
+            [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=place) for t in types]
+            for types in (map(jax.typeof, self.jaxpr.consts), self.jaxpr.in_avals)
+        )
+        executable = self._jitted.lower(constants, *operands).compile()  # type: ignore[attr-defined]
+        return executable.memory_analysis().temp_size_in_bytes
+
+
+class Operand(NamedTuple):
+    store: Any
+    boxes: Boxes
+
+    def on(self, device: Device) -> Callable[[Indices], Any]:
+        """What every tile takes whole goes to the device once."""
+        store, boxes = self
+        if not boxes.rows:
+            whole = store if isinstance(store, jax.Array) else np.asarray(store, boxes.dtype)
+            whole = jax.device_put(whole, device)
+            return lambda _: whole
+        if isinstance(store, jax.Array) or tuple(store.shape) != boxes.grid:
+            store = np.asarray(store).reshape(boxes.grid)
+        return lambda indices: boxes.read(store, indices)
+
+
+def run_tiles(
+    program: Program,
+    counts: Sequence[int],
+    operands: Sequence[Operand],
+    write: Callable[[Indices, list[np.ndarray]], None],
+    devices: Sequence[Device],
+    ticks: Iterator[object],
+) -> None:
+    """It takes a tick before each tile, and writes the tiles in their order.
+
+    JAX returns before a device has finished. So this one thread reads and writes while the devices
+    compute, and no store needs to be safe for threads.
+    """
+    workers = [(program.on(d), [operand.on(d) for operand in operands]) for d in devices]
+    running = collections.deque[tuple[Indices, Sequence[jax.Array]]]()
+
+    def write_the_oldest() -> None:
+        indices, results = running.popleft()
+        write(indices, list(map(np.asarray, results)))
+
+    for indices, (run, readers) in zip(every_tile(counts), itertools.cycle(workers)):
+        next(ticks, None)
+        running.append((indices, run(indices, *(read(indices) for read in readers))))
+        if len(running) > (IN_FLIGHT - 1) * len(devices):
+            write_the_oldest()
+    while running:
+        write_the_oldest()
+
+
+def read_devices(devices: Any) -> list[Device]:
+    if devices is None or isinstance(devices, jax.Device):
+        return [devices]
+    given = np.ravel(np.asarray(devices, object)).tolist()
+    if not given or not all(isinstance(device, jax.Device) for device in given):
+        raise ArgumentTypeError(
+            f"devices must be some of JAX's, as jax.local_devices() gives them; got {devices!r}"
+        )
+    for device in given:
+        if device.process_index != jax.process_index():
+            raise ArgumentValueError(
+                f"devices has {device}, which is another process's; take jax.local_devices()"
+            )
+    return list(dict.fromkeys(given))
