@@ -30,7 +30,9 @@ def lines() -> Iterator[str]:
         scene = np.random.default_rng(0).standard_normal(SHAPE, np.float32)
         zarr.create_array(f"{folder}/x", data=scene, chunks=(1, TILE, TILE, TILE, 1))
         y = jaxpad.tiling.apply(f, da.from_zarr(f"{folder}/x"), TILE)
-        out = zarr.create_array(f"{folder}/y", shape=y.shape, dtype=y.dtype, chunks=y.chunksize)
+        out: Any = zarr.create_array(
+            f"{folder}/y", shape=y.shape, dtype=y.dtype, chunks=y.chunksize
+        )
         for count, name in (1, "one worker"), (2, "two workers"):
             with distributed.Client(
                 n_workers=count, threads_per_worker=1, dashboard_address=None

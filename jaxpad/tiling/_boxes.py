@@ -33,7 +33,7 @@ class Row(NamedTuple):
     def of_spans(cls, axis: int, starts: Iterable[int], length: int, total: int) -> Row:
         """Without what lies outside the grid."""
         bounds = ((int(a), max(int(a), 0), min(int(a) + length, total)) for a in starts)
-        return cls(axis, [[Run(a - start, a, b - a)] * (a < b) for start, a, b in bounds])
+        return cls(axis, [[Run(a - start, a, b - a)] if a < b else [] for start, a, b in bounds])
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ _UNITS |= {f"{prefix}b": 1000**power for power, prefix in enumerate("kmgt", 1)}
 _UNITS |= {f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)}
 # The smallest tiles have so many positions, unless an axis would then have more tiles than this.
 _FEWEST_POSITIONS, _MOST_ALONG_AN_AXIS = 64, 2**14
-_GRIDS_AT_ONCE = 3  # For the first guess: how many of its largest values a program holds.
+_HEADROOM = 1.25  # For what an allocator cannot reuse, and for the scratch space of kernels.
+_GRIDS_AT_ONCE = 4  # For the first guess: how many of its largest values a program holds.
 
 
 def read_memory(memory: object) -> int:
@@ -114,4 +115,4 @@ def _bytes_for(step: Pass, device: Device) -> int:
     copies = IN_FLIGHT if step.counts else 1
     operands = sum(size(boxes) * (copies if boxes.rows else 1) for _, boxes in step.operands)
     outputs = sum(size(output.boxes) * copies for output in step.outputs)
-    return operands + outputs + step.program.temporary_bytes(device)
+    return int(_HEADROOM * (operands + outputs + step.program.temporary_bytes(device)))

@@ -20,6 +20,15 @@ Device = Any  # JAX's, or None for its default one.
 IN_FLIGHT = 2  # The tiles that a device holds: the one that it computes, and the next or the last.
 
 
+def _put(array: Any, device: Device) -> jax.Array:
+    is_there = device is None and isinstance(array, jax.Array)
+    return array if is_there else jax.device_put(array, device)
+
+
+def _type_on(place: jax.sharding.Sharding | None, array: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=place, weak_type=array.weak_type)
+
+
 class Program:
     """It takes a tile's indices and its operands. Programs that are alike are compiled once."""
 
@@ -35,21 +44,21 @@ class Program:
         return Program, (self.jaxpr,)
 
     def on(self, device: Device) -> Callable[..., Sequence[jax.Array]]:
-        constants = jax.device_put(list(self.jaxpr.consts), device)
+        constants = [_put(constant, device) for constant in self.jaxpr.consts]
 
         def run(indices: Indices, *arrays: Any) -> Sequence[jax.Array]:
-            operands = jax.device_put([np.array(indices, np.int32), *arrays], device)
-            return self._jitted(constants, *operands)
+            operands = [np.array(indices, np.int32), *arrays]
+            return self._jitted(
+                constants, *jax.device_put(operands, device) if device else operands
+            )
 
         return run
 
     def temporary_bytes(self, device: Device) -> int:
         """This compiles it, and a run on that device then does not."""
         place = device and jax.sharding.SingleDeviceSharding(device)
-        constants, operands = (
-            [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=place) for t in types]
-            for types in (map(jax.typeof, self.jaxpr.consts), self.jaxpr.in_avals)
-        )
+        constants = [_type_on(place, jax.typeof(constant)) for constant in self.jaxpr.consts]
+        operands = [_type_on(place, each) for each in self.jaxpr.in_avals]
         executable = self._jitted.lower(constants, *operands).compile()  # type: ignore[attr-defined]
         return executable.memory_analysis().temp_size_in_bytes
 
@@ -63,7 +72,7 @@ class Operand(NamedTuple):
         store, boxes = self
         if not boxes.rows:
             whole = store if isinstance(store, jax.Array) else np.asarray(store, boxes.dtype)
-            whole = jax.device_put(whole, device)
+            whole = _put(whole, device)
             return lambda _: whole
         if isinstance(store, jax.Array) or tuple(store.shape) != boxes.grid:
             store = np.asarray(store).reshape(boxes.grid)
