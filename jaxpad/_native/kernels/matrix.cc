@@ -30,6 +30,10 @@ JAXPAD_INLINE void shuffle_rounds(Vec (&vectors)[kCount]) {
   }
 }
 
+JAXPAD_INLINE void turn_square(Vec (&square)[kLanes]) {
+  if (!turn_by_halves(square)) shuffle_rounds<kLanes, false>(square);
+}
+
 // Between `kCount` planes, `pitch` apart, and the one array that interleaves them.
 template <int kCount, bool kMerges, class To, class From>
 void turn_narrow(To* to, const From* from, Int pitch, Int length) {
@@ -58,7 +62,7 @@ void copy_turned(To* to, Int to_pitch, const From* from, Int from_pitch, Int row
       Vec square[kLanes];
       JAXPAD_UNROLL
       for (int i = 0; i < kLanes; ++i) std::memcpy(&square[i], from + i * from_pitch, sizeof(Vec));
-      shuffle_rounds<kLanes, false>(square);
+      turn_square(square);
       JAXPAD_UNROLL
       for (const Vec& words : square) {
         JAXPAD_UNROLL
@@ -68,8 +72,8 @@ void copy_turned(To* to, Int to_pitch, const From* from, Int from_pitch, Int row
       }
     }
   }
-  for_vectors(rows, [&](Int row, Int height) {
-    for_vectors(columns, [&](Int column, Int width) {
+  for_vectors(rows, [=](Int row, Int height) JAXPAD_ALWAYS {
+    for_vectors(columns, [=](Int column, Int width) JAXPAD_ALWAYS {
       Vec square[kLanes];
       JAXPAD_UNROLL
       for (int i = 0; i < kLanes; ++i) {
@@ -79,7 +83,7 @@ void copy_turned(To* to, Int to_pitch, const From* from, Int from_pitch, Int row
         look_ahead(line, 128);
         square[i] = load(line, width);
       }
-      shuffle_rounds<kLanes, false>(square);
+      turn_square(square);
       JAXPAD_UNROLL
       for (int j = 0; j < kLanes; ++j) {
         if (j < width) store(to + (column + j) * to_pitch + row, square[j], height);

@@ -154,6 +154,31 @@ JAXPAD_INLINE Vec add_pair_products(Vec sum, Vec a, Vec b) {
 }
 #endif
 
+// Transposes a square, on a CPU that shuffles quickly only within the halves of a vector.
+JAXPAD_INLINE bool turn_by_halves([[maybe_unused]] Vec (&square)[kLanes]) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  Vec pairs[kLanes], fours[kLanes];
+  const auto interleave = [](Vec* to, const Vec* from) JAXPAD_ALWAYS {
+    JAXPAD_UNROLL
+    for (int v = 0; v < kLanes; v += 2) {
+      const int first = v / 4 * 4 + v % 4 / 2;
+      to[v] = _mm256_unpacklo_ps(from[first], from[first + 2]);
+      to[v + 1] = _mm256_unpackhi_ps(from[first], from[first + 2]);
+    }
+  };
+  interleave(pairs, square);
+  interleave(fours, pairs);
+  JAXPAD_UNROLL
+  for (int v = 0; v < 4; ++v) {
+    square[v] = _mm256_permute2f128_ps(fours[v], fours[v + 4], 0x20);
+    square[v + 4] = _mm256_permute2f128_ps(fours[v], fours[v + 4], 0x31);
+  }
+  return true;
+#else
+  return false;
+#endif
+}
+
 // Each lane is from 0 to 255.
 JAXPAD_INLINE ByteVec to_bytes(IntVec v) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
