@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pkgutil
 from pathlib import Path
 
 import jax
@@ -39,6 +40,7 @@ SUITES = (
     "reading",
     "memory",
     "scenes",
+    "budgets",
     "scaling",
 )
 TABLES = {
@@ -53,7 +55,9 @@ PORTED = [
     {"name": "timm's MobileNetV3", "timm": "mobilenetv3_large_100", "shape": [1, 3, 224, 224]},
     {"name": "80 ms of Mimi's encoder, streamed", "shape": [1, 1, 1920]},
 ]
-ON_REQUEST = ("ported", "bfloat16", "scenes")
+# These need more packages, and are imported only when they are asked for.
+WHOLE_TABLES = {"scenes": "benchmarks.scenes:lines", "budgets": "benchmarks.ported:tile_lines"}
+ON_REQUEST = ("ported", "bfloat16", *WHOLE_TABLES)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -137,7 +141,7 @@ def main() -> None:
     suites["models"], suites["situations"] = models.SPECS, situations.SPECS
     suites["streams"], suites["bfloat16"] = streams.SPECS, models.SPECS
     suites["requests"], suites["sampling"] = models.REQUESTS, sampling.SPECS
-    suites["ported"], suites["scenes"] = PORTED, [{"name": "nnU-Net on Dask"}]
+    suites |= {"ported": PORTED, **{name: [{"name": name}] for name in WHOLE_TABLES}}
     suites["memory"], suites["reading"] = memory.SPECS, reading.SPECS
     suites["convolutions"] = layers.read_specs("workloads-conv.json")
     suites["growth"] = with_tenfold(suites["growth"])
@@ -159,10 +163,8 @@ def main() -> None:
         if suite == "scaling":
             run_scaling(specs, arguments.batch_factor)
             continue
-        if suite == "scenes":
-            from benchmarks import scenes
-
-            print(*scenes.lines(), sep="\n")
+        if suite in WHOLE_TABLES:
+            print(*pkgutil.resolve_name(WHOLE_TABLES[suite])(), sep="\n")
             continue
         if suite in ("models", "requests", *ON_REQUEST):
             run_models(suite, specs, arguments.batch_factor, arguments.without)

@@ -21,7 +21,7 @@ SPECS = [
     {"name": name, "model": model, "shape": shape, "budget": budget}
     for name, model, shape in [
         ("the VAE decoder to 1024 x 1024", networks.decoder, (1, 128, 128, 4)),
-        ("nnU-Net on 192 x 192 x 192", networks.nnunet, (1, 192, 192, 192, 1)),
+        ("nnU-Net on 160 x 160 x 160", networks.nnunet, (1, 160, 160, 160, 1)),
     ]
     for budget in (150 * 10**6, 500 * 10**6)
 ]

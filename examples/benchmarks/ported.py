@@ -1,6 +1,6 @@
 """PyTorch's own models through torchax, beside the same models in PyTorch. They need the zoo."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -53,6 +53,23 @@ def _request(spec: Spec) -> Calls:
     theirs = [partial(m.to(memory_format=a), timing.tensor(x, x.ndim, a)) for m, a in layouts]
     timing.require_close(spec["name"], np.asarray(ours()), theirs[0]().numpy(), 2e-3)
     return ours, theirs[timing.fastest(theirs)]
+
+
+def tile_lines() -> Iterator[str]:
+    """The budget is the weights and a third of the whole call's temporaries."""
+    yield "| at 1024 x 1024 | in tiles, ms | over the plain call | over the accelerated call |"
+    yield "| --- | ---: | ---: | ---: |"
+    for name in "resnet18", "convnext_atto", "tf_efficientnet_lite0":
+        model, x = timm.create_model(name), random((1, 3, 1024, 1024))
+        f = jax.jit(from_torch(model))
+        wholes: Any = [jax.jit(g).lower(x).compile() for g in (f, jaxpad.accelerate(f))]
+        budget = sum(tensor.nbytes for tensor in model.parameters())
+        budget += wholes[0].memory_analysis().temp_size_in_bytes // 3
+        tiled = partial(jaxpad.tiling.apply, f, x, memory=budget, channels_first=True)
+        timing.require_close(name, np.asarray(tiled()), np.asarray(wholes[0](x)), 2e-3)
+        calls = [partial(timing.wait_for, whole, x) for whole in wholes]
+        ours, plain, fast = timing.median_seconds([tiled, *calls])
+        yield f"| timm's {name} | {1000 * ours:.0f} | {ours / plain:.2f} | {ours / fast:.2f} |"
 
 
 class _MimiEncoder(torch.nn.Module):

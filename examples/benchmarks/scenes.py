@@ -16,19 +16,19 @@ import zarr
 import jaxpad
 from benchmarks import models, networks
 
-SHAPE, TILE = (1, 192, 192, 192, 1), 64
+SHAPE, TILE = (1, 3072, 3072, 1), 384
 
 
 def lines() -> Iterator[str]:
-    yield "| nnU-Net, from Zarr to Zarr | seconds |\n| --- | ---: |"
+    yield "| nnU-Net in 2-D, from Zarr to Zarr | seconds |\n| --- | ---: |"
     f = _model()
-    for tiles, side in ("125", 5), ("10,648", 22):
-        x = da.zeros((1, *[side * TILE] * 3, 1), dtype=np.float32, chunks=TILE)
+    for tiles, side in ("100", 10), ("10,000", 100):
+        x = da.zeros((1, *[side * TILE] * 2, 1), dtype=np.float32, chunks=TILE)
         seconds = _least_seconds(partial(jaxpad.tiling.apply, f, x, TILE))
         yield f"| building the graph for {tiles} tiles | {seconds:.2f} |"
     with tempfile.TemporaryDirectory() as folder:
         scene = np.random.default_rng(0).standard_normal(SHAPE, np.float32)
-        zarr.create_array(f"{folder}/x", data=scene, chunks=(1, TILE, TILE, TILE, 1))
+        zarr.create_array(f"{folder}/x", data=scene, chunks=(1, TILE, TILE, 1))
         y = jaxpad.tiling.apply(f, da.from_zarr(f"{folder}/x"), TILE)
         out: Any = zarr.create_array(
             f"{folder}/y", shape=y.shape, dtype=y.dtype, chunks=y.chunksize
@@ -47,7 +47,7 @@ def lines() -> Iterator[str]:
 
 
 def _model() -> Callable[[Any], Any]:
-    row = models.build("nnU-Net", networks.nnunet, (1, 32, 32, 32, 1), training=False)
+    row = models.build("nnU-Net", networks.nnunet, (1, 32, 32, 1), training=False)
     return partial(jax.jit(lambda weights, x: row.plain(x, weights)), *row.parameters)  # type: ignore[misc]
 
 
