@@ -20,6 +20,7 @@ nav:
   - accelerate.md
   - streaming.md
   - tiling.md
+  - large-scenes.md
   - ragged.md
   - other-models.md
   - porting.md

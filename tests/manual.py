@@ -61,6 +61,8 @@ def run(page, downloads):
             continue
         if "import nnx" in code:
             pytest.importorskip("flax.nnx", exc_type=ImportError)
+        for module in re.findall(r"^import (dask|xarray)\b", code, re.M):
+            pytest.importorskip(module)
         if language == "python":
             exec(compile(code, page, "exec"), defined)
         elif language == "pycon":

@@ -16,7 +16,7 @@ import zarr
 import jaxpad
 from benchmarks import models, networks
 
-SHAPE, TILE = (1, 3072, 3072, 1), 384
+SHAPE, TILE = (1, 2048, 2048, 1), 256
 
 
 def lines() -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jaxpad._program.read.graph import Shape
 
 Box = tuple[slice, ...]
 Indices = tuple[int, ...]  # A tile's number on each axis.
+_ALIGNMENT = 64
 
 
 class Run(NamedTuple):
@@ -57,13 +59,20 @@ class Boxes:
 
     def read(self, store: Any, indices: Indices) -> np.ndarray:
         """One tile, with zeros outside the grid. `store` need only take slices."""
-        parts = [(box, np.asarray(store[there], self.dtype)) for box, there in self.of(indices)]
-        if len(parts) == 1 and parts[0][1].shape == self.tile:
-            return parts[0][1]
-        tile = np.zeros(self.tile, self.dtype)
-        for box, part in parts:
-            tile[box] = part
-        return tile
+        parts = [(box, np.asarray(store[there])) for box, there in self.of(indices)]
+        return joined(self.tile, self.dtype, parts)
+
+
+def joined(shape: Shape, dtype: np.dtype, parts: Sequence[tuple[Box, np.ndarray]]) -> np.ndarray:
+    """Parts that do not overlap, and zeros elsewhere. It is aligned, or JAX would copy it again."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    array = room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    if sum(part.size for _, part in parts) < array.size:
+        array[...] = 0
+    for box, part in parts:
+        array[box] = part
+    return array
 
 
 def every_tile(counts: Sequence[int]) -> Iterator[Indices]:

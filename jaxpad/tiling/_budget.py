@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -24,7 +23,8 @@ _UNITS |= {f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)}
 # The smallest tiles have so many positions, unless an axis would then have more tiles than this.
 _FEWEST_POSITIONS, _MOST_ALONG_AN_AXIS = 64, 2**14
 _HEADROOM = 1.25  # For what an allocator cannot reuse, and for the scratch space of kernels.
-_GRIDS_AT_ONCE = 4  # For the first guess: how many of its largest values a program holds.
+_MOST_RETAINED = 2**26  # Bytes. glibc keeps about as much of the small blocks that are freed.
+_GRIDS_AT_ONCE = 5  # For the first guess: how many of its largest values a program holds.
 
 
 def read_memory(memory: object) -> int:
@@ -77,9 +77,11 @@ def _survey(plan_for: Planner, lengths: Sequence[int]) -> tuple[list[int], float
         return plan_for(halves).largest_tile * math.prod(halves)
 
     def can_be_split(axis: int) -> bool:
-        with contextlib.suppress(ArgumentValueError):
-            return largest_grid([axis]) >= 0
-        return False
+        try:
+            largest_grid([axis])
+        except ArgumentValueError:
+            return False
+        return True
 
     axes = [axis for axis, length in enumerate(lengths) if length > 1]
     try:
@@ -115,4 +117,5 @@ def _bytes_for(step: Pass, device: Device) -> int:
     copies = IN_FLIGHT if step.counts else 1
     operands = sum(size(boxes) * (copies if boxes.rows else 1) for _, boxes in step.operands)
     outputs = sum(size(output.boxes) * copies for output in step.outputs)
-    return int(_HEADROOM * (operands + outputs + step.program.temporary_bytes(device)))
+    held = operands + outputs + step.program.temporary_bytes(device)
+    return int(_HEADROOM * held) + min(held, _MOST_RETAINED)

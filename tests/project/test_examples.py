@@ -79,6 +79,14 @@ def test_an_example_that_draws(call, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_scene_on_a_cluster(tmp_path):
+    output = run(
+        "scene_on_cluster", "--side", "1101", "--memory", "20MB", "--output", tmp_path / "y"
+    )
+    assert "100% Completed" in output and ": match" in output
+
+
+@pytest.mark.slow
 def test_the_manuals_pictures_are_drawn(tmp_path):
     run("draw_figures", tmp_path)
     by_other_examples = {"registration.png", "seams.png", "speed.png"}

@@ -12,10 +12,10 @@ import pytest
 
 import jaxpad
 from jaxpad import tiling
-from tests import models
+from tests import manual, models
 from tests.layers import LAYERS, OTHER_OPERATIONS, blur, centred
 from tests.programs import draw_layer, draw_program, storing_freely
-from tests.support import assert_close, compiles, normal, pick, python, seeds
+from tests.support import ROOT, assert_close, compiles, normal, pick, python, seeds
 from tests.tiling.test_stages import Watched
 from tests.tiling.test_whole_axes import OTHERS, WITHOUT_A_WHOLE_GRID
 from tests.tiling.test_whole_axes import X as PICTURE
@@ -197,6 +197,17 @@ def test_a_function_that_cannot_be_sent_is_refused_at_once():
 def test_an_accelerated_function_travels():
     f = jaxpad.accelerate(lambda x: nn.silu(blur(jax.image.resize(x, (2, 24, 24, 2), "linear"))))
     assert_close(computed(tiling.blend(f, in_uneven_chunks(X), 12)), tiling.blend(f, X, 12))
+
+
+@pytest.mark.parametrize("scale", [0.25, 2])
+def test_the_manuals_recipe_keeps_the_coordinates(scale):
+    """Each cell holds its own coordinates, and a linear resize keeps that so."""
+    xarray = pytest.importorskip("xarray")
+    resample = manual.run(ROOT / "docs/large-scenes.md", False)["apply_to_scene"]
+    axes = {"y": 50 - 0.5 * np.arange(48), "x": 3.0 * np.arange(40)}
+    scene = xarray.DataArray(np.meshgrid(*axes.values()), axes, ("band", "x", "y")).chunk(7)
+    y = resample(partial(jaxpad.resize, scale=(scale, scale)), scene, (16, 16))[1:-1, 1:-1]
+    assert_close(y.values, np.stack(np.meshgrid(y.y, y.x, indexing="ij"), -1))
 
 
 @pytest.mark.slow

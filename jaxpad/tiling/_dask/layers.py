@@ -17,7 +17,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from jaxpad._program.read.graph import Shape
-from jaxpad.tiling._boxes import Boxes, Indices, Row, Run, every_tile
+from jaxpad.tiling._boxes import Boxes, Indices, Row, Run, every_tile, joined
 from jaxpad.tiling._dask.parcel import Parcel
 from jaxpad.tiling._devices import Program
 
@@ -140,12 +140,18 @@ def _split(run: Run, edges: list[int]) -> Iterator[Part]:
 def _put_together(
     shape: Shape, dtype: np.dtype, parts: list[list[Part]], adds: bool, *blocks: Any
 ) -> np.ndarray:
-    array = np.zeros(shape, dtype)
-    for own, block in zip(itertools.product(*parts), blocks):
-        to, source = tuple(part.to for part in own), tuple(part.source for part in own)
-        values = np.asarray(block)[source]
-        array[to] = array[to] + values if adds else values
-    return array
+    pieces = [
+        (tuple(part.to for part in own), np.asarray(block)[*(part.source for part in own), ...])
+        for own, block in zip(itertools.product(*parts), blocks)
+    ]
+    if [(piece.shape, piece.dtype) for _, piece in pieces] == [(shape, dtype)]:
+        return pieces[0][1]
+    if not adds:
+        return joined(shape, dtype, pieces)
+    total = np.zeros(shape, dtype)
+    for box, piece in pieces:
+        total[box] += piece
+    return total
 
 
 def _new_name(kind: str) -> str:
