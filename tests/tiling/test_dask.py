@@ -205,7 +205,8 @@ def test_the_manuals_recipe_keeps_the_coordinates(scale):
     xarray = pytest.importorskip("xarray")
     resample = manual.run(ROOT / "docs/large-scenes.md", False)["apply_to_scene"]
     axes = {"y": 50 - 0.5 * np.arange(48), "x": 3.0 * np.arange(40)}
-    scene = xarray.DataArray(np.meshgrid(*axes.values()), axes, ("band", "x", "y")).chunk(7)
+    cells = np.stack(np.meshgrid(*axes.values()))
+    scene = xarray.DataArray(cells, axes, ("band", "x", "y")).chunk(7)
     y = resample(partial(jaxpad.resize, scale=(scale, scale)), scene, (16, 16))[1:-1, 1:-1]
     assert_close(y.values, np.stack(np.meshgrid(y.y, y.x, indexing="ij"), -1))
 
