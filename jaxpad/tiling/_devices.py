@@ -48,15 +48,15 @@ class Program:
 
         def run(indices: Indices, *arrays: Any) -> Sequence[jax.Array]:
             operands = [np.array(indices, np.int32), *arrays]
-            return self._jitted(
-                constants, *jax.device_put(operands, device) if device else operands
-            )
+            if device:  # Otherwise `jit` takes them there itself, which is quicker.
+                operands = jax.device_put(operands, device)
+            return self._jitted(constants, *operands)
 
         return run
 
     def temporary_bytes(self, device: Device) -> int:
         """This compiles it, and a run on that device then does not."""
-        place = device and jax.sharding.SingleDeviceSharding(device)
+        place = device and jax.device_put(0, device).sharding
         constants = [_type_on(place, jax.typeof(constant)) for constant in self.jaxpr.consts]
         operands = [_type_on(place, each) for each in self.jaxpr.in_avals]
         executable = self._jitted.lower(constants, *operands).compile()  # type: ignore[attr-defined]

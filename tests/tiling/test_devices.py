@@ -1,6 +1,8 @@
 """Tiles on several devices, and tiles that a budget of memory chooses."""
 
+import gc
 import re
+import weakref
 from functools import partial
 
 import jax
@@ -111,6 +113,15 @@ def test_choosing_compiles_nothing_that_the_run_compiles_again(caplog):
     f = jax.jit(lambda x: blur(x) * 1.75)
     assert compiles(caplog, lambda: tiling.apply(f, X, memory="40kB")) <= 2
     assert compiles(caplog, lambda: tiling.apply(f, X + 1, memory="40kB")) == 0
+
+
+def test_no_cache_keeps_the_weights_of_a_function_that_is_gone():
+    weights = jnp.asarray(normal((1, 1, 1, 2)))
+    tiling.apply(lambda x, weights=weights: blur(x) / weights, X, 16)
+    alive = weakref.ref(weights)
+    del weights
+    gc.collect()
+    assert alive() is None
 
 
 def test_the_spellings_of_a_size():

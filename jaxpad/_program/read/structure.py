@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import jax
 import numpy as np
@@ -59,17 +59,14 @@ class Structure:
 
     @classmethod
     def of(cls, program: ClosedJaxpr) -> Structure:
-        return replace(cls.for_any_constants(program), constants=_constants_of(program))
-
-    @classmethod
-    def for_any_constants(cls, program: ClosedJaxpr) -> Structure:
-        """The program's own constants are then left to be passed as arguments."""
-        return cls(program, _of_jaxpr(calls.jaxpr_of(program)), ())
+        return cls(program, _of_jaxpr(calls.jaxpr_of(program)), _constants_of(program))
 
 
 def compiled(program: ClosedJaxpr, evaluate: Evaluator = jax.core.eval_jaxpr) -> Evaluator:
     """A function of the constants and then the arguments. It must not be differentiated."""
-    return _jitted(Structure.for_any_constants(program), evaluate)
+    # Without its constants, which the cache would otherwise keep alive.
+    bare = ClosedJaxpr(calls.jaxpr_of(program), [None] * len(program.consts))
+    return _jitted(Structure(bare, _of_jaxpr(calls.jaxpr_of(bare)), ()), evaluate)
 
 
 def interned(program: ClosedJaxpr) -> ClosedJaxpr:
