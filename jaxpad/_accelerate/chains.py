@@ -18,6 +18,7 @@ from jaxpad._accelerate.swap import Task
 from jaxpad._native.seam import FLOATS
 from jaxpad._ops import convolution
 from jaxpad._plan.lengths import is_symbolic
+from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read import calls
 
 FEWEST_ELEMENTS = 2**14  # Of a chain on its own. XLA serves a smaller grid as well.
@@ -156,7 +157,8 @@ class Chains:
 
 def is_a_large_grid(variable: Var) -> bool:
     (grid,) = calls.types_of([variable])
-    return grid.dtype == np.float32 and grid.ndim > 2 and grid.size >= FEWEST_ELEMENTS
+    is_large = grid.ndim > 2 and grid.size >= FEWEST_ELEMENTS
+    return is_large and grid.dtype == np.float32 and not resuming_format_2.value
 
 
 def _is_plain(variable: Var) -> bool:

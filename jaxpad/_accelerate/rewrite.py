@@ -23,6 +23,7 @@ from jaxpad._accelerate.layout import with_channels_last
 from jaxpad._accelerate.swap import Left, Replacement, Task, Wiring
 from jaxpad._native.convolution import FEWEST_PACKED
 from jaxpad._plan.errors import ArgumentError
+from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read import calls
 from jaxpad._program.read.calls import inexact_places, varying_places
 from jaxpad._program.read.graph import Sources, place_of
@@ -87,7 +88,7 @@ class Rewriter:
 
     def run_jaxpr(self, jaxpr: Jaxpr, sources: Sources, arrays: Sequence[Any]) -> list[Any]:
         """`arrays` has the constants, and then the arguments."""
-        if turned := with_channels_last(jaxpr):
+        if not resuming_format_2.value and (turned := with_channels_last(jaxpr)):
             jaxpr, arrays = calls.jaxpr_of(turned), [*turned.consts, *arrays]
         variables = [*jaxpr.constvars, *jaxpr.invars]
         fixed = {v: a for v, a in zip(variables, arrays) if not isinstance(a, jax.core.Tracer)}

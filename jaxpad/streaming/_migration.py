@@ -27,6 +27,7 @@ import numpy as np
 from jax import lax
 
 from jaxpad._plan.errors import ArgumentValueError
+from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Node
 from jaxpad._program.read.structure import Structure
@@ -41,7 +42,6 @@ from jaxpad.streaming._steps.windows import Windowing
 Entry = Mapping[str, Any]
 Path = tuple[str, ...]
 _AS_GIVEN = "_accelerated"
-resuming_format_2 = jax.make_user_context(default_value=False)  # Tiles are then cut as they were.
 
 
 def is_format_1(state: object) -> bool:

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
+from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read.calls import constants_in
-from jaxpad.streaming._migration import resuming_format_2
 from jaxpad.tiling import _grids
 from jaxpad.tiling._budget import read_memory
 from jaxpad.tiling._devices import read_devices

@@ -21,9 +21,9 @@ from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.derivatives import Arrays, differentiated_as
 from jaxpad._program.errors import explained
+from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read.graph import Fault, Track
 from jaxpad._program.read.structure import Contents
-from jaxpad.streaming._migration import resuming_format_2
 from jaxpad.tiling._budget import within_budget
 from jaxpad.tiling._devices import Device
 from jaxpad.tiling._stages.flows import Flows

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read.graph import Fault, Link, Node, Track
 from jaxpad._program.rule import MERGED, link_of, rule_of, slides
 from jaxpad._program.rules.moves import after_reshape
 from jaxpad._program.rules.plans import border_of
-from jaxpad.streaming._migration import resuming_format_2
 from jaxpad.tiling._stages import tables
 from jaxpad.tiling._stages.cuts import Cuts, Factors, Span, Spans, has_a_dimension_alone
 from jaxpad.tiling._stages.flows import Flows

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules import convolutions, moves, pools, windows
-from jaxpad.streaming._migration import resuming_format_2
 from jaxpad.tiling._stages.cuts import Span
 from jaxpad.tiling._stages.demands import Demands, Piece, Use
 
