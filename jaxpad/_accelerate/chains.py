@@ -14,11 +14,11 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Var
 
 from jaxpad._accelerate import translation
+from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._accelerate.swap import Task
 from jaxpad._native.seam import FLOATS
 from jaxpad._ops import convolution
 from jaxpad._plan.lengths import is_symbolic
-from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read import calls
 
 FEWEST_ELEMENTS = 2**14  # Of a chain on its own. XLA serves a smaller grid as well.

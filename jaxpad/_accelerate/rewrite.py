@@ -18,12 +18,12 @@ from jaxpad._accelerate import chains, norms, pools
 from jaxpad._accelerate.calls import borders_of, copying_pad, is_a_resize, resizing
 from jaxpad._accelerate.convolutions import LaxConvolution
 from jaxpad._accelerate.dense import Dense, is_dense
+from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._accelerate.fused import fused, pointwise, with_input_remade
 from jaxpad._accelerate.layout import with_channels_last
 from jaxpad._accelerate.swap import Left, Replacement, Task, Wiring
 from jaxpad._native.convolution import FEWEST_PACKED
 from jaxpad._plan.errors import ArgumentError
-from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read import calls
 from jaxpad._program.read.calls import inexact_places, varying_places
 from jaxpad._program.read.graph import Sources, place_of

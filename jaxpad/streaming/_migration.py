@@ -26,8 +26,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._plan.errors import ArgumentValueError
-from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Node
 from jaxpad._program.read.structure import Structure

@@ -11,8 +11,8 @@ from typing import Any, SupportsIndex
 import jax
 import numpy as np
 
+from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read.calls import constants_in
 from jaxpad.tiling import _grids
 from jaxpad.tiling._budget import read_memory

@@ -15,13 +15,13 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
+from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._accelerate.rewrite import suspended
 from jaxpad._native import library
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.derivatives import Arrays, differentiated_as
 from jaxpad._program.errors import explained
-from jaxpad._program.format_2 import resuming_format_2
 from jaxpad._program.read.graph import Fault, Track
 from jaxpad._program.read.structure import Contents
 from jaxpad.tiling._budget import within_budget

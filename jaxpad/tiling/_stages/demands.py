@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpad._program.format_2 import resuming_format_2
+from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._program.read.graph import Fault, Link, Node, Track
 from jaxpad._program.rule import MERGED, link_of, rule_of, slides
 from jaxpad._program.rules.moves import after_reshape

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from jaxpad._program.format_2 import resuming_format_2
+from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules import convolutions, moves, pools, windows
 from jaxpad.tiling._stages.cuts import Span
