@@ -26,6 +26,7 @@ class Layer(NamedTuple):
 
     Attributes:
         refused: The clients that must raise an error: "stream", "tiles" or "ragged".
+            With "ends" it streams, but a signal may not end, as its rounding follows the length.
         multiple: What the length of a signal must be a multiple of.
         is_local: Whether it has a reach.
     """
@@ -511,7 +512,9 @@ LAYERS = {
             x + jnp.asarray(TABLE).take(jnp.arange(int(x.shape[1])) % 9, 0, fill_value=float("nan"))
         )
     ),
-    "a phase": Layer(lambda x: conv(x).at[:, 0].add(KERNEL[0, 0]).at[:, 1:3].set(1)),
+    "a phase": Layer(
+        lambda x: conv(x).at[:, 0].add(KERNEL[0, 0].astype(x.dtype)).at[:, 1:3].set(1)
+    ),
     "a choice by a weight": Layer(
         lambda x: lax.cond(jnp.sin(KERNEL.sum()) < 2, conv, lambda x: jnp.sqrt(x - 99), x)
     ),
@@ -588,7 +591,7 @@ LAYERS = {
         lambda x: jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, [3], 2), x.shape[1:2]),
         refused="stream",
     ),
-    "nearest": Layer(resized("nearest")),
+    "nearest": Layer(resized("nearest"), refused="ends"),
     "cubic": Layer(resized("cubic")),
     "to a size": Layer(partial(jaxpad.resize, size=[7], antialias=True), refused="stream"),
     "aligned": Layer(
@@ -683,14 +686,14 @@ LAYERS = {
         refused="stream",
         rank=2,
     ),
-    "2-D constant": Layer(lambda x: x * normal(x.shape[1:], 5), refused="ragged stream", rank=2),
+    "2-D constant": Layer(lambda x: x * normal(x.shape[1:], 5), refused="ragged", rank=2),
     "2-D noise": Layer(
         lambda x: x + jax.random.normal(jax.random.key(0), x.shape), refused="ragged stream", rank=2
     ),
     "2-D counted mean": Layer(
         partial(nn.avg_pool, window_shape=(3, 3), padding="SAME", count_include_pad=False), rank=2
     ),
-    "2-D nearest": Layer(scaled("nearest", 1.5), rank=2),
+    "2-D nearest": Layer(scaled("nearest", 1.5), refused="ends", rank=2),
     "2-D cubic": Layer(scaled("cubic", 2), rank=2),
     "2-D antialiased": Layer(scaled("linear", 0.1), rank=2),
     "2-D aligned": Layer(

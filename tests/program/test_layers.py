@@ -135,9 +135,10 @@ def streamed(name, dtype):
     )
     frames, longest = stream.multiple * math.ceil(2 / stream.multiple), x.shape[1]
     lengths = [
-        next(n for n in range(longest, 0, -1) if takes(stream, n)),
-        next(n for n in range(shorter(name)[0], longest) if takes(stream, n)),
+        next((n for n in range(longest, 0, -1) if takes(stream, n)), longest),
+        next((n for n in range(shorter(name)[0], longest) if takes(stream, n)), longest),
     ]
+    stream.check_length(lengths[0])
     steps = (longest + stream.delay + 16) // frames + 1
     sizes = np.clip(np.array(lengths) - frames * np.arange(steps)[:, None], 0, frames)
 
@@ -257,9 +258,11 @@ def distance(a, b):
 
 @pytest.mark.parametrize(("name", "dtype", "client"), list(cases()))
 def test_layer(name, dtype, client):
-    if client.replace("stages", "tiles") in LAYERS[name].refused.split():
+    refused = LAYERS[name].refused.replace("ends", "stream").split()
+    if client.replace("stages", "tiles") in refused:
+        message = "f cannot (be streamed|be split|take items|be traced)"
         with pytest.raises(
-            ValueError, match=r"f cannot (be streamed|be split|take items|be traced)"
+            ValueError, match="a signal ended" if "ends" in LAYERS[name].refused else message
         ):
             CLIENTS[client](name, jnp.dtype(dtype))
         return

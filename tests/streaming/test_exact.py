@@ -143,9 +143,8 @@ def test_a_model_that_is_mapped_over_a_batch_of_one(f):
 WIDE = [name for name, row in LAYERS.items() if row.f in STREAMED and not row.is_local]
 
 
-# JAX breaks the ties of "nearest" by the whole length. `test_limits.py` has its ends.
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in WIDE if name != "nearest"])
+@pytest.mark.parametrize("name", [name for name in WIDE if "ends" not in LAYERS[name].refused])
 def test_longer_chunks(name):
     f = LAYERS[name].f
     stream = stream_for(f, X, 14)

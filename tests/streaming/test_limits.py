@@ -187,6 +187,14 @@ def test_a_resize_whose_ties_fall_by_the_length_is_exact_or_refused():
 
 
 @pytest.mark.slow
+def test_a_resize_by_a_fraction_that_has_no_ties():
+    def f(x):
+        return jax.image.resize(x, (2, x.shape[1] * 5 // 3, 2), "nearest")
+
+    assert_streams(f, X, 6, [165, 60])
+
+
+@pytest.mark.slow
 def test_a_difference_over_a_far_distance():
     assert_streams(lambda x: x[:, 8000:] - x[:, :-8000], X, 1600, [9600, 8100])
 
