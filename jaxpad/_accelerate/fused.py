@@ -88,7 +88,7 @@ def _jvp(primals: Arrays, tangents: Arrays, *, jaxpr: ClosedJaxpr, **params: Any
     f, places, maker = partial(_evaluate, jaxpr=jaxpr), _varying(tangents), params.get("maker")
     first_part = len(primals) - len(maker.in_avals) if maker else 0
     weights = [i for i in places if 0 < i < first_part]
-    if not weights:
+    if not (maker and weights and _can_be_computed_again(maker)):
         return _jvp_for(places, f, primals, [tangents[i] for i in places])
 
     def by_the_weights(*arrays: jax.Array) -> jax.Array:
@@ -104,6 +104,8 @@ def _jvp(primals: Arrays, tangents: Arrays, *, jaxpr: ClosedJaxpr, **params: Any
 
 
 def _pointwise_jvp(primals: Arrays, tangents: Arrays, *, jaxpr: ClosedJaxpr) -> Any:
+    if not _can_be_computed_again(jaxpr):
+        return _jvp(primals, tangents, jaxpr=jaxpr)
     inner, places = calls.jaxpr_of(jaxpr), _varying(tangents)
     y = bind(_pointwise_p, *primals, jaxpr=jaxpr)
     start, x = _activation_in(jaxpr, {inner.invars[i] for i in places})
@@ -136,8 +138,6 @@ def _activation_in(jaxpr: ClosedJaxpr, varying: set[Var]) -> tuple[int, Var | No
     read: set[Var] = set()
     works = False
     for start, equation in reversed(list(enumerate(inner.eqns))):
-        if _has_a_custom_vjp(equation):
-            return 0, None
         read -= set(equation.outvars)
         read |= {atom for atom in equation.invars if isinstance(atom, Var) and atom in varying}
         works = works or equation.primitive.name not in ("reduce_sum", "add", "jaxpad_affine")
@@ -146,10 +146,8 @@ def _activation_in(jaxpr: ClosedJaxpr, varying: set[Var]) -> tuple[int, Var | No
     return found
 
 
-def _has_a_custom_vjp(equation: JaxprEqn) -> bool:
-    program = calls.inner_program(equation)
-    inner = calls.jaxpr_of(program).eqns if program else []
-    return calls.custom_derivative(equation) == "vjp" or any(map(_has_a_custom_vjp, inner))
+def _can_be_computed_again(program: ClosedJaxpr) -> bool:
+    return not any(map(calls.has_a_rule_for_values, calls.jaxpr_of(program).eqns))
 
 
 def _transpose(cotangent: Any, *arrays: Any, jaxpr: ClosedJaxpr, **_: object) -> list[Any]:

@@ -189,7 +189,8 @@ def _copies(pad: JaxprEqn) -> bool:
 def _is_an_activation(equation: JaxprEqn) -> bool:
     types = calls.types_of([*equation.invars, *equation.outvars])
     is_unary = len(equation.invars) == len(equation.outvars) == 1 and types[0] == types[1]
-    return is_unary and calls.varying_places(equation) == [0]
+    varies = calls.varying_places(equation) == [0]
+    return is_unary and varies and not calls.has_a_rule_for_values(equation)
 
 
 def _activation(equation: JaxprEqn) -> Callable[[jax.Array], jax.Array]:
@@ -201,13 +202,9 @@ def _activation(equation: JaxprEqn) -> Callable[[jax.Array], jax.Array]:
         results = turner.run(calls.jaxpr_of(program), [*constants, *map(_Turned, arrays)])
         return list(map(turner.last, results))
 
-    def both(x: jax.Array, change: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.jvp(lambda x: calls.bind(equation, [x])[0], [x], [change])
-
-    def rule(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        y, change = turned(jax.make_jaxpr(both)(grid, grid), *primals, *tangents)
-        return y, change
+    def tangent(x: jax.Array, change: jax.Array) -> jax.Array:
+        return jax.jvp(lambda x: calls.bind(equation, [x])[0], [x], [change])[1]
 
     function = jax.custom_jvp(lambda x: turned(equation.params["call_jaxpr"], x)[0])
-    function.defjvp(rule)
+    function.defjvps(lambda change, _, x: turned(jax.make_jaxpr(tangent)(grid, grid), x, change)[0])
     return function

@@ -88,10 +88,44 @@ def with_a_stopped_gate():
     return lambda x: x * lax.stop_gradient(nn.sigmoid(x))
 
 
-@pytest.mark.parametrize("make", [guided_relu, straight_through, with_a_stopped_gate])
+def with_other_values_in_a_vjp():
+    relu = jax.custom_vjp(nn.relu)
+    relu.defvjp(lambda x: (nn.leaky_relu(x, 0.5), x), lambda x, g: (g * (x > 0),))
+    return relu
+
+
+def with_other_values_in_a_jvp():
+    relu = jax.custom_jvp(nn.relu)
+    relu.defjvp(lambda x, tangent: (nn.leaky_relu(*x, 0.5), *tangent))
+    return relu
+
+
+def between_two_layers(activation, x, kernel, scale):
+    return conv(activation(conv(x, kernel) * scale), kernel)
+
+
+def with_channels_first(activation, x, kernel, scale):
+    x = jnp.moveaxis(x, -1, 1)
+    for _ in range(8):
+        x = activation(lax.conv(x, kernel.transpose(3, 2, 0, 1), (1, 1), "SAME") * scale[0] / 2)
+    return x
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        guided_relu,
+        straight_through,
+        with_a_stopped_gate,
+        with_other_values_in_a_vjp,
+        with_other_values_in_a_jvp,
+    ],
+)
 def test_an_activation_keeps_its_own_derivative(make):
-    f = partial(block, make(), (1, 2))
-    assert_close(*(gradients_of(g)(X, KERNEL, SCALE) for g in (accelerate(f), f)), 2e-4)
+    activation = make()
+    others = (partial(f, activation) for f in (between_two_layers, with_channels_first))
+    for model in partial(block, activation, (1, 2)), *others:
+        assert_close(*(gradients_of(f)(X, KERNEL, SCALE) for f in (accelerate(model), model)), 2e-4)
 
 
 def in_torchs_layout(x, kernel, scale):

@@ -96,6 +96,16 @@ def custom_derivative(equation: JaxprEqn) -> Literal["jvp", "vjp"] | None:
     return _CUSTOM.get(name_of(equation), "jvp" if has_rules else None)
 
 
+def has_a_rule_for_values(equation: JaxprEqn) -> bool:
+    """Whether a user's rule in it gives its values under a derivative, which may then differ."""
+    if custom_derivative(equation):
+        rule = equation.params.get("jvp_jaxpr_fun")  # That of `defjvps` is JAX's own too.
+        if not rule or not Path(rule.debug_info.func_filename or "").is_relative_to(_JAX):
+            return True
+    program = inner_program(equation)
+    return any(map(has_a_rule_for_values, jaxpr_of(program).eqns if program else ()))
+
+
 def _is_composite(equation: JaxprEqn) -> bool:
     """Whether it is an operation that has its own derivative, and expands into primitives."""
     return equation.primitive.name == "call_hi_primitive"
