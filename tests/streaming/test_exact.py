@@ -159,6 +159,21 @@ def test_time_is_found_with_no_axis_named(name):
     assert_streams(LAYERS[name].f, X, 2, [60, 28, 19], names_axis=False)
 
 
+def test_a_branch_that_is_not_taken_gives_no_gradient():
+    def f(x, weight):
+        return lax.cond(weight > 0, conv, lambda x: jnp.sqrt(x - 99), x)
+
+    x, weight = X[:, :8], np.float32(1)
+    stream = Stream(f, x, weight, axis=1)
+
+    def streamed(x, weight):
+        _, y, valid = stream.step(stream.initial_state(), x, weight)
+        return jnp.where(valid[..., None], y, 0).sum()
+
+    expected = jax.grad(lambda x: f(x, weight)[:, : 8 - stream.delay].sum())(x)
+    assert_close(jax.jit(jax.grad(streamed))(x, weight), expected)
+
+
 def test_a_band_from_numpy():
     def hide(scores, length):
         return jnp.where(np.triu(np.tri(length, k=1, dtype=bool), -4)[None], scores, -1e9)
