@@ -51,7 +51,7 @@ print(jnp.unique(run()))
 def test_a_thread_does_not_keep_the_scratch_space_of_a_large_task():
     code = """
 import time
-run = wide_layer(3 * 2**14)
+run = wide_layer(3 * 2**16)
 before = mapped()
 run()
 time.sleep(0.2)  # The other threads tidy up after the call has returned.
