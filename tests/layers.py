@@ -26,7 +26,6 @@ class Layer(NamedTuple):
 
     Attributes:
         refused: The clients that must raise an error: "stream", "tiles" or "ragged".
-            With "ends" it streams, but a signal may not end, as its rounding follows the length.
         multiple: What the length of a signal must be a multiple of.
         is_local: Whether it has a reach.
     """
@@ -591,7 +590,7 @@ LAYERS = {
         lambda x: jaxpad.max_unpool(*jaxpad.max_pool_with_indices(x, [3], 2), x.shape[1:2]),
         refused="stream",
     ),
-    "nearest": Layer(resized("nearest"), refused="ends"),
+    "nearest": Layer(resized("nearest"), refused="stream"),
     "cubic": Layer(resized("cubic")),
     "to a size": Layer(partial(jaxpad.resize, size=[7], antialias=True), refused="stream"),
     "aligned": Layer(
@@ -693,7 +692,7 @@ LAYERS = {
     "2-D counted mean": Layer(
         partial(nn.avg_pool, window_shape=(3, 3), padding="SAME", count_include_pad=False), rank=2
     ),
-    "2-D nearest": Layer(scaled("nearest", 1.5), refused="ends", rank=2),
+    "2-D nearest": Layer(scaled("nearest", 1.5), refused="stream", rank=2),
     "2-D cubic": Layer(scaled("cubic", 2), rank=2),
     "2-D antialiased": Layer(scaled("linear", 0.1), rank=2),
     "2-D aligned": Layer(

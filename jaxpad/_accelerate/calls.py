@@ -17,7 +17,8 @@ from jaxpad._plan.border import Border
 from jaxpad._plan.layout import Layout
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.resampling import counts_for_size
-from jaxpad._program.read.calls import inner_program, is_call_of, types_of
+from jaxpad._program.read import nearest
+from jaxpad._program.read.calls import inner_program, types_of
 from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Node, ancestors
 from jaxpad._program.read.pads import borders_between
@@ -26,10 +27,6 @@ from jaxpad._program.read.walk import Walk, argument, constant
 
 # jaxpad's name for each of JAX's methods.
 _METHODS = {"nearest": "nearest", "linear": "linear", "cubic": "cubic", "lanczos3": "lanczos"}
-
-
-def is_a_resize(equation: JaxprEqn) -> bool:
-    return is_call_of(equation, "_resize")
 
 
 def _nodes(equation: JaxprEqn) -> tuple[Node, Node]:
@@ -94,10 +91,10 @@ def resizing(equation: JaxprEqn) -> Replacement:
     }
     if method == "nearest":  # JAX finds its positions in float32, so it may pick a neighbour.
         plans = plan_axes(layout, *counts_for_size(layout, size), **options)
-        ours = (plan.taps(np.arange(plan.count))[0] for plan in plans if plan.length != plan.count)
-        gathers = (node for node in ancestors([result]) if node.name == "gather")
-        if not all(np.array_equal(a, value_of(b.inputs[1])) for a, b in zip(ours, gathers)):
-            raise Left("jaxpad has no method with these weights")
+        for plan in (plan for plan in plans if plan.length != plan.count):
+            ours = plan.taps(np.arange(plan.count))[0].ravel()
+            if not np.array_equal(ours, nearest.picks(plan.length, plan.count)):
+                raise Left("jaxpad has no method with these weights")
     return partial(resize, size=size, **options, channels_first=channels_first)
 
 

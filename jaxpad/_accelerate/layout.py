@@ -16,10 +16,10 @@ from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from jaxpad._accelerate import translation
-from jaxpad._accelerate.calls import is_a_resize
 from jaxpad._accelerate.spelling import plainer
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._program.read import calls
+from jaxpad._program.read.nearest import is_a_resize
 from jaxpad._program.read.pads import is_a_pad
 
 # XLA turns a grid so many times more slowly than a kernel does.

@@ -15,7 +15,7 @@ from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from jaxpad._accelerate import chains, norms, pools
-from jaxpad._accelerate.calls import borders_of, copying_pad, is_a_resize, resizing
+from jaxpad._accelerate.calls import borders_of, copying_pad, resizing
 from jaxpad._accelerate.convolutions import LaxConvolution
 from jaxpad._accelerate.dense import Dense, is_dense
 from jaxpad._accelerate.format_2 import resuming_format_2
@@ -27,6 +27,7 @@ from jaxpad._plan.errors import ArgumentError
 from jaxpad._program.read import calls
 from jaxpad._program.read.calls import inexact_places, varying_places
 from jaxpad._program.read.graph import Sources, place_of
+from jaxpad._program.read.nearest import is_a_resize
 from jaxpad._program.read.pads import is_a_pad
 from jaxpad._program.read.structure import compiled
 

@@ -12,12 +12,12 @@ from jax import lax
 from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxpad._accelerate.calls import is_a_resize, resizing
+from jaxpad._accelerate.calls import resizing
 from jaxpad._accelerate.swap import Left
 from jaxpad._plan.errors import ArgumentError
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.stencil import result_shape
-from jaxpad._program.read import calls
+from jaxpad._program.read import calls, nearest
 from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Fault, Node, Sources
 from jaxpad._program.read.pads import borders_between, is_a_pad
@@ -79,9 +79,12 @@ class Speller(Walk):
     ) -> list[Node]:
         if is_a_pad(equation) and (padded := self._borders(body, inputs[0], here)):
             return [padded]
-        if is_a_resize(equation) and not self.keeps_resize(equation):
+        if nearest.is_a_resize(equation) and not self.keeps_resize(equation):
             with contextlib.suppress(Left, ArgumentError):
                 return self._traced(resizing(equation), inputs, here)
+        if nearest.is_nearest(equation):
+            (result,) = calls.types_of(equation.outvars)
+            return self._traced(partial(nearest.resize, shape=result.shape), inputs, here)
         if calls.custom_derivative(equation) and not calls.is_a_softmax(equation):
             return self.custom_call(equation, body, inputs, here)
         return self.call(body, inputs, here)

@@ -14,7 +14,7 @@ from jaxpad._plan.layout import with_lengths
 from jaxpad._program.derivatives import custom_of
 from jaxpad._program.lengths.domain import Point
 from jaxpad._program.lengths.length import Size, lengths_in
-from jaxpad._program.read import scans
+from jaxpad._program.read import nearest, scans
 from jaxpad._program.read.graph import Node, Params, Program, Sources
 from jaxpad._program.rule import rule_of
 from jaxpad._program.spelling import Speller
@@ -117,8 +117,8 @@ class _Reader(Speller):
         return scans.with_loops(equations)
 
     def keeps_resize(self, equation: JaxprEqn) -> bool:
-        """The order of its products depends on the sizes."""
-        return False
+        """Only one with no products is kept, as their order depends on the sizes."""
+        return nearest.is_nearest(equation)
 
     def custom_call(
         self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources

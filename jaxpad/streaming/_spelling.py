@@ -8,9 +8,9 @@ from typing import NamedTuple
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._program.follow import Follower
-from jaxpad._program.read import calls, overlaps, scans
+from jaxpad._program.read import calls, nearest, overlaps, scans
 from jaxpad._program.read.graph import Node
-from jaxpad._program.read.walk import MOST_LAYERS, Walk
+from jaxpad._program.read.walk import MOST_LAYERS
 from jaxpad.streaming._steps.custom import CustomsOpened
 
 
@@ -65,4 +65,4 @@ class Reader(Follower, CustomsOpened):
 
     def keeps_resize(self, equation: JaxprEqn) -> bool:
         """One that takes the nearest frame is a gather, which streams as it is."""
-        return Walk().program(equation.params["jaxpr"]).results[0].name == "gather"
+        return nearest.is_nearest(equation)

@@ -258,12 +258,9 @@ def distance(a, b):
 
 @pytest.mark.parametrize(("name", "dtype", "client"), list(cases()))
 def test_layer(name, dtype, client):
-    refused = LAYERS[name].refused.replace("ends", "stream").split()
-    if client.replace("stages", "tiles") in refused:
+    if client.replace("stages", "tiles") in LAYERS[name].refused.split():
         message = "f cannot (be streamed|be split|take items|be traced)"
-        with pytest.raises(
-            ValueError, match="a signal ended" if "ends" in LAYERS[name].refused else message
-        ):
+        with pytest.raises(ValueError, match=message):
             CLIENTS[client](name, jnp.dtype(dtype))
         return
     actual, expected = CLIENTS[client](name, jnp.dtype(dtype))

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import jaxpad
 from jaxpad import tiling
 from jaxpad.streaming import Stream
 from jaxpad.torchlike import functional
@@ -168,22 +167,6 @@ def test_a_generator_does_not_take_a_function_for_one_with_other_limits():
 )
 def test_a_resize_sets_no_limit(f):
     Stream(f, X[:, :10], axis=1).check_length(10**8)
-
-
-@pytest.mark.slow
-def test_a_resize_whose_ties_fall_by_the_length_is_exact_or_refused():
-    def f(x):
-        return jax.image.resize(x, (2, x.shape[1] * 3 // 2, 2), "nearest")
-
-    stream = Stream(f, X[:, :2], axis=1)
-    _, y, valid = stream.step(stream.initial_state(), X[:, :60])
-    assert valid.all()
-    assert_close(y, f(X[:, :60]))
-    # At 164 frames the whole call picks other neighbours, even at the start.
-    assert not np.array_equal(f(X[:, :164])[:, :90], y)
-    with pytest.raises(ValueError, match="ended after 164 frames"):
-        stream.check_length(164)
-    assert_streams(lambda x: jaxpad.resize(x, scale=[1.5], method="nearest"), X, 28, [164, 60])
 
 
 @pytest.mark.slow

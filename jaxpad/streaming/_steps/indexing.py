@@ -13,7 +13,7 @@ from jax import lax
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.lengths.twins import grown_dims
 from jaxpad._program.read.compute import compute, value_of
-from jaxpad._program.read.graph import Fault, Node
+from jaxpad._program.read.graph import Fault, Node, ancestors
 from jaxpad.streaming._moment import Frames, Moment, row
 from jaxpad.streaming._steps.base import End, Spans, Step, TimeAxis, Want, through
 from jaxpad.streaming._steps.borders import Strip, copy_border
@@ -21,6 +21,7 @@ from jaxpad.streaming._steps.framewise import ZERO
 
 IRREGULAR = "indexes the axis in a way that does not repeat, or that leaves the signal"
 _LONGEST_HEAD = 256
+_EXACT_POSITIONS = 4096  # Ties repeat, so these show them. Later ones may only be rounded coarsely.
 _WAY_OUT = "use slices, jaxpad.unfold, jaxpad.fold or jaxpad.resize, or move the layer out of f"
 
 
@@ -32,6 +33,12 @@ class Pattern:
         grown = grown_dims(indices, twin)
         if not indices.is_known or len(grown) != 1:
             raise Fault(IRREGULAR, way_out=_WAY_OUT)
+        if any(map(_breaks_ties_by_the_length, ancestors([indices]), ancestors([twin]))):
+            raise Fault(
+                "has positions that lie between two frames, and takes the one or the other by the "
+                "rounding of the whole length",
+                way_out="use jaxpad.resize with a scale",
+            )
         self.dim, self.component, self.ratio = grown[0], component, ratio
         # It is taken from the middle, as an end may have been clamped.
         repeats = indices.shape[self.dim] // ratio.numerator // 2
@@ -57,6 +64,19 @@ class Pattern:
         first, last = self.reach(span)
         is_inside = first >= 0 and last < length
         return is_inside and indices.is_known and np.array_equal(value_of(indices), self.rows(span))
+
+
+def _breaks_ties_by_the_length(node: Node, twin: Node) -> bool:
+    """Whether it is the floor of a whole number that comes from a division by the length."""
+    if node.name != "floor":
+        return False
+    positions = value_of(node.inputs[0]).ravel()[:_EXACT_POSITIONS]
+    has_ties = (positions > 0) & (abs(positions - positions.round()) <= 4 * np.spacing(positions))
+    return has_ties.any() and not all(map(np.array_equal, _divisors(node), _divisors(twin)))
+
+
+def _divisors(node: Node) -> list[np.ndarray]:
+    return [value_of(each.inputs[1]) for each in ancestors([node]) if each.name == "div"]
 
 
 class Gathering(Step):
