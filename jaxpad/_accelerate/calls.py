@@ -72,6 +72,8 @@ def copying_pad(borders: Sequence[Border]) -> Replacement:
 
 def resizing(equation: JaxprEqn) -> Replacement:
     source, result = _nodes(equation)
+    if 0 in result.shape:  # Under `vmap`, it then has no batch axis.
+        raise Left("its result is empty")
     changed = [dim for dim, length in enumerate(source.shape) if length != result.shape[dim]]
     if not changed or len(equation.invars) > 1 or source.dtype != result.dtype:
         raise Left("it changes no size, or changes the type")

@@ -32,6 +32,10 @@ _EFFECTS = ("check", "debug_callback", "debug_print", "io_callback")
 class Speller(Walk):
     """A subclass says what becomes of a call with a custom derivative."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._divisions: dict[int, JaxprEqn] = {}  # Of nearest resizes, by their ids.
+
     def custom_call(
         self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
     ) -> list[Node]:
@@ -63,6 +67,9 @@ class Speller(Walk):
         name = equation.primitive.name
         if equation.effects:
             _refuse_effects(equation, here)
+        if id(equation) in self._divisions and inputs[0].name == "mul":  # It may be empty.
+            product, count = inputs
+            return self._traced(nearest.order_of_xla(), [*product.inputs, count], here)
         if name == "split":
             return list(self._slices(equation, inputs[0], here))
         if name == "custom_linear_solve":
@@ -82,9 +89,7 @@ class Speller(Walk):
         if nearest.is_a_resize(equation) and not self.keeps_resize(equation):
             with contextlib.suppress(Left, ArgumentError):
                 return self._traced(resizing(equation), inputs, here)
-        if nearest.is_nearest(equation):
-            (result,) = calls.types_of(equation.outvars)
-            return self._traced(partial(nearest.resize, shape=result.shape), inputs, here)
+        self._divisions |= {id(each): each for each in nearest.divisions_in(equation)}
         if calls.custom_derivative(equation) and not calls.is_a_softmax(equation):
             return self.custom_call(equation, body, inputs, here)
         return self.call(body, inputs, here)

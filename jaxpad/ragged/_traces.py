@@ -118,7 +118,7 @@ class _Reader(Speller):
 
     def keeps_resize(self, equation: JaxprEqn) -> bool:
         """Only one with no products is kept, as their order depends on the sizes."""
-        return nearest.is_nearest(equation)
+        return bool(nearest.divisions_in(equation))
 
     def custom_call(
         self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources

@@ -65,4 +65,4 @@ class Reader(Follower, CustomsOpened):
 
     def keeps_resize(self, equation: JaxprEqn) -> bool:
         """One that takes the nearest frame is a gather, which streams as it is."""
-        return nearest.is_nearest(equation)
+        return bool(nearest.divisions_in(equation))

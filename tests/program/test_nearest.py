@@ -52,7 +52,19 @@ def test_an_accelerated_resize_of_one_axis():
         np.testing.assert_array_equal(fast(x), resized(x, outputs))
 
 
+def mapped(x):
+    """Over the width, so that the resize has a batch axis in the middle."""
+    return jax.vmap(lambda x: resized(x, x.shape[1] // 2), 2, 2)(x)
+
+
+def test_a_mapped_resize():
+    x = counting(82, 41)
+    np.testing.assert_array_equal(jaxpad.accelerate(mapped)(x), mapped(x))
+    np.testing.assert_array_equal(tiling.apply(mapped, x, (20, 20)), mapped(x))
+
+
 RAGGED = {
+    "mapped": lambda x, height, width: mapped(x) + 0 * height,
     "halved": lambda x, height, width: resized(x, height // 2, width // 2),
     "to a size": lambda x, height, width: resized(x, 32, 41) + 0 * height,
     "to a skip's size": lambda x, height, width: x + resized(x[:, ::2, ::2], height, width),

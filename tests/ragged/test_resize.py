@@ -101,6 +101,18 @@ def test_an_empty_item_and_an_axis_that_is_kept(method, path):
     chex.assert_trees_all_equal(y[0, :3], jaxpad.resize(x[0, 1:4], (None, 2), method=method))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("count", [41, 100])
+def test_pytorchs_nearest_to_one_size_keeps_its_ties(mode, count):
+    def f(x):
+        return functional.interpolate(x.swapaxes(1, 2), count, mode=mode).swapaxes(1, 2)
+
+    x, sizes = normal((5, 164, 1)), np.array([[5], [36], [41], [82], [164]])
+    ys, _ = jax.jit(partial(ragged.apply, f))(x, sizes)
+    for item, (length,), y in zip(x, sizes, ys):
+        np.testing.assert_array_equal(y, f(item[None, :length])[0])
+
+
 @pytest.mark.optimized
 def test_nearest_is_exact_on_a_long_item():
     x, length, count = jnp.arange(3_000_000)[:, None], 2_999_994, 700_003

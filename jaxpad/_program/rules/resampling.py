@@ -25,7 +25,8 @@ from jaxpad._plan.resampling import (
 )
 from jaxpad._primitives.bands import item_bands
 from jaxpad._program.items import Item
-from jaxpad._program.lengths.length import Values
+from jaxpad._program.lengths.domain import axes_of
+from jaxpad._program.lengths.length import Values, at
 from jaxpad._program.read.graph import Fault
 
 
@@ -122,6 +123,12 @@ def _positions(item: Item, plan: ItemResampling) -> tuple[Values, Values, Values
 def _step(item: Item, plan: ItemResampling, dtype: DTypeLike) -> jax.Array:
     if _has_its_own_step(item, plan):
         return jnp.asarray(float(plan.step), dtype)
+    # XLA would multiply by the reciprocal of a count that all the items share, which moves ties.
+    if plan.in_float32 and len(axes := axes_of(plan.length, plan.count)) == 1:
+        return item.tabulated(
+            lambda sizes: np.divide(at(plan.length, sizes), at(plan.count, sizes), dtype=dtype),
+            *axes,
+        )
     length, count = (jnp.asarray(item.own(n)).astype(dtype) for n in (plan.length, plan.count))
     return length / count
 
