@@ -98,7 +98,8 @@ def line(spec: dict[str, Any]) -> str:
     """The clients' times are multiples of plain `jit`'s."""
 
     def measure(client: Callable[..., Any]) -> tuple[float, float]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        # A spawned process would report its parent's peak of memory as its own.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
             return pool.submit(_measure, spec["build"], client).result()
 
     plain, _ = measure(_plain)
