@@ -1,9 +1,11 @@
 """Tiles on Dask's workers, each of which has one core. It needs Linux and the extra `scenes`."""
 
+import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -33,6 +35,10 @@ def lines() -> Iterator[str]:
         out: Any = zarr.create_array(
             f"{folder}/y", shape=y.shape, dtype=y.dtype, chunks=y.chunksize
         )
+        # Not in a worker, where Dask's setting of the allocator would slow it.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds = pool.submit(_eager_seconds, folder).result()
+        yield f"| the eager call, on one core | {seconds:.2f} |"
         for count, name in (1, "one worker"), (2, "two workers"):
             with distributed.Client(
                 n_workers=count, threads_per_worker=1, dashboard_address=None
@@ -40,9 +46,6 @@ def lines() -> Iterator[str]:
                 for core, worker in zip(os.sched_getaffinity(0), client.nthreads()):
                     client.run(_keep_to, core, workers=[worker])
                 seconds = _least_seconds(partial(da.store, y, out, lock=False))
-                if count == 1:
-                    eager = client.submit(_eager_seconds, folder).result()
-                    yield f"| the eager call, on one core | {eager:.2f} |"
                 yield f"| {name} | {seconds:.2f} |"
 
 
@@ -52,6 +55,7 @@ def _model() -> Callable[[Any], Any]:
 
 
 def _eager_seconds(folder: str) -> float:
+    _keep_to(min(os.sched_getaffinity(0)))
     x, out = (zarr.open_array(f"{folder}/{name}") for name in "xy")
     return _least_seconds(partial(jaxpad.tiling.apply, _model(), x, TILE, out=out))
 
