@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -88,7 +89,7 @@ def apply(
 
         _grids.refuse_when_lazy(devices=devices, scratch=scratch, progress=progress)
         # A local function stores no grids, so a part of its result reads only what that needs.
-        lazy = lazy_results(job.script(room=0), grids)
+        lazy = lazy_results(replace(job, is_lazy=True).script(room=0), grids)
         return jax.tree.unflatten(jax.tree.structure(results), lazy)
     targets = _grids.targets_for(out, results, grids, constants_in(program))
     job.run(grids, targets, folder, progress or iter)

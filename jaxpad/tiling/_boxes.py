@@ -37,6 +37,10 @@ class Row(NamedTuple):
         bounds = ((int(a), max(int(a), 0), min(int(a) + length, total)) for a in starts)
         return cls(axis, [[Run(a - start, a, b - a)] if a < b else [] for start, a, b in bounds])
 
+    @property
+    def longest(self) -> int:
+        return max((run.length for runs in self.runs for run in runs), default=0)
+
 
 @dataclass(frozen=True)
 class Boxes:

@@ -53,6 +53,7 @@ class Job:
     Attributes:
         tiles: For each input, its spatial dimensions and the length of a tile on each.
         memory: A budget of bytes on the first of the `devices`, which then decides those lengths.
+        is_lazy: Whether Dask runs it. A stored tile should then stay on the worker that made it.
     """
 
     program: ClosedJaxpr
@@ -60,6 +61,7 @@ class Job:
     tiles: tuple[tuple[tuple[int, int], ...], ...]
     memory: int | None = None
     devices: tuple[Device, ...] = (None,)
+    is_lazy: bool = False
 
     def __post_init__(self) -> None:
         each = zip(self.types, self.tiles)
@@ -132,7 +134,8 @@ class Job:
         if local and (not room or positions < _FEWEST_POSITIONS):
             return local.without_vain_cuts()
         with explained_for(self._dims[0]):
-            plan = Plan(program, cuts, Flows(self._counts, is_differentiated, stores_freely=True))
+            flows = Flows(self._counts, is_differentiated, stores_freely=True, nests=self.is_lazy)
+            plan = Plan(program, cuts, flows)
             is_too_large = plan.most_stored_bytes() > room
         return local.without_vain_cuts() if local and is_too_large else plan
 
@@ -155,6 +158,7 @@ class Job:
             *operands,
             self.types,
             self.tiles,
+            self.is_lazy,
             self.memory,
             self.memory and self.devices[0],
             library.cpu_kernels(),

@@ -152,6 +152,22 @@ def test_the_graph_grows_as_the_tiles_do_and_no_task_gathers_them_all():
     assert max(map(len, large.get_all_dependencies().values())) <= 16
 
 
+def test_a_tile_takes_one_chunk_whole_and_only_the_rims_of_the_others():
+    """The last stage's values are half as large, so an eager call gives it fewer tiles."""
+
+    def f(x):
+        wide = centred(jnp.concatenate([blur(x), x], -1))
+        return blur(centred(blur(wide[..., 1:3])))
+
+    x = normal((1, 128, 128, 2))
+    y = tiling.apply(f, da.from_array(x, (1, 32, 32, 2)), 32)
+    assert y.chunksize == (1, 32, 32, 2)
+    tiles = [own for key, own in y.dask.get_all_dependencies().items() if "-tile-" in key[0]]
+    chunks = [[key for key in own if len(key) == 5 and "-rim-" not in key[0]] for own in tiles]
+    assert max(map(len, chunks)) == 1
+    assert_close(computed(y), f(x), 1e-4)
+
+
 def test_threads_compile_each_stage_once(caplog):
     def f(x):
         return jnp.cos(centred(blur(x)) * 3.21)

@@ -156,6 +156,18 @@ def test_memory_follows_the_tile_and_the_scratch_folder_stays_empty(tmp_path, la
 
 
 @pytest.mark.optimized
+@pytest.mark.parametrize("groups", [4, 16])
+def test_a_norms_sums_leave_out_the_halo_with_no_copy_of_the_tile(groups, largest_programs):
+    """A program holds its input, what the convolution reads and its result. No side divides."""
+    model = nn.Sequential([nn.relu, nn.Conv(16, (3, 3)), nn.GroupNorm(groups)])
+    x = 3 + normal((1, 199, 203, 16))
+    f = partial(model.apply, models.variables_for(model, x))
+    assert_close(tiling.apply(f, x, 70), jax.jit(f)(x), 1e-4)
+    if jaxpad.cpu_kernels() != "jax":
+        assert max(largest_programs) < 3.2 * x[:, :69, :70].nbytes
+
+
+@pytest.mark.optimized
 def test_attention_holds_the_scores_of_a_few_queries_in_memory(largest_programs):
     def f(x):
         tokens = x.reshape(1, -1, 1, 8)

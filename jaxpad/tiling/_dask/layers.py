@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import collections
 import itertools
 import operator
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -16,13 +17,19 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
+from jaxpad._plan.layout import with_lengths
+from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.read.graph import Shape
-from jaxpad.tiling._boxes import Boxes, Indices, Row, Run, every_tile, joined
+from jaxpad.tiling._boxes import Box, Boxes, Indices, Row, Run, every_tile, joined
 from jaxpad.tiling._dask.parcel import Parcel
 from jaxpad.tiling._devices import Program
 
 Key = tuple[Any, ...]
 Chunks = Sequence[Sequence[int]]
+Bounds = tuple[tuple[int, int], ...]  # A box, as a key.
+Results = list[np.ndarray]  # Of one tile.
+_FAN_IN = 16  # The most results that one task combines.
+_THIN = 4  # A part is thin if both its tile and its chunk are this many times as long.
 
 
 class Part(NamedTuple):
@@ -31,6 +38,15 @@ class Part(NamedTuple):
     block: int
     to: slice
     source: slice
+    is_thin: bool = False
+
+
+class Share(NamedTuple):
+    """The same for all dimensions. From a rim, its `source` is a place in that list."""
+
+    block: Key
+    to: Box
+    source: Box | int
 
 
 def as_dask(grid: Any) -> da.Array:
@@ -59,31 +75,54 @@ def tile_layer(
     for indices in every_tile(counts):
         own = [reader.task(indices) for reader in readers if reader.boxes.rows]
         tasks[name, *indices] = (partial(_run, number, indices), parcel.key, shared, *own)
-    return _handle(name, tasks, [parcel, *(array for array, _ in operands)])
+    sources = [*(array for array, _ in operands), *(reader.rims() for reader in readers)]
+    return _handle(name, tasks, [parcel, *sources])
 
 
 def _run(
     number: int, indices: Indices, parcel: Parcel, shared: list[Any], *own: np.ndarray
-) -> list[np.ndarray]:
+) -> Results:
     tiles = iter(own)
     return parcel.run(number, indices, *(next(tiles) if a is None else a for a in shared))
 
 
 class _Reader:
+    """A tile takes a thin part of a chunk from its rim, so that the chunk need not travel."""
+
     def __init__(self, array: da.Array, boxes: Boxes) -> None:
-        self.name, self.boxes = array.name, boxes
-        self.parts = list(_parts(boxes, array.chunks))
+        self.array, self.boxes, self._rim_name = array, boxes, _new_name("rim")
+        self._parts = list(_parts(boxes, array.chunks))
+        self._rims: dict[Indices, dict[Bounds, int]] = collections.defaultdict(dict)
 
     def task(self, indices: Indices) -> Key:
-        rows = (self.boxes.rows.get(dim) for dim in range(len(self.parts)))
-        parts = [own[indices[row.axis] if row else 0] for own, row in zip(self.parts, rows)]
-        blocks = itertools.product(*([part.block for part in own] for own in parts))
-        put_together = partial(_put_together, self.boxes.tile, self.boxes.dtype, parts, False)
-        return (put_together, *((self.name, *block) for block in blocks))
+        rows = (self.boxes.rows.get(dim) for dim in range(len(self._parts)))
+        parts = [own[indices[row.axis] if row else 0] for own, row in zip(self._parts, rows)]
+        shares = list(map(self._share, itertools.product(*parts)))
+        return _put_together_task(self.boxes.tile, self.boxes.dtype, shares, adds=False)
+
+    def _share(self, parts: Sequence[Part]) -> Share:
+        block, to, source, is_thin = zip(*parts) if parts else [()] * 4
+        if not any(is_thin):
+            return Share((self.array.name, *block), to, source)
+        rim, bounds = self._rims[block], tuple((own.start, own.stop) for own in source)
+        return Share((self._rim_name, *block), to, rim.setdefault(bounds, len(rim)))
+
+    def rims(self) -> Delayed:
+        """Those that the tasks so far read."""
+        tasks = {
+            (self._rim_name, *block): (partial(_rim, list(bounds)), (self.array.name, *block))
+            for block, bounds in self._rims.items()
+        }
+        return _handle(self._rim_name, tasks, [self.array])
+
+
+def _rim(all_bounds: list[Bounds], chunk: Any) -> list[np.ndarray]:
+    """They are copies, as a view would keep the chunk."""
+    return [np.array(chunk[*itertools.starmap(slice, bounds)]) for bounds in all_bounds]
 
 
 def mapped(
-    layer: Delayed, counts: Sequence[int], function: Callable[[Indices, Any], list[np.ndarray]]
+    layer: Delayed, counts: Sequence[int], function: Callable[[Indices, Results], Results]
 ) -> Delayed:
     """Other results for each tile, from its indices and its results."""
     name = _new_name("term")
@@ -93,25 +132,46 @@ def mapped(
     return _handle(name, tasks, [layer])
 
 
+def reduced(
+    layer: Delayed, counts: Sequence[int], axes: Sequence[int], combiners: Sequence[np.ufunc]
+) -> Delayed:
+    """Each result of the tiles, combined along `axes` in a tree. One tile is left on those."""
+    step = max(int(_FAN_IN ** (1 / len(axes))), 2)
+    steps = [step if axis in axes else 1 for axis in range(len(counts))]
+    while any(counts[axis] > 1 for axis in axes):
+        name, groups = _new_name("sum"), collections.defaultdict(list)
+        for indices in every_tile(counts):
+            groups[name, *map(operator.floordiv, indices, steps)].append((layer.key, *indices))
+        tasks = {key: (partial(_combine, combiners), *group) for key, group in groups.items()}
+        layer, counts = _handle(name, tasks, [layer]), list(map(ceil_div, counts, steps))
+    return layer
+
+
+def _combine(combiners: Sequence[np.ufunc], *tiles: Results) -> Results:
+    return [reduce(combiner, terms) for combiner, terms in zip(combiners, zip(*tiles))]
+
+
 def collected(layer: Delayed, axes: int, place: int, boxes: Boxes, adds: bool = False) -> da.Array:
     """The grid of the tiles' results at `place`, in chunks of their size. Overlaps need `adds`."""
-    chunks = da.core.normalize_chunks(tuple(max(n, 1) for n in boxes.tile), boxes.grid)
+    lengths = with_lengths(boxes.tile, [(dim, row.longest) for dim, row in boxes.rows.items()])
+    chunks = da.core.normalize_chunks(tuple(max(n, 1) for n in lengths), boxes.grid)
     given: list[list[list[Part]]] = [[[] for _ in own] for own in chunks]
     for dim, of_tiles in enumerate(_parts(boxes, chunks)):
         for tile, of_the_tile in enumerate(of_tiles):
-            for chunk, in_the_tile, in_the_chunk in of_the_tile:
+            for chunk, in_the_tile, in_the_chunk, _ in of_the_tile:
                 given[dim][chunk].append(Part(tile, in_the_chunk, in_the_tile))
 
-    def taken(blocks: Sequence[Part]) -> Key:
-        numbers = {row.axis: blocks[dim].block for dim, row in boxes.rows.items()}
-        return take, (layer.key, *(numbers.get(axis, 0) for axis in range(axes)))
+    def share(parts: Sequence[Part]) -> Share:
+        numbers = {row.axis: parts[dim].block for dim, row in boxes.rows.items()}
+        block = take, (layer.key, *(numbers.get(axis, 0) for axis in range(axes)))
+        return Share(block, tuple(part.to for part in parts), tuple(part.source for part in parts))
 
     name, tasks, take = _new_name("chunk"), {}, partial(_result, place, boxes.tile)
     for chunk_indices in every_tile(list(map(len, chunks))):
         parts = [own[index] for own, index in zip(given, chunk_indices)]
         shape = tuple(own[index] for own, index in zip(chunks, chunk_indices))
-        put_together = partial(_put_together, shape, boxes.dtype, parts, adds)
-        tasks[name, *chunk_indices] = (put_together, *map(taken, itertools.product(*parts)))
+        shares = list(map(share, itertools.product(*parts)))
+        tasks[name, *chunk_indices] = _put_together_task(shape, boxes.dtype, shares, adds)
     graph = _handle(name, tasks, [layer]).dask
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), boxes.dtype))
 
@@ -125,25 +185,33 @@ def _parts(boxes: Boxes, chunks: Chunks) -> Iterator[list[list[Part]]]:
     for dim, lengths in enumerate(chunks):
         edges = [0, *itertools.accumulate(lengths)]
         row = boxes.rows.get(dim) or Row(0, [[Run(0, 0, edges[-1])]])
-        yield [[part for run in runs for part in _split(run, edges)] for runs in row.runs]
+        yield [
+            [part for run in runs for part in _split(run, edges, boxes.tile[dim])]
+            for runs in row.runs
+        ]
 
 
-def _split(run: Run, edges: list[int]) -> Iterator[Part]:
+def _split(run: Run, edges: list[int], tile: int) -> Iterator[Part]:
     end, shift = run.first + run.length, run.place - run.first
     for chunk in range(bisect.bisect_right(edges, run.first) - 1, bisect.bisect_left(edges, end)):
         start = edges[chunk]
         low, high = max(run.first, start), min(end, edges[chunk + 1])
         if low < high:
-            yield Part(chunk, slice(low + shift, high + shift), slice(low - start, high - start))
+            is_thin = _THIN * (high - low) <= min(tile, edges[chunk + 1] - start)
+            yield Part(
+                chunk, slice(low + shift, high + shift), slice(low - start, high - start), is_thin
+            )
+
+
+def _put_together_task(shape: Shape, dtype: np.dtype, shares: list[Share], adds: bool) -> Key:
+    places = [(share.to, share.source) for share in shares]
+    return partial(_put_together, shape, dtype, places, adds), *(share.block for share in shares)
 
 
 def _put_together(
-    shape: Shape, dtype: np.dtype, parts: list[list[Part]], adds: bool, *blocks: Any
+    shape: Shape, dtype: np.dtype, places: list[tuple[Box, Box | int]], adds: bool, *blocks: Any
 ) -> np.ndarray:
-    pieces = [
-        (tuple(part.to for part in own), np.asarray(block)[*(part.source for part in own), ...])
-        for own, block in zip(itertools.product(*parts), blocks)
-    ]
+    pieces = [(box, np.asarray(block[there])) for (box, there), block in zip(places, blocks)]
     if [(piece.shape, piece.dtype) for _, piece in pieces] == [(shape, dtype)]:
         return pieces[0][1]
     if not adds:

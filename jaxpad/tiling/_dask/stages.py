@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from dask.delayed import Delayed
 
 from jaxpad._plan.regions import Anywhere
 from jaxpad._program.read.graph import Node, Shape
-from jaxpad.tiling._boxes import Boxes, Row
+from jaxpad.tiling._boxes import Indices
 from jaxpad.tiling._dask import layers
 from jaxpad.tiling._stages import stores
 from jaxpad.tiling._stages.script import Output, Script, Unpooling
@@ -36,27 +37,31 @@ def lazy_results(script: Script, arrays: Sequence[Any]) -> list[da.Array]:
             continue
         operands = [(in_shape(node, boxes.grid), boxes) for node, boxes in step.operands]
         layer = layers.tile_layer(parcel, passes.index(step), step.counts, operands)
-        for place, output in enumerate(step.outputs):
-            held[output.node] = _array_of(layer, step.counts, place, output)
+        held.update(_arrays_of(layer, step.counts, step.outputs))
     return [in_shape(node, node.shape) for node in script.plan.results]
 
 
-def _array_of(layer: Delayed, counts: Sequence[int], place: int, output: Output) -> da.Array:
-    boxes, summed = output.boxes, output.summed_axes
-    if not output.combiner:
-        return layers.collected(layer, len(counts), place, boxes)
-    # The tiles' sums are stacked along new dimensions in front.
-    lengths, front = tuple(counts[axis] for axis in summed), tuple(range(len(summed)))
-    rows = {dim: Row.of_spans(axis, range(n), 1, n) for dim, axis, n in zip(front, summed, lengths)}
-    rows |= {len(front) + dim: row for dim, row in boxes.rows.items()}
-    stacked = Boxes(lengths + boxes.grid, (1,) * len(front) + boxes.tile, output.sum_dtype, rows)
-    sums = layers.collected(layer, len(counts), place, stacked)
-    reduce = partial(_reduce, output.combiner)
-    return da.reduction(sums, reduce, reduce, front, dtype=sums.dtype).astype(boxes.dtype)
+def _arrays_of(
+    layer: Delayed, counts: Sequence[int], outputs: Sequence[Output]
+) -> Iterator[tuple[Node, da.Array]]:
+    """Sums over the same axes share their tasks."""
+    sums = collections.defaultdict[tuple[int, ...], dict[int, Output]](dict)
+    for place, output in enumerate(outputs):
+        if output.combiner:
+            sums[output.summed_axes][place] = output
+        else:
+            yield output.node, layers.collected(layer, len(counts), place, output.boxes)
+    for axes, own in sums.items():
+        dtypes = {place: output.sum_dtype for place, output in own.items()}
+        terms = layers.mapped(layer, counts, partial(_terms, dtypes))
+        combiners = [output.combiner for output in own.values() if output.combiner]
+        totals = layers.reduced(terms, counts, axes, combiners)
+        for place, output in enumerate(own.values()):
+            yield output.node, layers.collected(totals, len(counts), place, output.boxes)
 
 
-def _reduce(combiner: np.ufunc, sums: np.ndarray, axis: Shape, keepdims: bool) -> np.ndarray:
-    return combiner.reduce(sums, axis, sums.dtype, keepdims=keepdims)
+def _terms(dtypes: dict[int, np.dtype], _: Indices, results: layers.Results) -> layers.Results:
+    return [results[place].astype(dtype) for place, dtype in dtypes.items()]
 
 
 def _unpooled(node: Node, x: da.Array, indices: da.Array) -> da.Array:

@@ -49,15 +49,21 @@ def is_far(distance: int, length: int, tiles: int) -> bool:
     return distance > max(_NEAR, length // tiles // 4)
 
 
+@dataclass(eq=False)
 class Flows:
     """`counts` has the number of tiles on each axis.
 
-    If it `stores_freely`, a grid is stored wherever that saves work, and not only where it must be.
+    Attributes:
+        stores_freely: Whether a grid is stored wherever that saves work, or only where it must be.
+        nests: Whether the stages' tiles should share their edges, even if they are then smaller.
     """
 
-    def __init__(self, counts: Sequence[int], is_differentiated: bool, stores_freely: bool) -> None:
-        self.counts, self.is_differentiated = counts, is_differentiated
-        self.stores_freely = stores_freely
+    counts: Sequence[int]
+    is_differentiated: bool
+    stores_freely: bool
+    nests: bool = False
+
+    def __post_init__(self) -> None:
         self.positions = 0  # Of the largest input, on its tiled axes.
         self.of: dict[Node, Flow] = collections.defaultdict(Flow)
         self._whole: set[Node] = set()

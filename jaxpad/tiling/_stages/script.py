@@ -19,6 +19,7 @@ from jaxpad.tiling._devices import Program
 from jaxpad.tiling._stages.demands import Demands, Piece, Use
 from jaxpad.tiling._stages.plan import Plan, inputs_of
 from jaxpad.tiling._stages.tile import Tile, compute_whole
+from jaxpad.tiling._stages.widening import as_held
 
 
 class Output(NamedTuple):
@@ -115,7 +116,9 @@ class Script:
 def _run_tile(
     demands: Demands, pieces: list[Piece], indices: jax.Array, *arrays: jax.Array
 ) -> list[jax.Array]:
-    return Tile(demands, indices).run(dict(zip(pieces, arrays)))
+    return Tile(demands, indices).run(
+        dict(zip(pieces, arrays)), list(map(as_held, demands.outputs))
+    )
 
 
 def _run_whole(
@@ -148,12 +151,13 @@ def _runs(positions: np.ndarray) -> list[Run]:
 def _output(demands: Demands, use: Use) -> Output:
     """Where the last tiles have slid inward, each writes only what the one before it has not."""
     node, factors, rows = use.piece.node, use.piece.factors, {}
+    held = as_held(use).spans
     for axis, (starts, length) in use.spans.items():
         evenly = Row.of_spans(axis, np.arange(len(starts)) * length, length, factors.length(axis))
-        for runs, start in zip(evenly.runs, starts.tolist()):
+        for runs, start in zip(evenly.runs, held[axis].starts.tolist()):
             runs[:] = [run._replace(place=run.first - start) for run in runs]
         rows[factors.dims[axis]] = evenly
-    tile = factors.of_a_tile({axis: span.length for axis, span in use.spans.items()})
+    tile = factors.of_a_tile({axis: span.length for axis, span in held.items()})
     boxes, summed = Boxes(factors.shape, tile, node.dtype, rows), demands.flows.of[node].summed
     if not summed:
         return Output(node, boxes)

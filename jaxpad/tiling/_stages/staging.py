@@ -82,7 +82,9 @@ class Staging:
         for axis, count in enumerate(self.flows.counts):
             own = [(node, self.flows.of[node].cuts) for node in grids]
             lengths = [Factors.of(n.shape, cuts).length(axis) for n, cuts in own if axis in cuts]
-            counts.append(min(math.ceil(count / zoom), max(lengths, default=1)))
+            fewest = math.ceil(count / zoom)
+            nested = (n for n in range(fewest, 2 * fewest) if self.flows.nests and count % n == 0)
+            counts.append(min(next(nested, fewest), max(lengths, default=1)))
         return counts
 
     def _is_finished_first(self, node: Node, place: int) -> bool:

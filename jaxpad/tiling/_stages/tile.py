@@ -24,6 +24,8 @@ from jaxpad.tiling._stages.cuts import Span, tile_shape
 from jaxpad.tiling._stages.demands import Demands, Piece, Use
 
 _FAR = 2**29  # An end that is this far from a tile does not matter to it, and fits in int32.
+Axes = tuple[int, ...]
+Ends = tuple[np.ndarray, np.ndarray]  # For each tile, where a part of it starts and where it ends.
 
 
 def compute_whole(node: Node, operands: Sequence[jax.Array]) -> jax.Array:
@@ -56,9 +58,10 @@ class Tile:
     def __init__(self, demands: Demands, indices: jax.Array) -> None:
         self.demands, self.indices = demands, list(indices)
         self.values: dict[Piece, jax.Array] = {}
+        self._counted: dict[tuple[Piece, Axes], jax.Array] = {}
         self._rows: dict[tuple[int, bytes], jax.Array] = {}
 
-    def run(self, given: Mapping[Piece, jax.Array]) -> list[jax.Array]:
+    def run(self, given: Mapping[Piece, jax.Array], outputs: Sequence[Use]) -> list[jax.Array]:
         """`given` has the pieces that are read. Their shapes, and the outputs', are in factors."""
         for piece in self.demands.pieces:
             shape = tile_shape(piece.node.shape, piece.cuts, piece.lengths)
@@ -68,7 +71,9 @@ class Tile:
                 self.values[piece] = given[piece].reshape(shape) if piece.cuts else given[piece]
             else:
                 self.values[piece] = compute(piece.node, [])
-        return [_in_factors(use, self._part(use)) for use in self.demands.outputs]
+        # Nothing is stored from where these have zeros, and so XLA can write those in place.
+        self.values |= {piece: x for (piece, _), x in self._counted.items()}
+        return [_in_factors(use, self._part(use)) for use in outputs]
 
     def _own(self, axis: int, numbers: np.ndarray) -> jax.Array:
         """This tile's, of a number for each tile. Many layers have the same."""
@@ -84,12 +89,13 @@ class Tile:
 
     def _ends(self, use: Use, axis: int) -> tuple[jax.Array, jax.Array]:
         """Those of the grid, counted from the start of what is used."""
-        starts = use.spans[axis].starts
-        return self._own(axis, -starts), self._own(axis, use.piece.factors.length(axis) - starts)
+        starts, ends = _grid_in(use, axis)
+        return self._own(axis, starts), self._own(axis, ends)
 
-    def _part(self, use: Use) -> jax.Array:
+    def _part(self, use: Use, value: jax.Array | None = None) -> jax.Array:
         """With the border written out, where its window copies one."""
-        piece, x = use.piece, self.values[use.piece]
+        piece = use.piece
+        x = value = self.values[piece] if value is None else value
         for axis, span in use.spans.items():
             link, held = use.windows.get(axis), piece.spans[axis]
             copies = (
@@ -97,7 +103,7 @@ class Tile:
             )
             if span.length == held.length and not copies:
                 continue
-            if x is self.values[piece]:
+            if x is value:
                 x = x.reshape(piece.factors.of_a_tile(piece.lengths))
             whole, offsets, dim = x, span.starts - held.starts, piece.factors.dims[axis]
             if np.ptp(offsets):
@@ -106,7 +112,7 @@ class Tile:
                 x = lax.slice_in_dim(x, int(offsets[0]), int(offsets[0]) + span.length, axis=dim)
             if link and copies:
                 x = self._with_copies(use, axis, x, whole, link.mode)
-        if x is self.values[piece]:
+        if x is value:
             return x
         lengths = {axis: span.length for axis, span in use.spans.items()}
         return x.reshape(tile_shape(piece.node.shape, piece.cuts, lengths))
@@ -123,7 +129,7 @@ class Tile:
                 held, border.sources(arange(len(strip)) + strip.start) + start + offset, dim
             )
 
-        return _overwritten(x, dim, use.spans[axis], use.piece.factors.length(axis), copies)
+        return _overwritten(x, dim, *_grid_in(use, axis), copies)
 
     def _masked(self, use: Use, x: jax.Array, axes: Iterable[int], fill: ArrayLike) -> jax.Array:
         """With `fill` where the positions on those axes lie outside the grid."""
@@ -132,11 +138,12 @@ class Tile:
         if outer and jnp.ndim(fill):
             fill = _in_factors(use, jnp.broadcast_to(fill, shape))
         for axis in outer:
-            x = self._masked_along(use, axis, _in_factors(use, x), fill)
+            x = self._kept(_in_factors(use, x), axis, factors.dims[axis], _grid_in(use, axis), fill)
         return x.reshape(shape) if outer else x
 
-    def _masked_along(self, use: Use, axis: int, x: jax.Array, fill: ArrayLike) -> jax.Array:
-        (start, end), dim = self._ends(use, axis), use.piece.factors.dims[axis]
+    def _kept(self, x: jax.Array, axis: int, dim: int, ends: Ends, fill: ArrayLike) -> jax.Array:
+        """With `fill` outside those ends."""
+        start, end = (self._own(axis, own) for own in ends)
 
         def filled(x: jax.Array, strip: range) -> jax.Array:
             positions = along(arange(len(strip)) + strip.start, dim, x.ndim)
@@ -146,10 +153,36 @@ class Tile:
             other = cut(jnp.asarray(fill)) if jnp.ndim(fill) else fill
             return keep((positions >= start) & (positions < end), cut(x), other)
 
-        return _overwritten(x, dim, use.spans[axis], use.piece.factors.length(axis), filled)
+        return _overwritten(x, dim, *ends, filled)
+
+    def _sum(self, node: Node, use: Use) -> jax.Array:
+        """It takes the halo too, as zeros. Cutting that off would copy each term."""
+        axes = tuple(a for a in use.spans if use.piece.cuts[a].dim in node.params["axes"])
+        held = use._replace(spans=use.spans | {axis: use.piece.spans[axis] for axis in axes})
+        return compute(node, [self._part(held, self._own_terms(use.piece, axes))])
+
+    def _own_terms(self, piece: Piece, axes: Axes) -> jax.Array:
+        """With zeros in place of what is another tile's on those axes, or no tile's."""
+        if (piece, axes) in self._counted:
+            return self._counted[piece, axes]
+        x, factors = self.values[piece], piece.factors
+        if piece.operands and _keeps_zeros(piece, piece.operands):
+            terms = self._part(piece.operands[0], self._own_terms(piece.operands[0].piece, axes))
+            operands = [terms] * len(piece.operands)
+            return rule_of(piece.node).for_piece(piece.node, operands, x.shape, [])
+        y = jnp.reshape(x, factors.of_a_tile(piece.lengths))
+        for axis in axes:
+            total, first = factors.length(axis), piece.spans[axis].starts
+            starts, length = Span.evenly(total, self.demands.stage.counts[axis])
+            ends = starts - first, np.minimum(starts + length, total) - first
+            y = self._kept(y, axis, factors.dims[axis], ends, 0)
+        return self._counted.setdefault((piece, axes), y.reshape(x.shape))
 
     def _compute(self, piece: Piece, uses: list[Use], shape: Shape) -> jax.Array:
-        node, rule, operands = piece.node, rule_of(piece.node), list(map(self._part, uses))
+        node, rule = piece.node, rule_of(piece.node)
+        if node.name == "reduce_sum" and self.demands.flows.of[node].summed:
+            return self._sum(node, *uses)
+        operands = list(map(self._part, uses))
         if piece.tables or node.name == "table":
             return self._from_tables(piece, operands[0])
         if isinstance(rule, windows.Join) and any(use.windows for use in uses):
@@ -203,13 +236,35 @@ def _in_factors(use: Use, x: jax.Array) -> jax.Array:
     return jnp.reshape(x, use.piece.factors.of_a_tile(lengths))
 
 
+def _grid_in(use: Use, axis: int) -> Ends:
+    starts = use.spans[axis].starts
+    return -starts, use.piece.factors.length(axis) - starts
+
+
+def _keeps_zeros(piece: Piece, uses: Sequence[Use]) -> bool:
+    """Whether it has the positions of one operand, and is zero where that is."""
+    node, source = piece.node, uses[0].piece
+    is_a_power = node.name == "integer_pow" and node.params["y"] > 0
+    if not (is_a_power or node.name in ("mul", "reshape", "square")) or len(set(node.inputs)) > 1:
+        return False
+    return all(
+        axis in source.spans and source.factors.length(axis) == piece.factors.length(axis)
+        for axis in piece.spans
+    )
+
+
 def _overwritten(
-    x: jax.Array, dim: int, span: Span, total: int, values: Callable[[jax.Array, range], jax.Array]
+    x: jax.Array,
+    dim: int,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    values: Callable[[jax.Array, range], jax.Array],
 ) -> jax.Array:
-    """With new `values` in the strips that any tile has outside the grid. XLA writes in place."""
-    head, tail = np.clip([-span.starts.min(), total - span.starts.max()], 0, span.length).tolist()
-    if tail - head < span.length / 2:
-        return values(x, range(span.length))
-    for strip in filter(None, [range(head), range(tail, span.length)]):
+    """With new `values` in the strips that any tile has outside its ends. XLA writes in place."""
+    length = x.shape[dim]
+    head, tail = np.clip([starts.max(), ends.min()], 0, length).tolist()
+    if tail - head < length / 2:
+        return values(x, range(length))
+    for strip in filter(None, [range(head), range(tail, length)]):
         x = lax.dynamic_update_slice_in_dim(x, values(x, strip), strip.start, dim)
     return x

@@ -65,7 +65,7 @@ def _run_stage(demands: Demands, sources: Mapping[Piece, jax.Array]) -> list[jax
             piece: _read(source, piece, indices) if piece.cuts else _like(shared[piece], source)
             for piece, source in sources.items()
         }
-        return Rewriter().call(lambda: Tile(demands, indices).run(given))
+        return Rewriter().call(lambda: Tile(demands, indices).run(given, demands.outputs))
 
     def step(targets: list[jax.Array], number: jax.Array) -> tuple[list[jax.Array], None]:
         indices = jnp.stack(jnp.unravel_index(number, counts))

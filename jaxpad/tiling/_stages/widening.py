@@ -6,6 +6,8 @@ little of that is wasted. What it computes in vain may be wrong, as nothing read
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from jaxpad._accelerate.format_2 import resuming_format_2
@@ -42,6 +44,12 @@ def widened(demands: Demands) -> Demands:
                 for use in uses:
                     use.spans[axis], use.piece.spans[axis] = read, use.piece.spans[axis].hull(read)
     return demands
+
+
+def as_held(output: Use) -> Use:
+    """With its halo, if that is small. Whoever stores a tile leaves that out, with no copy."""
+    held, used = (math.prod(s.length for s in own.spans.values()) for own in (output.piece, output))
+    return output._replace(spans=output.piece.spans) if held <= _MOST_WASTE * used else output
 
 
 def _is_uniform(piece: Piece, axis: int) -> bool:
