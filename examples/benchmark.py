@@ -41,6 +41,7 @@ SUITES = (
     "memory",
     "scenes",
     "budgets",
+    "items",
     "scaling",
 )
 TABLES = {
@@ -56,7 +57,11 @@ PORTED = [
     {"name": "80 ms of Mimi's encoder, streamed", "shape": [1, 1, 1920]},
 ]
 # These need more packages, and are imported only when they are asked for.
-WHOLE_TABLES = {"scenes": "benchmarks.scenes:lines", "budgets": "benchmarks.ported:tile_lines"}
+WHOLE_TABLES = {
+    "scenes": "benchmarks.scenes:lines",
+    "budgets": "benchmarks.ported:tile_lines",
+    "items": "benchmarks.ported:ragged_lines",
+}
 ON_REQUEST = ("ported", "bfloat16", *WHOLE_TABLES)
 
 

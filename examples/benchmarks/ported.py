@@ -21,6 +21,7 @@ from benchmarks.report import Comparison
 from jaxpad import streaming
 
 Calls = tuple[Callable[[], Any], Callable[[], Any]]  # jaxpad's, and PyTorch's.
+_FROM_TIMM = "resnet18", "convnext_atto", "tf_efficientnet_lite0"
 
 
 def compare(spec: Spec, left_out: Collection[str]) -> Comparison:
@@ -59,7 +60,7 @@ def tile_lines() -> Iterator[str]:
     """The budget is the weights and a third of the whole call's temporaries."""
     yield "| at 1024 x 1024 | in tiles, ms | over the plain call | over the accelerated call |"
     yield "| --- | ---: | ---: | ---: |"
-    for name in "resnet18", "convnext_atto", "tf_efficientnet_lite0":
+    for name in _FROM_TIMM:
         model, x = timm.create_model(name), random((1, 3, 1024, 1024))
         f = jax.jit(from_torch(model))
         wholes: Any = [jax.jit(g).lower(x).compile() for g in (f, jaxpad.accelerate(f))]
@@ -70,6 +71,21 @@ def tile_lines() -> Iterator[str]:
         calls = [partial(timing.wait_for, whole, x) for whole in wholes]
         ours, plain, fast = timing.median_seconds([tiled, *calls])
         yield f"| timm's {name} | {1000 * ours:.0f} | {ours / plain:.2f} | {ours / fast:.2f} |"
+
+
+def ragged_lines() -> Iterator[str]:
+    yield "| four full items of 160 x 160 | ragged, ms | over the accelerated dense call |"
+    yield "| --- | ---: | ---: |"
+    x, sizes = random((4, 3, 160, 160)), jnp.full((4, 2), 160)
+    for name in _FROM_TIMM:
+        f = from_torch(timm.create_model(name))
+        ragged = jax.jit(partial(jaxpad.ragged.apply, f, channels_first=True))
+        dense = jax.jit(jaxpad.accelerate(f))
+        timing.require_close(name, np.asarray(ragged(x, sizes)[0]), np.asarray(dense(x)), 2e-3)
+        ours, theirs = timing.median_seconds(
+            [partial(timing.wait_for, ragged, x, sizes), partial(timing.wait_for, dense, x)]
+        )
+        yield f"| timm's {name} | {1000 * ours:.1f} | {ours / theirs:.2f} |"
 
 
 class _MimiEncoder(torch.nn.Module):

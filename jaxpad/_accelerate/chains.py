@@ -30,6 +30,11 @@ def is_own_convolution(equation: JaxprEqn) -> bool:
     return is_a_call or equation.primitive.name in translation.CONVOLUTIONS
 
 
+def is_a_check(equation: JaxprEqn) -> bool:
+    """Whether it is the empty sum that follows each of jaxpad's primitives, for `checkify`."""
+    return equation.primitive.name == "reduce_sum" and not equation.params["axes"]
+
+
 def is_a_convolution(task: Task) -> bool:
     return task.is_a_convolution or is_own_convolution(task.equation)
 
@@ -179,6 +184,6 @@ def _has_steps(equation: JaxprEqn) -> bool:
     if len(equation.outvars) != 1:
         return False
     if (program := calls.inner_program(equation)) is None:
-        return equation.primitive.name in translation.NAMES
+        return equation.primitive.name in translation.NAMES or is_a_check(equation)
     inner = calls.jaxpr_of(program).eqns
     return all(_has_steps(e) or e.primitive.name == "broadcast_in_dim" for e in inner)

@@ -29,14 +29,15 @@ def convolution_with_steps(jaxpr: ClosedJaxpr, arrays: Sequence[jax.Array]) -> j
     if len(convolutions) != 1:
         return None
     (convolution,) = convolutions
-    plan, (x, kernel, *bias) = convolution.params["plan"], convolution.inputs
+    plan, (x, kernel, *others) = convolution.params["plan"], convolution.inputs
     channels = plan.layout(convolution.shape).channel_axis % len(convolution.shape)
     steps = _Translation(result, channels, convolution).steps_from([convolution])
-    if steps is None or len(steps.grids) > 1 or plan.is_ragged or plan.stacks:
+    if steps is None or len(steps.grids) > 1 or plan.stacks:
         return None
     weights: Any = _fixed(kernel) if kernel.is_known else _computed(kernel)
     run = CONVOLUTIONS[convolution.name]
-    return run(_computed(x), weights, None, _computed(*bias) if bias else None, plan, steps)
+    sizes = _computed(others.pop(0)) if plan.is_ragged else None
+    return run(_computed(x), weights, sizes, _computed(*others) if others else None, plan, steps)
 
 
 def steps_alone(jaxpr: ClosedJaxpr, arrays: Sequence[jax.Array]) -> jax.Array | None:

@@ -39,8 +39,9 @@ def nodes_in(program: Program) -> list[Node]:
 
 def fuse(program: Program, domain: Domain) -> None:
     for node in nodes_in(program):
-        if fused := _with_its_pad(node, domain) or _with_its_bias(node) or _with_its_shift(node):
-            vars(node).update(vars(fused))
+        fused = _with_its_pad(node, domain) or _with_its_bias(node) or _with_its_shift(node)
+        if changed := fused or _with_a_narrow_divisor(node):
+            vars(node).update(vars(changed))
 
 
 def _with_its_pad(node: Node, domain: Domain) -> Node | None:
@@ -82,6 +83,16 @@ def _with_its_shift(node: Node) -> Node | None:
     if not (is_real and ragged_dims(node.shape) and x.shape == node.shape and shift.shape):
         return None
     return replace(node, name="shifted_exp", inputs=[x, shift])
+
+
+def _with_a_narrow_divisor(node: Node) -> Node | None:
+    """For a division by a broadcast. Its divisor is then masked before it is spread."""
+    if node.name != "div" or node.inputs[1].name != "broadcast_in_dim":
+        return None
+    x, divisor = node.inputs
+    keeps_its_dims = [*divisor.params["broadcast_dimensions"]] == [*range(len(node.shape))]
+    fits = keeps_its_dims and x.shape == node.shape
+    return replace(node, inputs=[x, divisor.inputs[0]]) if fits else None
 
 
 def loose_lengths(program: Program, domain: Domain) -> dict[Hashable, Shape]:

@@ -15,7 +15,7 @@ import jaxpad
 from jaxpad import accelerate
 from jaxpad._native import blocking
 from tests.native.test_convolutions import LEVELS, draw_choice
-from tests.support import assert_close, ints, normal, pick, seeds
+from tests.support import assert_close, into_poison, ints, normal, pick, seeds
 
 pytestmark = [
     pytest.mark.usefixtures("default_promotion"),
@@ -130,6 +130,40 @@ def test_random_geometry(kernel, seed, monkeypatch):
             y = run_fused(f, *arrays)
         assert y.dtype == dtype
         assert_close(np.float32(y), expected, 1e-4 if dtype == "f" else 2e-2)
+
+
+@seeds(4)
+@pytest.mark.parametrize("kernel", ["dense", "winograd", "depthwise"])
+def test_the_steps_see_zeros_past_each_item(kernel, seed, monkeypatch):
+    rng = np.random.default_rng([seed, 31, *kernel.encode()])
+    rank, first, channels = pick(rng, 1, 2, 3), pick(rng, False, True), pick(rng, 16, 19, 48)
+    groups, spatial = (
+        channels if kernel == "depthwise" else 1,
+        ints(rng, 5, 60 // rank**2 + 3, rank),
+    )
+    sizes = np.array([spatial, *(rng.integers(0, np.add(spatial, 1)) for _ in range(3))])
+    weights = normal((*[3] * rank, channels // groups, channels), 1)
+    layer = partial(
+        pick(rng, jaxpad.ragged.conv, jaxpad.ragged.conv_transpose),
+        kernel=weights / np.sqrt(weights[..., 0].size, dtype="f"),
+        strides=1 if kernel == "winograd" else pick(rng, 1, 2),
+        feature_group_count=groups,
+        channels_first=first,
+    )
+    x = normal((4, channels, *spatial) if first else (4, *spatial, channels))
+    line, activation = normal((channels, *[1] * rank * first), 2), pick(rng, nn.silu, nn.sigmoid)
+    residual = normal(jax.eval_shape(layer, x, sizes)[0].shape, 3)
+
+    def f(x, sizes, residual):
+        return activation((layer(x, sizes)[0] - line) * line + residual)
+
+    with jaxpad.limit_cpu_kernels("jax"):
+        expected = jax.jit(f)(x, sizes, residual)
+    monkeypatch.setattr(blocking, "choose", partial(draw_choice, rng, kernel))
+    for level in LEVELS:
+        with jaxpad.limit_cpu_kernels(level):
+            y, _ = into_poison(accelerate(f), x, sizes, residual)
+        assert_close(y, expected, 1e-4)
 
 
 def test_a_value_that_is_read_elsewhere_ends_the_chain():

@@ -150,3 +150,39 @@ def test_a_model_with_its_channels_first_is_turned_only_at_its_ends():
     assert "channels_first(0)" in ours.lower(*arrays).as_text()
     assert_close(ours(*arrays), in_torchs_layout(*arrays), 1e-4)
     assert_close(*(gradients_of(f)(*arrays) for f in (ours, in_torchs_layout)), 1e-3)
+
+
+def test_a_ragged_batch_is_turned_packed_and_fused_too():
+    def f(y):
+        for stride in 1, 1, 1, 1, 1, 1, 2:
+            y = lax.conv(y, KERNEL.transpose(3, 2, 0, 1), (stride, stride), "SAME")
+            y = nn.relu(y * SCALE[:, None, None] + 0.3)
+        return y / jnp.broadcast_to(jnp.linalg.norm(y, axis=1, keepdims=True), y.shape)
+
+    x, sizes = normal((2, 32, 31, 34)), np.array([[31, 34], [18, 25]])
+    items = [x[None, i, :, :height, :width] for i, (height, width) in enumerate(sizes)]
+    x[1, :, 18:] = np.nan
+
+    def batched(x, sizes):
+        return jaxpad.ragged.apply(f, x, sizes, channels_first=True)[0]
+
+    lowered = jax.jit(batched).lower(x, sizes)
+    calls = [line for line in lowered.as_text().splitlines() if "channels_first(" in line]
+    assert len(calls) == 7
+    assert all(word in call for call in calls for word in ("first(0)", "packed(", "steps("))
+    ys = lowered.compile()(x, sizes)
+    slopes = jax.jit(jax.grad(lambda *arrays: jnp.sin(batched(*arrays)).sum()))(x, sizes)
+    for y, slope, item in zip(ys, slopes, items):
+        (expected,), gradient = f(item), jax.grad(lambda x: jnp.sin(f(x)).sum())(item)[0]
+        assert_close(y[*map(slice, expected.shape)], expected, 1e-4)
+        assert_close(slope[*map(slice, gradient.shape)], gradient, 1e-3)
+
+
+def test_a_ragged_batch_keeps_a_users_derivative_of_a_relu():
+    leaky = jax.custom_jvp(nn.relu)
+    leaky.defjvps(lambda change, _, x: change * jnp.where(x > 0, 1, 0.5))
+
+    def total(x):
+        return jaxpad.ragged.apply(leaky, x, [[3]])[0].sum()
+
+    assert jax.grad(total)(jnp.array([[-1.0, 2.0, -3.0, 4.0]])).tolist() == [[0.5, 1, 0.5, 0]]

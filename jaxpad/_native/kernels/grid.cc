@@ -64,16 +64,19 @@ Sheet Grid::sheet(Int item, Ints corner, Int channel) const {
   return {line, array_.spatial[2] * line.row_pitch};
 }
 
-bool Grid::is_in_place(const Region& r) const {
-  if (array_.type != Type::kFloat32 || r.width != r.channels.count) return false;
-  if (channels_first_ && r.width > 1) return false;
-  for (Int item = r.box.items.first; item < r.box.items.end(); ++item) {
+bool Grid::is_within_items(const Box& box) const {
+  for (Int item = box.items.first; item < box.items.end(); ++item) {
     const Ints own = lengths(item);
     for (int axis = 0; axis < kRank; ++axis) {
-      if (r.box.first[axis] < 0 || r.box.first[axis] + r.box.counts[axis] > own[axis]) return false;
+      if (box.first[axis] < 0 || box.along(axis).end() > own[axis]) return false;
     }
   }
   return true;
+}
+
+bool Grid::is_in_place(const Region& r) const {
+  if (array_.type != Type::kFloat32 || r.width != r.channels.count) return false;
+  return !(channels_first_ && r.width > 1) && is_within_items(r.box);
 }
 
 View Grid::reserve(const Region& r, Scratch& scratch) const {
@@ -132,6 +135,19 @@ void Grid::write(const Region& r, const View& view) const {
       clear_sheet(to, {lines.count, run.count, r.channels.count});
     }
     if (live.lines && live.pixels) copy_sheet(to, view.sheet(at[1], corner - r.box.first), live);
+  });
+}
+
+void Grid::clear_filler(const Region& r, const View& view) const {
+  const Int lines = r.box.counts[1], pixels = r.box.counts[2];
+  for_each_index({1, r.box.items.count, r.box.counts[0]}, [&](Ints at) {
+    const Ints left = lengths(r.box.items.first + at[1]) - r.box.first;
+    const Int live = at[2] < left[0] ? std::clamp<Int>(left[1], 0, lines) : 0;
+    const Int kept = std::clamp<Int>(left[2], 0, pixels);
+    if (live && kept < pixels)
+      clear_sheet(view.sheet(at[1], {at[2], 0, kept}), {live, pixels - kept, r.width});
+    if (live < lines)
+      clear_sheet(view.sheet(at[1], {at[2], live, 0}), {lines - live, pixels, r.width});
   });
 }
 

@@ -82,6 +82,7 @@ class Grid {
   const Array& array() const { return array_; }
   Ints lengths(Int item) const;
 
+  bool is_within_items(const Box&) const;
   bool is_in_place(const Region&) const;
   View read(const Region&, Scratch&) const;
   void read_into(const Region&, const View&) const;
@@ -89,6 +90,9 @@ class Grid {
   // A kernel fills the view that `reserve` gives, and `write` stores what lies within the items.
   View reserve(const Region&, Scratch&) const;
   void write(const Region&, const View&) const;
+
+  // Writes zeros in the view wherever the region lies past its item.
+  void clear_filler(const Region&, const View&) const;
 
   // The transpose of reading a border. From now on, `write` keeps what falls outside the grid but
   // within `extent`, and `fold_rim` adds that onto the positions that a border would copy.

@@ -86,10 +86,12 @@ Job::Job(const Convolution& c, bool finishes_early, Ints units, Ints overhang)
       columns(target.array().inner / groups),
       channels_first(c.channels_first),
       call_(c),
+      storage_(target.array(), c.channels_first, Modes{}, nullptr),
       epilogue_(c, target.array(), finishes_early),
       units_(units) {
   require(blocking.groups == 1 || (blocking.channels >= channels && blocking.columns >= columns),
           "a task with several groups must take them whole");
+  if (c.sizes) late_epilogue_.emplace(c, target.array(), false);
   std::array<std::vector<std::vector<AxisTap>>, kRank> taps_of;
   std::array<Span, kRank> extent;
   Ints sizes;

@@ -114,15 +114,19 @@ class Job {
   const float* bias(const Share&) const;
 
   // Calls `body(live, out, finish)`, which fills the part of a box that lies within the items. Then
-  // it applies the rest of the epilogue, and stores the results.
+  // it applies the rest of the epilogue, and stores the results. The epilogue sees zeros past them.
   template <class Body>
   void fill(const Box& box, const Share& share, Body body) const {
     const Region region = target_region(box, share, kLanes);
-    const View out = target.reserve(region, workspace().target);
-    const Finish finish = epilogue_.start(region);
+    const bool has_filler = call_.sizes && !target.is_within_items(region.box);
+    const Grid& grid = has_filler ? storage_ : target;
+    const Epilogue& epilogue = has_filler ? *late_epilogue_ : epilogue_;
+    const View out = grid.reserve(region, workspace().target);
+    const Finish finish = epilogue.start(region);
     if (const Box live = live_part(box); product(live.counts)) body(live, out, finish);
-    epilogue_.apply(region, out, finish);
-    target.write(region, out);
+    if (has_filler) target.clear_filler(region, out);
+    epilogue.apply(region, out, finish);
+    grid.write(region, out);
   }
 
   // Calls `body(state, share, box)` for each box of the target. A share has all the channels.
@@ -178,7 +182,9 @@ class Job {
   void add_parts(const Threads&, const float* partial, Int parts) const;
 
   const Convolution& call_;
+  const Grid storage_;  // The target, with its filler.
   Epilogue epilogue_;
+  std::optional<Epilogue> late_epilogue_;  // For items. None of its steps is done early.
   Ints units_, blocks_, wanted_, origins_, lowest_shifts_;
   std::vector<float> bias_;
 };

@@ -72,7 +72,7 @@ def is_call_of(equation: JaxprEqn, function: str, folder: Path = _JAX) -> bool:
 def is_a_softmax(equation: JaxprEqn) -> bool:
     """Newer releases give it a custom derivative, which is that of its body."""
     is_custom = equation.primitive.name == "custom_jvp_call"
-    return is_custom and comes_from(equation.params["call_jaxpr"], "_softmax", _JAX)
+    return is_custom and comes_from(equation.params["call_jaxpr"], "_softmax")
 
 
 def source_of_call(equation: JaxprEqn) -> str | None:
@@ -85,7 +85,7 @@ def is_from_jax(program: ClosedJaxpr) -> bool:
     return Path(jaxpr_of(program).debug_info.func_filename or "").is_relative_to(_JAX)
 
 
-def comes_from(program: ClosedJaxpr, function: str, folder: Path) -> bool:
+def comes_from(program: ClosedJaxpr, function: str, folder: Path = _JAX) -> bool:
     source = jaxpr_of(program).debug_info
     file = Path(source.func_filename or "")
     return source.func_name == function and file.is_relative_to(folder)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 
 from jaxpad._program.derivatives import Arrays, Custom, with_derivative
 from jaxpad._program.items import Item
+from jaxpad._program.read import calls
 from jaxpad._program.read.graph import Node, Params, Program, ancestors
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules.pointwise import Pointwise, run_elementwise
+
+_RECTIFIERS = {"relu": jax.nn.relu, "relu6": jax.nn.relu6}
 
 
 class CustomCall(Pointwise):
@@ -31,6 +34,8 @@ class CustomCall(Pointwise):
     def all_for_item(self, item: Item, node: Node, operands: Sequence[jax.Array]) -> Arrays:
         custom: Custom[Program] = node.params["custom"]
         domain, count = item.domain, len(operands)
+        if rectifier := _rectifier(node):  # `accelerate` could not fuse it if it took the sizes.
+            return [rectifier(*operands)]
 
         def run(program: Program, arrays: Arrays, sizes: Arrays) -> Arrays:
             own = Item(domain, sizes)
@@ -40,3 +45,11 @@ class CustomCall(Pointwise):
             return list(map(own.filled, program.results, results)) if is_a_pullback else results
 
         return with_derivative(custom, run, operands, list(item.sizes))
+
+
+def _rectifier(node: Node) -> Callable[..., jax.Array] | None:
+    """JAX's own that the node calls, unless a user has given that another derivative."""
+    program = node.equation and calls.inner_program(node.equation)
+    if not program or any(map(calls.custom_derivative, calls.jaxpr_of(program).eqns)):
+        return None
+    return next((f for name, f in _RECTIFIERS.items() if calls.comes_from(program, name)), None)
