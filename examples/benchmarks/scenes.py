@@ -18,35 +18,40 @@ import zarr
 import jaxpad
 from benchmarks import models, networks
 
-SHAPE, TILE = (1, 2048, 2048, 1), 256
+SCENES = (4096, 1024), (2048, 256)  # The side of a scene, and that of its tiles.
 
 
 def lines() -> Iterator[str]:
-    yield "| nnU-Net in 2-D, from Zarr to Zarr | seconds |\n| --- | ---: |"
+    yield "| nnU-Net in 2-D, in seconds | the eager call | one worker | two workers |"
+    yield "| --- | ---: | ---: | ---: |"
+    for side, tile in SCENES:
+        cells = (f"{seconds:.1f}" for seconds in _from_zarr_to_zarr(side, tile))
+        yield f"| {side} x {side} in tiles of {tile} | {' | '.join(cells)} |"
+    yield "\n| tiles | building the graph, s |\n| --- | ---: |"
     f = _model()
-    for tiles, side in ("100", 10), ("10,000", 100):
-        x = da.zeros((1, *[side * TILE] * 2, 1), dtype=np.float32, chunks=TILE)
-        seconds = _least_seconds(partial(jaxpad.tiling.apply, f, x, TILE))
-        yield f"| building the graph for {tiles} tiles | {seconds:.2f} |"
+    for count in 10, 100:
+        x = da.zeros((1, count * 256, count * 256, 1), dtype=np.float32, chunks=256)
+        yield f"| {count**2:,} | {_least_seconds(partial(jaxpad.tiling.apply, f, x, 256)):.2f} |"
+
+
+def _from_zarr_to_zarr(side: int, tile: int) -> Iterator[float]:
     with tempfile.TemporaryDirectory() as folder:
-        scene = np.random.default_rng(0).standard_normal(SHAPE, np.float32)
-        zarr.create_array(f"{folder}/x", data=scene, chunks=(1, TILE, TILE, 1))
-        y = jaxpad.tiling.apply(f, da.from_zarr(f"{folder}/x"), TILE)
+        scene = np.random.default_rng(0).standard_normal((1, side, side, 1), np.float32)
+        zarr.create_array(f"{folder}/x", data=scene, chunks=(1, tile, tile, 1))
+        y = jaxpad.tiling.apply(_model(), da.from_zarr(f"{folder}/x"), tile)
         out: Any = zarr.create_array(
             f"{folder}/y", shape=y.shape, dtype=y.dtype, chunks=y.chunksize
         )
         # Not in a worker, where Dask's setting of the allocator would slow it.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            seconds = pool.submit(_eager_seconds, folder).result()
-        yield f"| the eager call, on one core | {seconds:.2f} |"
-        for count, name in (1, "one worker"), (2, "two workers"):
+            yield pool.submit(_eager_seconds, folder, tile).result()
+        for count in 1, 2:
             with distributed.Client(
                 n_workers=count, threads_per_worker=1, dashboard_address=None
             ) as client:
                 for core, worker in zip(os.sched_getaffinity(0), client.nthreads()):
                     client.run(_keep_to, core, workers=[worker])
-                seconds = _least_seconds(partial(da.store, y, out, lock=False))
-                yield f"| {name} | {seconds:.2f} |"
+                yield _least_seconds(partial(da.store, y, out, lock=False))
 
 
 def _model() -> Callable[[Any], Any]:
@@ -54,10 +59,10 @@ def _model() -> Callable[[Any], Any]:
     return partial(jax.jit(lambda weights, x: row.plain(x, weights)), *row.parameters)  # type: ignore[misc]
 
 
-def _eager_seconds(folder: str) -> float:
+def _eager_seconds(folder: str, tile: int) -> float:
     _keep_to(min(os.sched_getaffinity(0)))
     x, out = (zarr.open_array(f"{folder}/{name}") for name in "xy")
-    return _least_seconds(partial(jaxpad.tiling.apply, _model(), x, TILE, out=out))
+    return _least_seconds(partial(jaxpad.tiling.apply, _model(), x, tile, out=out))
 
 
 def _keep_to(core: int) -> None:

@@ -37,6 +37,8 @@ from jaxpad.tiling._stages.traced import run_traced
 # is large enough to be worth their compilation.
 _MOST_WORK = 1.35
 _FEWEST_POSITIONS, _MOST_STORED_BYTES = 2**16, 2**31
+# Bytes. On Dask, stages with such tiles keep them, so that each stays on the worker that made it.
+_AMPLE_FOR_A_TASK = 2**23
 
 
 def explained_for(dims: Sequence[int]) -> contextlib.AbstractContextManager[None]:
@@ -53,7 +55,7 @@ class Job:
     Attributes:
         tiles: For each input, its spatial dimensions and the length of a tile on each.
         memory: A budget of bytes on the first of the `devices`, which then decides those lengths.
-        is_lazy: Whether Dask runs it. A stored tile should then stay on the worker that made it.
+        is_lazy: Whether Dask runs it.
     """
 
     program: ClosedJaxpr
@@ -134,7 +136,8 @@ class Job:
         if local and (not room or positions < _FEWEST_POSITIONS):
             return local.without_vain_cuts()
         with explained_for(self._dims[0]):
-            flows = Flows(self._counts, is_differentiated, stores_freely=True, nests=self.is_lazy)
+            ample = _AMPLE_FOR_A_TASK if self.is_lazy else math.inf
+            flows = Flows(self._counts, is_differentiated, stores_freely=True, ample_bytes=ample)
             plan = Plan(program, cuts, flows)
             is_too_large = plan.most_stored_bytes() > room
         return local.without_vain_cuts() if local and is_too_large else plan

@@ -12,6 +12,7 @@ import pytest
 
 import jaxpad
 from jaxpad import tiling
+from jaxpad.tiling import _job
 from tests import manual, models
 from tests.layers import LAYERS, OTHER_OPERATIONS, blur, centred
 from tests.programs import draw_layer, draw_program, storing_freely
@@ -152,13 +153,14 @@ def test_the_graph_grows_as_the_tiles_do_and_no_task_gathers_them_all():
     assert max(map(len, large.get_all_dependencies().values())) <= 16
 
 
-def test_a_tile_takes_one_chunk_whole_and_only_the_rims_of_the_others():
+def test_a_tile_takes_one_chunk_whole_and_only_the_rims_of_the_others(monkeypatch):
     """The last stage's values are half as large, so an eager call gives it fewer tiles."""
 
     def f(x):
         wide = centred(jnp.concatenate([blur(x), x], -1))
         return blur(centred(blur(wide[..., 1:3])))
 
+    monkeypatch.setattr(_job, "_AMPLE_FOR_A_TASK", 2**12)
     x = normal((1, 128, 128, 2))
     y = tiling.apply(f, da.from_array(x, (1, 32, 32, 2)), 32)
     assert y.chunksize == (1, 32, 32, 2)

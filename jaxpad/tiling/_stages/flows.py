@@ -55,13 +55,13 @@ class Flows:
 
     Attributes:
         stores_freely: Whether a grid is stored wherever that saves work, or only where it must be.
-        nests: Whether the stages' tiles should share their edges, even if they are then smaller.
+        ample_bytes: Where a stage's values are small, its tiles grow, but to no more than this.
     """
 
     counts: Sequence[int]
     is_differentiated: bool
     stores_freely: bool
-    nests: bool = False
+    ample_bytes: float = math.inf
 
     def __post_init__(self) -> None:
         self.positions = 0  # Of the largest input, on its tiled axes.

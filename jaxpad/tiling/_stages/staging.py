@@ -69,7 +69,8 @@ class Staging:
 
     def _zoom(self, nodes: Sequence[Node]) -> float:
         """How much longer than asked for the tiles of such nodes can be, within the budget."""
-        share = self.budget / max(map(self._load, nodes), default=self.budget)
+        load = max(map(self._load, nodes), default=self.budget)
+        share = min(self.budget, max(load, self.flows.ample_bytes)) / load
         if share < 1:
             share = min(share * self.room_for_scores / self.budget, 1)
         axes = {axis for node in nodes for axis in self.flows.of[node].cuts}
@@ -82,9 +83,7 @@ class Staging:
         for axis, count in enumerate(self.flows.counts):
             own = [(node, self.flows.of[node].cuts) for node in grids]
             lengths = [Factors.of(n.shape, cuts).length(axis) for n, cuts in own if axis in cuts]
-            fewest = math.ceil(count / zoom)
-            nested = (n for n in range(fewest, 2 * fewest) if self.flows.nests and count % n == 0)
-            counts.append(min(next(nested, fewest), max(lengths, default=1)))
+            counts.append(min(math.ceil(count / zoom), max(lengths, default=1)))
         return counts
 
     def _is_finished_first(self, node: Node, place: int) -> bool:
