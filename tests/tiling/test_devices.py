@@ -110,6 +110,7 @@ def test_an_axis_that_cannot_be_split_stays_whole(calls):
 
 
 def test_choosing_compiles_nothing_that_the_run_compiles_again(caplog):
+    tiling.apply(lambda x: blur(x) - 1, X, memory="40kB")  # Reading compiles an iota, once.
     f = jax.jit(lambda x: blur(x) * 1.75)
     assert compiles(caplog, lambda: tiling.apply(f, X, memory="40kB")) <= 2
     assert compiles(caplog, lambda: tiling.apply(f, X + 1, memory="40kB")) == 0

@@ -20,13 +20,15 @@ from dask.highlevelgraph import HighLevelGraph
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.read.graph import Shape
-from jaxpad.tiling._boxes import Box, Boxes, Indices, Row, Run, every_tile, joined
+from jaxpad.tiling._boxes import Boxes, Indices, Row, Run, every_tile, joined
 from jaxpad.tiling._dask.parcel import Parcel
 from jaxpad.tiling._devices import Program
+from jaxpad.tiling._grids import slices
 
 Key = tuple[Any, ...]
 Chunks = Sequence[Sequence[int]]
-Bounds = tuple[tuple[int, int], ...]  # A box, as a key.
+Slab = tuple[int, int, int]  # A dimension, and where a part of it starts and stops.
+Rim = dict[Slab, np.ndarray]
 Results = list[np.ndarray]  # Of one tile.
 _FAN_IN = 16  # The most results that one task combines.
 _THIN = 4  # A part is thin if both its tile and its chunk are this many times as long.
@@ -39,14 +41,6 @@ class Part(NamedTuple):
     to: slice
     source: slice
     is_thin: bool = False
-
-
-class Share(NamedTuple):
-    """The same for all dimensions. From a rim, its `source` is a place in that list."""
-
-    block: Key
-    to: Box
-    source: Box | int
 
 
 def as_dask(grid: Any) -> da.Array:
@@ -75,7 +69,7 @@ def tile_layer(
     for indices in every_tile(counts):
         own = [reader.task(indices) for reader in readers if reader.boxes.rows]
         tasks[name, *indices] = (partial(_run, number, indices), parcel.key, shared, *own)
-    sources = [*(array for array, _ in operands), *(reader.rims() for reader in readers)]
+    sources = [*(array for array, _ in operands), *(reader.rims for reader in readers)]
     return _handle(name, tasks, [parcel, *sources])
 
 
@@ -90,35 +84,37 @@ class _Reader:
     """A tile takes a thin part of a chunk from its rim, so that the chunk need not travel."""
 
     def __init__(self, array: da.Array, boxes: Boxes) -> None:
-        self.array, self.boxes, self._rim_name = array, boxes, _new_name("rim")
-        self._parts = list(_parts(boxes, array.chunks))
-        self._rims: dict[Indices, dict[Bounds, int]] = collections.defaultdict(dict)
+        self.array, self.boxes = array, boxes
+        self.parts = list(_parts(boxes, array.chunks))
+        self.rims = _rims(array, self.parts)
 
     def task(self, indices: Indices) -> Key:
-        rows = (self.boxes.rows.get(dim) for dim in range(len(self._parts)))
-        parts = [own[indices[row.axis] if row else 0] for own, row in zip(self._parts, rows)]
-        shares = list(map(self._share, itertools.product(*parts)))
-        return _put_together_task(self.boxes.tile, self.boxes.dtype, shares, adds=False)
-
-    def _share(self, parts: Sequence[Part]) -> Share:
-        block, to, source, is_thin = zip(*parts) if parts else [()] * 4
-        if not any(is_thin):
-            return Share((self.array.name, *block), to, source)
-        rim, bounds = self._rims[block], tuple((own.start, own.stop) for own in source)
-        return Share((self._rim_name, *block), to, rim.setdefault(bounds, len(rim)))
-
-    def rims(self) -> Delayed:
-        """Those that the tasks so far read."""
-        tasks = {
-            (self._rim_name, *block): (partial(_rim, list(bounds)), (self.array.name, *block))
-            for block, bounds in self._rims.items()
-        }
-        return _handle(self._rim_name, tasks, [self.array])
+        rows = (self.boxes.rows.get(dim) for dim in range(len(self.parts)))
+        parts = [own[indices[row.axis] if row else 0] for own, row in zip(self.parts, rows)]
+        blocks = itertools.product(*([part.block for part in own] for own in parts))
+        are_thin = itertools.product(*([part.is_thin for part in own] for own in parts))
+        names = (self.rims.key if any(own) else self.array.name for own in are_thin)
+        put_together = partial(_put_together, self.boxes.tile, self.boxes.dtype, parts, False)
+        return (put_together, *((name, *block) for name, block in zip(names, blocks)))
 
 
-def _rim(all_bounds: list[Bounds], chunk: Any) -> list[np.ndarray]:
-    """They are copies, as a view would keep the chunk."""
-    return [np.array(chunk[*itertools.starmap(slice, bounds)]) for bounds in all_bounds]
+def _rims(array: da.Array, parts: list[list[list[Part]]]) -> Delayed:
+    """For each chunk, the slabs that hold its thin parts."""
+    slabs = [[set[Slab]() for _ in own] for own in array.chunks]
+    for dim, of_tiles in enumerate(parts):
+        for part in itertools.chain(*of_tiles):
+            if part.is_thin:
+                slabs[dim][part.block].add((dim, part.source.start, part.source.stop))
+    name, tasks = _new_name("rim"), {}
+    for block in every_tile(array.numblocks):
+        if own := [slab for along, index in zip(slabs, block) for slab in along[index]]:
+            tasks[name, *block] = (partial(_rim, own), (array.name, *block))
+    return _handle(name, tasks, [array])
+
+
+def _rim(slabs: list[Slab], chunk: Any) -> Rim:
+    """It has copies, as a view would keep the chunk."""
+    return {(d, a, b): np.array(chunk[slices(chunk.ndim, [(d, a, b - a)])]) for d, a, b in slabs}
 
 
 def mapped(
@@ -161,17 +157,16 @@ def collected(layer: Delayed, axes: int, place: int, boxes: Boxes, adds: bool = 
             for chunk, in_the_tile, in_the_chunk, _ in of_the_tile:
                 given[dim][chunk].append(Part(tile, in_the_chunk, in_the_tile))
 
-    def share(parts: Sequence[Part]) -> Share:
-        numbers = {row.axis: parts[dim].block for dim, row in boxes.rows.items()}
-        block = take, (layer.key, *(numbers.get(axis, 0) for axis in range(axes)))
-        return Share(block, tuple(part.to for part in parts), tuple(part.source for part in parts))
+    def taken(blocks: Sequence[Part]) -> Key:
+        numbers = {row.axis: blocks[dim].block for dim, row in boxes.rows.items()}
+        return take, (layer.key, *(numbers.get(axis, 0) for axis in range(axes)))
 
     name, tasks, take = _new_name("chunk"), {}, partial(_result, place, boxes.tile)
     for chunk_indices in every_tile(list(map(len, chunks))):
         parts = [own[index] for own, index in zip(given, chunk_indices)]
         shape = tuple(own[index] for own, index in zip(chunks, chunk_indices))
-        shares = list(map(share, itertools.product(*parts)))
-        tasks[name, *chunk_indices] = _put_together_task(shape, boxes.dtype, shares, adds)
+        put_together = partial(_put_together, shape, boxes.dtype, parts, adds)
+        tasks[name, *chunk_indices] = (put_together, *map(taken, itertools.product(*parts)))
     graph = _handle(name, tasks, [layer]).dask
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), boxes.dtype))
 
@@ -203,15 +198,22 @@ def _split(run: Run, edges: list[int], tile: int) -> Iterator[Part]:
             )
 
 
-def _put_together_task(shape: Shape, dtype: np.dtype, shares: list[Share], adds: bool) -> Key:
-    places = [(share.to, share.source) for share in shares]
-    return partial(_put_together, shape, dtype, places, adds), *(share.block for share in shares)
+def _piece(block: Any, parts: Sequence[Part]) -> np.ndarray:
+    """If a part is thin, the block is a rim."""
+    source = [part.source for part in parts]
+    dim = next((dim for dim, part in enumerate(parts) if part.is_thin), None)
+    if dim is not None:
+        block, source[dim] = block[dim, source[dim].start, source[dim].stop], slice(None)
+    return np.asarray(block)[*source, ...]
 
 
 def _put_together(
-    shape: Shape, dtype: np.dtype, places: list[tuple[Box, Box | int]], adds: bool, *blocks: Any
+    shape: Shape, dtype: np.dtype, parts: list[list[Part]], adds: bool, *blocks: Any
 ) -> np.ndarray:
-    pieces = [(box, np.asarray(block[there])) for (box, there), block in zip(places, blocks)]
+    pieces = [
+        (tuple(part.to for part in own), _piece(block, own))
+        for own, block in zip(itertools.product(*parts), blocks)
+    ]
     if [(piece.shape, piece.dtype) for _, piece in pieces] == [(shape, dtype)]:
         return pieces[0][1]
     if not adds:
