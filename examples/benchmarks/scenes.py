@@ -42,7 +42,8 @@ def _from_zarr_to_zarr(side: int, tile: int) -> Iterator[float]:
         out: Any = zarr.create_array(
             f"{folder}/y", shape=y.shape, dtype=y.dtype, chunks=y.chunksize
         )
-        # Not in a worker, where Dask's setting of the allocator would slow it.
+        # Dask sets this for its workers, and leaves it for every later process.
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             yield pool.submit(_eager_seconds, folder, tile).result()
         for count in 1, 2:
