@@ -97,7 +97,7 @@ class _Turner:
     def __init__(self, channels: int, ndims: set[int]) -> None:
         self.channels, self.ndims, self.moved = channels, ndims, 0
         # The array is kept in each, so that its id stays its own.
-        self._twins: dict[int, tuple[Any, Any]] = {}
+        self._twins: dict[tuple[int, ...], tuple[Any, Any]] = {}
         self._before_broadcasts: dict[int, tuple[Any, Any, list[int]]] = {}
 
     def _order(self, ndim: int) -> tuple[int, ...]:
@@ -118,7 +118,7 @@ class _Turner:
         return self._twin(value, self._order(np.ndim(value))) if np.ndim(value) else value
 
     def _twin(self, array: Any, order: Sequence[int]) -> jax.Array:
-        if id(array) not in self._twins:
+        if (key := (id(array), *order)) not in self._twins:
             shape = [array.shape[dim] for dim in order]
             long = [dim for dim in order if array.shape[dim] > 1]
             if long == sorted(long):
@@ -131,8 +131,8 @@ class _Turner:
             else:
                 twin = lax.transpose(array, order)
                 self.moved += math.prod(array.shape)
-            self._twins[id(array)] = array, twin
-        return self._twins[id(array)][1]
+            self._twins[key] = array, twin
+        return self._twins[key][1]
 
     def call(self, program: ClosedJaxpr, arrays: Sequence[Any]) -> list[Any]:
         return self.run(calls.jaxpr_of(program), [*getattr(program, "consts", ()), *arrays])
@@ -175,17 +175,15 @@ class _Turner:
         if name in _ON_EACH_ELEMENT or is_a_check(equation):
             return [_Turned(on_last())]
         if name in _FOR_EACH_DIM:
-            given = (key for key in _FOR_EACH_DIM[name] if params[key] is not None)
-            return [
-                _Turned(
-                    on_last(**{k: tuple(params[k][d] for d in self._order(ndim)) for k in given})
-                )
-            ]
+            given, order = (
+                (k for k in _FOR_EACH_DIM[name] if params[k] is not None),
+                self._order(ndim),
+            )
+            return [_Turned(on_last(**{k: tuple(params[k][d] for d in order) for k in given}))]
         if name == "concatenate":
             return [_Turned(on_last(dimension=self._order(ndim).index(params["dimension"])))]
-        if name in ("reduce_sum", "reduce_max") and {*params["axes"]} >= {
-            *range(self.channels + 1, ndim)
-        }:
+        spatial = set(range(self.channels + 1, ndim))
+        if name in ("reduce_sum", "reduce_max") and spatial <= set(params["axes"]):
             return [on_last(axes=tuple(sorted(self._places(params["axes"], ndim))))]
         if name in ("jaxpad_item_max", "jaxpad_item_stencil"):
             return self._on_items(equation, *operands)
@@ -196,10 +194,8 @@ class _Turner:
         return None
 
     def _convolution(self, equation: JaxprEqn, operands: list[Any]) -> list[Any] | None:
-        specs, is_forward = (
-            list(equation.params["dimension_numbers"]),
-            _leading_channels(equation) == self.channels,
-        )
+        specs = equation.params["dimension_numbers"]
+        is_forward = _leading_channels(equation) == self.channels
         x, kernel = operands
         turns = [is_forward or isinstance(x, _Turned), isinstance(kernel, _Turned), is_forward]
         if equation.params.get("out_sharding") is not None:

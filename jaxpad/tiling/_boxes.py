@@ -61,17 +61,20 @@ class Boxes:
             in_the_tile = tuple(slice(run.place, run.place + run.length) for run in runs)
             yield in_the_tile, tuple(slice(run.first, run.first + run.length) for run in runs)
 
-    def read(self, store: Any, indices: Indices) -> np.ndarray:
+    def read(self, store: Any, indices: Indices, into: np.ndarray) -> np.ndarray:
         """One tile, with zeros outside the grid. `store` need only take slices."""
-        parts = [(box, np.asarray(store[there])) for box, there in self.of(indices)]
-        return joined(self.tile, self.dtype, parts)
+        return joined([(box, np.asarray(store[there])) for box, there in self.of(indices)], into)
 
 
-def joined(shape: Shape, dtype: np.dtype, parts: Sequence[tuple[Box, np.ndarray]]) -> np.ndarray:
-    """Parts that do not overlap, and zeros elsewhere. It is aligned, or JAX would copy it again."""
+def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """An empty array that JAX takes with no copy."""
     size = math.prod(shape) * dtype.itemsize
     room = np.empty(size + _ALIGNMENT, np.uint8)
-    array = room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def joined(parts: Sequence[tuple[Box, np.ndarray]], array: np.ndarray) -> np.ndarray:
+    """It fills the array with parts that do not overlap, and with zeros elsewhere."""
     if sum(part.size for _, part in parts) < array.size:
         array[...] = 0
     for box, part in parts:

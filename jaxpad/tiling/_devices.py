@@ -14,7 +14,7 @@ from jax.extend.core import ClosedJaxpr
 from jaxpad._accelerate.rewrite import accelerated_jaxpr
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError
 from jaxpad._program.read.structure import compiled
-from jaxpad.tiling._boxes import Boxes, Indices, every_tile
+from jaxpad.tiling._boxes import Boxes, Indices, aligned, every_tile
 
 Device = Any  # JAX's, or None for its default one.
 IN_FLIGHT = 2  # The tiles that a device holds: the one that it computes, and the next or the last.
@@ -76,7 +76,9 @@ class Operand(NamedTuple):
             return lambda _: whole
         if isinstance(store, jax.Array) or tuple(store.shape) != boxes.grid:
             store = np.asarray(store).reshape(boxes.grid)
-        return lambda indices: boxes.read(store, indices)
+        # Fresh pages cost more than the copy. A tile is written before its room is used again.
+        rooms = itertools.cycle([aligned(boxes.tile, boxes.dtype) for _ in range(IN_FLIGHT)])
+        return lambda indices: boxes.read(store, indices, next(rooms))
 
 
 def run_tiles(

@@ -152,6 +152,19 @@ def test_a_model_with_its_channels_first_is_turned_only_at_its_ends():
     assert_close(*(gradients_of(f)(*arrays) for f in (ours, in_torchs_layout)), 1e-3)
 
 
+def test_a_grid_that_is_turned_both_ways():
+    """All its axes have one length, so only the values tell the two apart."""
+
+    def f(x):
+        for _ in range(12):
+            x = nn.tanh(lax.conv(x, KERNEL.transpose(3, 2, 0, 1), (1, 1), "SAME"))
+        return x, (x + x.transpose(0, 2, 3, 1)).sum((2, 3))
+
+    x = normal((1, 32, 32, 32))
+    assert "channels_first(1)" not in jax.jit(accelerate(f)).lower(x).as_text()
+    assert_close(accelerate(f)(x), f(x), 1e-4)
+
+
 def test_a_ragged_batch_is_turned_packed_and_fused_too():
     def f(y):
         for stride in 1, 1, 1, 1, 1, 1, 2:

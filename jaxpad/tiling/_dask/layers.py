@@ -20,7 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.read.graph import Shape
-from jaxpad.tiling._boxes import Boxes, Indices, Row, Run, every_tile, joined
+from jaxpad.tiling._boxes import Boxes, Indices, Row, Run, aligned, every_tile, joined
 from jaxpad.tiling._dask.parcel import Parcel
 from jaxpad.tiling._devices import Program
 from jaxpad.tiling._grids import slices
@@ -193,9 +193,8 @@ def _split(run: Run, edges: list[int], tile: int) -> Iterator[Part]:
         low, high = max(run.first, start), min(end, edges[chunk + 1])
         if low < high:
             is_thin = _THIN * (high - low) <= min(tile, edges[chunk + 1] - start)
-            yield Part(
-                chunk, slice(low + shift, high + shift), slice(low - start, high - start), is_thin
-            )
+            source = slice(low - start, high - start)
+            yield Part(chunk, slice(low + shift, high + shift), source, is_thin)
 
 
 def _piece(block: Any, parts: Sequence[Part]) -> np.ndarray:
@@ -217,7 +216,7 @@ def _put_together(
     if [(piece.shape, piece.dtype) for _, piece in pieces] == [(shape, dtype)]:
         return pieces[0][1]
     if not adds:
-        return joined(shape, dtype, pieces)
+        return joined(pieces, aligned(shape, dtype))
     total = np.zeros(shape, dtype)
     for box, piece in pieces:
         total[box] += piece
