@@ -175,10 +175,8 @@ class _Turner:
         if name in _ON_EACH_ELEMENT or is_a_check(equation):
             return [_Turned(on_last())]
         if name in _FOR_EACH_DIM:
-            given, order = (
-                (k for k in _FOR_EACH_DIM[name] if params[k] is not None),
-                self._order(ndim),
-            )
+            given = (key for key in _FOR_EACH_DIM[name] if params[key] is not None)
+            order = self._order(ndim)
             return [_Turned(on_last(**{k: tuple(params[k][d] for d in order) for k in given}))]
         if name == "concatenate":
             return [_Turned(on_last(dimension=self._order(ndim).index(params["dimension"])))]

@@ -11,6 +11,7 @@ from jax.extend.core import ClosedJaxpr
 from jaxpad._native import convolution as native
 from jaxpad._native.seam import FLOATS
 from jaxpad._native.steps import OPERATIONS, Steps, Value, pointwise
+from jaxpad._primitives.convolution import unpack
 from jaxpad._program.read.compute import compute
 from jaxpad._program.read.graph import Node, ancestors, evaluate
 from jaxpad._program.read.structure import compiled
@@ -29,15 +30,17 @@ def convolution_with_steps(jaxpr: ClosedJaxpr, arrays: Sequence[jax.Array]) -> j
     if len(convolutions) != 1:
         return None
     (convolution,) = convolutions
-    plan, (x, kernel, *others) = convolution.params["plan"], convolution.inputs
+    plan = convolution.params["plan"]
+    x, kernel, sizes, bias = unpack(convolution.inputs, plan)
     channels = plan.layout(convolution.shape).channel_axis % len(convolution.shape)
     steps = _Translation(result, channels, convolution).steps_from([convolution])
     if steps is None or len(steps.grids) > 1 or plan.stacks:
         return None
     weights: Any = _fixed(kernel) if kernel.is_known else _computed(kernel)
     run = CONVOLUTIONS[convolution.name]
-    sizes = _computed(others.pop(0)) if plan.is_ragged else None
-    return run(_computed(x), weights, sizes, _computed(*others) if others else None, plan, steps)
+    return run(
+        _computed(x), weights, sizes and _computed(sizes), bias and _computed(bias), plan, steps
+    )
 
 
 def steps_alone(jaxpr: ClosedJaxpr, arrays: Sequence[jax.Array]) -> jax.Array | None:

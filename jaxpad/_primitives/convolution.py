@@ -57,7 +57,7 @@ class _Operands(NamedTuple):
     bias: Any = None
 
 
-def _unpack(operands: Sequence[Any], plan: Convolution) -> _Operands:
+def unpack(operands: Sequence[Any], plan: Convolution) -> _Operands:
     first, second, *rest = operands
     sizes = rest.pop(0) if plan.is_ragged else None
     return _Operands(first, second, sizes, *rest)
@@ -75,8 +75,8 @@ def _trim(primitive: Primitive, grid: jax.Array, sizes: Optional, plan: Convolut
 
 
 def _jvp(primitive: Primitive, primals: Any, tangents: Any, *, plan: Convolution) -> Any:
-    (a, b, sizes, _), y = _unpack(primals, plan), bind(primitive, *primals, plan=plan)
-    da, db, _, dbias = _unpack([None if isinstance(t, ad.Zero) else t for t in tangents], plan)
+    (a, b, sizes, _), y = unpack(primals, plan), bind(primitive, *primals, plan=plan)
+    da, db, _, dbias = unpack([None if isinstance(t, ad.Zero) else t for t in tangents], plan)
     terms = [] if da is None else [_bind(primitive, da, b, sizes, None, plan)]
     if db is not None:
         terms.append(_bind(primitive, a, db, sizes, dbias, plan))
@@ -89,7 +89,7 @@ def _jvp(primitive: Primitive, primals: Any, tangents: Any, *, plan: Convolution
 def _transpose(primitive: Primitive, result: Any, *operands: Any, plan: Convolution) -> Any:
     if isinstance(result, ad.Zero):
         return [None] * len(operands)
-    a, b, sizes, bias = _unpack(operands, plan)
+    a, b, sizes, bias = unpack(operands, plan)
     roles = _ROLES[primitive]
     known = dict(zip(roles, (a, b, result)))
 
@@ -111,7 +111,7 @@ def _batch(
 ) -> tuple[jax.Array, int | None]:
     if all(axis is None for axis in axes):
         return bind(primitive, *arrays, plan=plan), None
-    _, kernel_axis, _, bias_axis = _unpack(axes, plan)
+    _, kernel_axis, _, bias_axis = unpack(axes, plan)
     if primitive is _conv_kernel_gradient_p or (kernel_axis, bias_axis) != (None, None):
         stacked = replace(plan, stacks=plan.stacks + 1)
         return bind(primitive, *in_front(mapped, arrays, axes), plan=stacked), 0
@@ -131,7 +131,7 @@ def _shares(primitive: str, arrays: Sequence[Any], _: Any, *, plan: Convolution)
 
 def _define(name: str) -> Primitive:
     def unpacking(run: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arrays, plan, **target: run(*_unpack(arrays, plan), plan, **target)
+        return lambda *arrays, plan, **target: run(*unpack(arrays, plan), plan, **target)
 
     back_ends = (unpacking(getattr(module, name)) for module in (stock, native))
     primitive = define(name, partial(_result_type, name), *back_ends, shares=partial(_shares, name))

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxpad._arrays.axes import along, arange, keep, part, take
 from jaxpad._plan.border import Border
 from jaxpad._plan.regions import Mean
+from jaxpad._primitives.moments import Axes
 from jaxpad._primitives.picking import last_writers, place
 from jaxpad._program.read.compute import compute
 from jaxpad._program.read.graph import Node, Shape
@@ -24,7 +25,6 @@ from jaxpad.tiling._stages.cuts import Span, tile_shape
 from jaxpad.tiling._stages.demands import Demands, Piece, Use
 
 _FAR = 2**29  # An end that is this far from a tile does not matter to it, and fits in int32.
-Axes = tuple[int, ...]
 Ends = tuple[np.ndarray, np.ndarray]  # For each tile, where a part of it starts and where it ends.
 
 
