@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -33,7 +35,8 @@ class Program:
     """It takes a tile's indices and its operands. Programs that are alike are compiled once."""
 
     def __init__(self, jaxpr: ClosedJaxpr) -> None:
-        self.jaxpr, self._jitted = jaxpr, compiled(jaxpr, accelerated_jaxpr)
+        self.jaxpr, self.jitted = jaxpr, compiled(jaxpr, accelerated_jaxpr)
+        self._lowered: dict[Device, jax.stages.Lowered] = {}
 
     @classmethod
     def of(cls, function: Callable[..., Any], axes: int, operands: Sequence[Boxes]) -> Program:
@@ -50,17 +53,32 @@ class Program:
             operands = [np.array(indices, np.int32), *arrays]
             if device:  # Otherwise `jit` takes them there itself, which is quicker.
                 operands = jax.device_put(operands, device)
-            return self._jitted(constants, *operands)
+            return self.jitted(constants, *operands)
 
         return run
 
+    def compiler(self, device: Device) -> Callable[[], jax.stages.Compiled]:
+        """Any thread may call it. A run on that device then compiles nothing."""
+        if device not in self._lowered:
+            place = device and jax.device_put(0, device).sharding
+            constants = [_type_on(place, jax.typeof(constant)) for constant in self.jaxpr.consts]
+            operands = [_type_on(place, each) for each in self.jaxpr.in_avals]
+            self._lowered[device] = self.jitted.lower(constants, *operands)  # type: ignore[attr-defined]
+        return self._lowered[device].compile
+
     def temporary_bytes(self, device: Device) -> int:
-        """This compiles it, and a run on that device then does not."""
-        place = device and jax.device_put(0, device).sharding
-        constants = [_type_on(place, jax.typeof(constant)) for constant in self.jaxpr.consts]
-        operands = [_type_on(place, each) for each in self.jaxpr.in_avals]
-        executable = self._jitted.lower(constants, *operands).compile()  # type: ignore[attr-defined]
-        return executable.memory_analysis().temp_size_in_bytes
+        return self.compiler(device)().memory_analysis().temp_size_in_bytes
+
+
+def compile_together(programs: Iterable[Program], device: Device) -> None:
+    """This thread lowers them, since JAX's settings are its own, while others compile."""
+    jobs: dict[object, Future[jax.stages.Compiled]] = {}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for program in programs:
+            if program.jitted not in jobs:
+                jobs[program.jitted] = pool.submit(program.compiler(device))
+    for job in jobs.values():
+        job.result()
 
 
 class Operand(NamedTuple):

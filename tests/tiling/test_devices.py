@@ -2,6 +2,7 @@
 
 import gc
 import re
+import threading
 import weakref
 from functools import partial
 
@@ -114,6 +115,24 @@ def test_choosing_compiles_nothing_that_the_run_compiles_again(caplog):
     f = jax.jit(lambda x: blur(x) * 1.75)
     assert compiles(caplog, lambda: tiling.apply(f, X, memory="40kB")) <= 2
     assert compiles(caplog, lambda: tiling.apply(f, X + 1, memory="40kB")) == 0
+
+
+def test_stages_are_compiled_ahead_on_other_threads_and_only_once():
+    def note(event, seconds, **_):
+        if event.endswith("backend_compile_duration"):
+            threads.append(threading.current_thread())
+
+    def tripled(x):
+        return normalized(3 * normalized(3 * normalized(3 * x)))
+
+    with jax.default_matmul_precision("highest"):  # Such a setting holds in this thread alone.
+        tiling.apply(blur, X, 12)
+        threads = []
+        jax.monitoring.register_event_duration_secs_listener(note)
+        y = tiling.apply(tripled, X, 12)
+        jax.monitoring.unregister_event_duration_listener(note)
+        assert_close(y, tripled(X), 1e-4)
+    assert len(threads) > 2 and threading.current_thread() not in threads
 
 
 def test_no_cache_keeps_the_weights_of_a_function_that_is_gone():

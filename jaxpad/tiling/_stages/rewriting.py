@@ -15,6 +15,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._plan.regions import Anywhere, global_axes
 from jaxpad._program.derivatives import Custom, custom_of
+from jaxpad._program.read import nearest
 from jaxpad._program.read.calls import Loop, types_of
 from jaxpad._program.read.compute import compute, value_of
 from jaxpad._program.read.graph import Fault, Node, Params, Program, Shape, Sources, Track
@@ -73,7 +74,8 @@ class Rewriting(Speller):
 
     def keeps_resize(self, equation: JaxprEqn) -> bool:
         old, new = types_of([equation.invars[0], *equation.outvars])
-        return all(a == b or a * b <= _LARGEST_MATRIX for a, b in zip(old.shape, new.shape))
+        is_small = all(a == b or a * b <= _LARGEST_MATRIX for a, b in zip(old.shape, new.shape))
+        return is_small and not nearest.divisions_in(equation)
 
     def custom_call(
         self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
