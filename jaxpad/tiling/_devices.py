@@ -67,7 +67,8 @@ class Program:
         return self._lowered[device].compile
 
     def temporary_bytes(self, device: Device) -> int:
-        return self.compiler(device)().memory_analysis().temp_size_in_bytes
+        analysis: Any = self.compiler(device)().memory_analysis()
+        return analysis.temp_size_in_bytes
 
 
 def compile_together(programs: Iterable[Program], device: Device) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +12,14 @@ from jax.scipy import signal
 
 import jaxpad
 from jaxpad import ragged
+from jaxpad._program.lengths import check
 from jaxpad._program.lengths.domain import Domain
 from jaxpad._program.lengths.fit import Fit
 from jaxpad._program.lengths.length import at
+from jaxpad._program.read.structure import compiled
 from tests.programs import conv
 from tests.ragged.test_apply import assert_each_alone
-from tests.support import assert_close, normal, pick, seeds
+from tests.support import assert_close, back_end, normal, pick, seeds
 
 pytestmark = pytest.mark.usefixtures("default_promotion")
 X = normal((3, 48, 2))
@@ -162,6 +165,28 @@ def test_a_known_size_is_checked():
     assert_close(ragged.apply(f, x, [[1000], [412], [414]])[0][0], x[0])
     with pytest.raises(ValueError, match=r"sizes holds \(413,\)"):
         ragged.apply(f, x, [[1000], [413], [414]])
+
+
+@pytest.mark.parametrize("layer", [conv, jaxpad.conv])
+def test_two_spellings_are_compared_at_full_precision(layer, monkeypatch):
+    def f(x):
+        kernel = normal((3, 64, 64)) / 14
+        return x @ kernel[1] if x.shape[1] == 1 else layer(x, kernel)
+
+    def noting(program, *evaluate):
+        def run(*arrays):
+            with back_end("gpu"):
+                texts.append(compiled(program, *evaluate).lower(*arrays).as_text())
+            return compiled(program, *evaluate)(*arrays)
+
+        return run
+
+    texts = []
+    monkeypatch.setattr(check, "compiled", noting)
+    with jax.default_matmul_precision(None):  # On a GPU, the factors then have 10 bits.
+        assert_each_alone(f, normal((3, 49, 64)), np.array([[49], [1], [16]]), 1e-2)
+    products = re.findall(r"stablehlo\.(?:convolution|dot_general).*", "".join(texts))
+    assert products and all("HIGHEST" in product for product in products)
 
 
 @pytest.mark.quick(1)

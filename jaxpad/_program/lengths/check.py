@@ -14,14 +14,19 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.lax import Precision
 
-from jaxpad._program.derivatives import programs_in
+from jaxpad._plan.convolution import Convolution
+from jaxpad._program.derivatives import Arrays, programs_in
 from jaxpad._program.items import Item, fitted
 from jaxpad._program.lengths.domain import Domain, Point
 from jaxpad._program.lengths.length import Atom, Values, at, substituted
 from jaxpad._program.lengths.twins import are_alike
-from jaxpad._program.read.graph import Node, Params, Program, Shape, ancestors
+from jaxpad._program.read.compute import compute
+from jaxpad._program.read.graph import Node, Params, Program, Shape, ancestors, evaluate
 from jaxpad._program.read.structure import Structure, compiled
+from jaxpad._program.read.walk import Walk
 from jaxpad._program.rule import rule_of
 
 Pair = tuple[Node, Node]  # Ours, which has the lengths, and that of the plain trace.
@@ -144,7 +149,7 @@ class _Check:
                 fitted(_random(seed, self.shape(node), node.dtype), stored(node.shape), np)
                 for node, seed in seeds.items()
             ]
-            (y,) = compiled(structure.program)(structure.program.consts, size, *arrays)
+            (y,) = compiled(structure.program, _unrounded)(structure.program.consts, size, *arrays)
             return np.asarray(y)[*map(slice, b.shape)]
 
         stored, size = Item(self._domain, ()).stored, np.array(self._size, np.int32)
@@ -163,6 +168,21 @@ class _Empties:
 
     def __contains__(self, node: object) -> bool:
         return isinstance(node, Node) and 0 in self._check.shape(node)
+
+
+def _unrounded(jaxpr: Jaxpr, constants: Arrays, *arrays: jax.Array) -> Arrays:
+    """By default, a GPU rounds the factors of a product for some shapes and not for others."""
+
+    def precisely(node: Node, operands: Arrays) -> jax.Array:
+        params = node.params
+        if isinstance(params.get("plan"), Convolution):
+            params = params | {"plan": replace(params["plan"], precision=Precision.HIGHEST)}
+        elif "precision" in params:
+            params = params | {"precision": (Precision.HIGHEST,) * 2}
+        return compute(node, operands, params)
+
+    arguments, results = Walk().program(ClosedJaxpr(jaxpr, constants))
+    return evaluate(results, dict(zip(arguments, arrays)), precisely)
 
 
 def _outer(params: Params) -> Params:
