@@ -162,7 +162,8 @@ def test_the_steps_see_zeros_past_each_item(kernel, seed, monkeypatch):
     monkeypatch.setattr(blocking, "choose", partial(draw_choice, rng, kernel))
     for level in LEVELS:
         with jaxpad.limit_cpu_kernels(level):
-            y, _ = into_poison(accelerate(f), x, sizes, residual)
+            y, kernels = into_poison(accelerate(f), x, sizes, residual)
+        assert kernels[-1] == kernel  # Steps that were not fused would follow it.
         assert_close(y, expected, 1e-4)
 
 
