@@ -29,11 +29,13 @@ def pytest_configure(config):
     flags, is_quick = os.environ.get("XLA_FLAGS", ""), config.option.markexpr.startswith("not ")
     if is_quick and jax.__version__.startswith("0.10."):
         os.environ["XLA_FLAGS"] = f"{flags} {QUICK_COMPILER}"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The processes may share a GPU.
     jax.config.update("jax_num_cpu_devices", 8)
     jax.config.update("jax_numpy_dtype_promotion", "strict")
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if jax.default_backend() != "cpu":  # There, the default rounds each factor to 10 bits or fewer.
         jax.config.update("jax_default_matmul_precision", "highest")
+        os.environ["JAXPAD_CPU_KERNELS"] = "jax"  # No kernel would run, so their tests are skipped.
     gc.set_threshold(50_000, 20, 20)  # Tracing makes many objects, and few cycles.
     jax.numpy.ones(1) + 1  # XLA has now read its flags.
     os.environ["XLA_FLAGS"] = flags

@@ -83,7 +83,7 @@ def middle(x):
 
 @layers
 def test_these_layers_take_the_fast_forms(layer, level):
-    if level == "jax" or jax.default_backend() != "cpu":
+    if level == "jax":
         pytest.skip("there are no kernels to choose from")
     x, kernel, cotangent = arrays(layer)
     step = jax.jit(partial(value_and_pullback, jaxpad.conv, jit=False))
