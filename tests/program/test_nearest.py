@@ -8,7 +8,7 @@ import pytest
 
 import jaxpad
 from jaxpad import ragged, tiling
-from jaxpad._program.read import nearest
+from jaxpad._program.read import calls, nearest
 from jaxpad.streaming import Stream
 from tests.streaming.feeding import assert_streams
 from tests.support import normal
@@ -82,6 +82,25 @@ def test_ragged(name, read):
     ys, counts = jax.jit(lambda x, sizes: ragged.apply(f, x, sizes))(x, sizes)
     for item, (height, width), y, (rows, columns) in zip(x, sizes, np.asarray(ys), counts):
         np.testing.assert_array_equal(y[:rows, :columns], f(item[None, :height, :width])[0])
+
+
+@pytest.mark.parametrize("error", [-1e-7, 1e-7])
+@pytest.mark.quick(1)
+def test_no_tie_depends_on_how_a_device_divides(error, monkeypatch):
+    """A GPU's reciprocal may be off in its last place. XLA's own, of a constant, is not."""
+
+    def estimating(equation, *arguments):
+        results = bind(equation, *arguments)
+        is_a_ratio = equation.primitive.name == "div" and results[0].dtype == np.float32
+        return [results[0] * (1 + error)] if is_a_ratio and not results[0].shape else results
+
+    bind = calls.bind
+    monkeypatch.setattr(calls, "bind", estimating)
+    for name in "halved", "to a size":
+        test_ragged(name, lambda n: n)
+    test_ragged("halved", operator.index)
+    for length, outputs in TIES[:3]:
+        test_accelerated_and_in_tiles(length, outputs, "float32")
 
 
 @pytest.mark.parametrize(("up", "down"), [(1, 2), (5, 2), (17, 10)])

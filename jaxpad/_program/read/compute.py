@@ -44,6 +44,10 @@ def compute(node: Node, operands: Sequence[jax.Array], params: Params | None = N
         return jnp.stack(operands, params["axis"])
     if node.name == "slice" or (node.equation is None and node.name in _OF_LAX):
         return getattr(lax, node.name)(*operands, **params)
+    is_a_ratio = node.name == "div" and not node.shape and node.dtype == np.float32
+    if is_a_ratio and not any(isinstance(x, jax.core.Tracer) for x in operands):
+        with np.errstate(all="ignore"):  # A GPU would only estimate it.
+            return jnp.asarray(np.divide(*(np.asarray(x, node.dtype) for x in operands)))
     if node.name == "jaxpad_stencil":
         return stencil(operands[0], **params)
     if node.name == "conv_general_dilated":
