@@ -459,6 +459,27 @@ def test_roi_align_against_onnx_runtime(mode, samples, coordinates):
     )
 
 
+@pytest.mark.quick(3)
+@pytest.mark.parametrize("coordinates", ["half_pixel", "output_half_pixel"])
+@pytest.mark.parametrize(("size", "samples"), [(7, 0), (14, 0), (15, 0), (7, 3), (2, 7)])
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_bins_of_whole_pixels_against_onnx_runtime(mode, size, samples, coordinates):
+    """Their count of samples is a tie, and so is a sample one pixel outside the picture."""
+    rng = np.random.default_rng(0)
+    firsts = rng.integers(-20, 20, (40, 2))
+    sides = size * max(samples, 1) * rng.integers(1, 8, (40, 2))
+    boxes = np.float32(np.concatenate([firsts, firsts + sides], 1))
+    assert_as_in_onnx_runtime(
+        "RoiAlign",
+        *(normal((1, 2, 50, 61)), boxes, np.zeros(40, np.int64)),
+        coordinate_transformation_mode=coordinates,
+        output_height=size,
+        output_width=size,
+        sampling_ratio=samples,
+        mode=mode,
+    )
+
+
 def test_the_recipe_for_a_deformable_convolution():
     x, weight = normal((2, 3, 7, 8)), normal((4, 3, 3, 3), 1)
     offsets, mask = 2 * normal((2, 18, 7, 8), 2), normal((2, 9, 7, 8), 3)
