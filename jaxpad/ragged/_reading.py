@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
@@ -20,13 +21,15 @@ from jaxpad._program.lengths.probes import ladder, spare_traces
 from jaxpad._program.lengths.symbols import Symbolic, with_symbols
 from jaxpad._program.lengths.twins import DIFFERS
 from jaxpad._program.read import calls
-from jaxpad._program.read.graph import Fault, Program, ancestors
+from jaxpad._program.read.graph import Fault, Node, Program, ancestors
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules.plans import Planned
 from jaxpad.ragged._samples import Samples, from_plain_traces
+from jaxpad.ragged._savings import nodes_in
 from jaxpad.ragged._traces import Traces, read
 
 _MOST_READINGS = 4
+_ROUNDINGS = "ceil", "floor", "rem", "round", "sign"
 _FEW_NODES = 64  # A program of no more is cheap to check at every power of two too.
 
 
@@ -35,8 +38,8 @@ def read_for_items(traces: Traces, known: Sequence[Point]) -> Reading:
     witness = _largest_size(traces)
     symbolic = with_symbols(traces.jaxpr, [range(1, n + 1) for n in traces.storage], witness)
     readings = []
-    if symbolic.traced is not None:
-        reading = Reading(traces, read(symbolic.traced), symbolic.domain, symbolic.answers)
+    if symbolic.traced is not None and not _needs_doubles(program := read(symbolic.traced)):
+        reading = Reading(traces, program, symbolic.domain, symbolic.answers)
         if not reading.difference(reading.usual_size):  # A library may take a symbol for 1.
             reading.narrow(known)
             leaves_out_some = any(map(traces.takes, reading.left_out(known)))
@@ -76,6 +79,21 @@ def _plain_readings(
             break
     if fault:
         raise fault
+
+
+def _needs_doubles(program: Program) -> bool:
+    """Whether it breaks ties by a number such as `0.3 * n`, which a symbol gives as a float32."""
+    inexact, live = set[Node](), set[Node]()
+    for node in nodes_in(program):
+        is_inexact = node.params.get("for_a_double") or not inexact.isdisjoint(node.inputs)
+        has_jumps = node.name in _ROUNDINGS or not jnp.issubdtype(node.dtype, jnp.inexact)
+        if is_inexact and node.inputs and has_jumps:
+            return True
+        if node.name == "input" or not live.isdisjoint(node.inputs):
+            live.add(node)
+        elif is_inexact:
+            inexact.add(node)
+    return False
 
 
 def _has_its_derivatives(program: Program) -> bool:

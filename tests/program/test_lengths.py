@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -151,6 +152,36 @@ FUNCTIONS = {
 def test_every_size_is_its_own(name):
     f, sizes = FUNCTIONS[name], np.array([2, 3, 7, 16, 29, 30, 31, 47, 48])[:, None]
     assert_each_alone(f, normal((len(sizes), 48, 2)), sizes)
+
+
+THRESHOLDS = {
+    "a seventh": lambda n: n / 7,
+    "a share": lambda n: 0.3 * n,
+    "a share, rounded up": lambda n: jnp.ceil(n * 0.3),
+    "two steps": lambda n: n / 7 * 3,
+    "a share and more": lambda n: 0.3 * n + 0.7,
+    "a ratio": lambda n: 630 / n,
+}
+
+
+@pytest.mark.quick(2)
+@pytest.mark.parametrize("name", THRESHOLDS)
+def test_a_fraction_of_the_length_has_the_ties_of_python(name):
+    def f(x):
+        return x * (jnp.arange(x.shape[1]) < THRESHOLDS[name](x.shape[1]))[:, None]
+
+    sizes = np.arange(1, 100)[:, None]
+    y, _ = jax.jit(partial(ragged.apply, f))(np.ones((99, 99, 1), "f"), sizes)
+    expected = [min(math.ceil(np.float32(THRESHOLDS[name](n))), n) for n in range(1, 100)]
+    assert y.sum((1, 2)).tolist() == expected
+
+
+def test_a_whole_ratio_of_two_lengths_is_exact():
+    def f(x):
+        return x * jnp.ceil(x.shape[1] / x.shape[2])
+
+    sizes = np.array([(21, 7), (42, 14), (49, 7), (45, 15), (20, 3)])
+    assert_each_alone(f, normal((len(sizes), 50, 16, 1)), sizes)
 
 
 def test_an_offset_that_a_symbol_gets_wrong_is_seen():

@@ -25,6 +25,7 @@ Family = Callable[[np.ndarray, np.ndarray], list[Formula]]
 NO_FORMULA = "uses a number that follows from the length in no way that jaxpad can find"
 _DIVISORS = np.arange(2, 2**13 + 1)[:, None]
 _MOST_RATIOS = 256  # That are rivals at once. A ratio with a small divisor is the likelier.
+_MOST_PARTS = 100  # That a number which is not whole may be counted in.
 _MOST_SOURCES = 64  # Of the latest lengths, which a number may be explained by.
 
 
@@ -79,6 +80,9 @@ class Fit:
                     plain = float(Fraction(factors[0]).limit_denominator(2**12))
                     is_plain = math.isclose(plain, factors[0], rel_tol=tolerance)
                     return Monomial(plain if is_plain else factors.mean(), powers)
+        for parts in range(2, _MOST_PARTS + 1):  # `0.3 * n + 0.5` is a whole number of tenths.
+            if np.allclose(counts := (parts * values).round(), parts * values, tolerance, 0):
+                return Monomial(1 / parts, ((self.integer(counts.astype(int).tolist()), 1),))
         raise Fault(NO_FORMULA)
 
     def telling_sizes(self, tried: Sequence[Point]) -> dict[int, int]:

@@ -77,9 +77,12 @@ class Length(ItemLength):
     def __hash__(self) -> int:
         return self._hash
 
-    def dimension_as_value(self) -> jax.Array:
-        """JAX takes any object with this method as a symbolic dimension."""
-        return _length_p.bind(monomials=(Monomial(1, ((self, 1),)),))
+    def dimension_as_value(self, for_a_double: bool = False) -> jax.Array:
+        """JAX takes any object with this method as a symbolic dimension.
+
+        `for_a_double` notes that an int would have gone into Python's own floats, not an array.
+        """
+        return _length_p.bind(monomials=(Monomial(1, ((self, 1),)),), for_a_double=for_a_double)
 
     __jax_array__ = dimension_as_value
 
@@ -94,7 +97,9 @@ class Length(ItemLength):
         """With anything but a whole number, it is an array."""
         if (size := self._as_size(other)) is not None and operation in _ON_SIZES:
             return _ON_SIZES[operation](*(self, size)[::order])
-        return operation(*(self.dimension_as_value(), other)[::order])
+        gives_a_float = size is None or operation is operator.truediv
+        value = self.dimension_as_value(gives_a_float and isinstance(other, numbers.Real | Length))
+        return operation(*(value, other)[::order])
 
     __add__ = __radd__ = partialmethod(_arithmetic, operator.add)
     __mul__ = __rmul__ = partialmethod(_arithmetic, operator.mul)
@@ -110,7 +115,7 @@ class Length(ItemLength):
 
     def __pow__(self, power: float) -> Any:
         is_whole = isinstance(power, int) and power >= 0
-        return math.prod([self] * int(power)) if is_whole else self.dimension_as_value() ** power  # type: ignore[list-item]
+        return math.prod([self] * int(power)) if is_whole else self._arithmetic(operator.pow, power)  # type: ignore[list-item]
 
     def __divmod__(self, other: Size) -> tuple[Size, Size]:
         return self // other, self % other
@@ -249,7 +254,7 @@ class Monomial(NamedTuple):
 
 
 _length_p = Primitive("jaxpad_length")
-_length_p.def_abstract_eval(lambda monomials: jax.typeof(1))
+_length_p.def_abstract_eval(lambda **_: jax.typeof(1))
 
 
 def substituted(value: T, change: Callable[[Length], object]) -> T:

@@ -52,7 +52,7 @@ class Iota(Rule):
 class Lengths(Rule):
     """Numbers that follow from an item's size."""
 
-    primitives, parameters = "jaxpad_length", "monomials"
+    primitives, parameters = "jaxpad_length", "for_a_double monomials"
 
     def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
         numbers = [_own(item, monomial).astype(node.dtype) for monomial in node.params["monomials"]]
@@ -68,5 +68,9 @@ def _own(item: Item, monomial: Monomial) -> jax.Array:
             lambda sizes: coefficient * np.prod([at(n, sizes) ** float(p) for n, p in powers], 0),
             *axes,
         )
-    factors = (jnp.asarray(item.own(length), float) ** power for length, power in powers)
-    return jnp.asarray(coefficient * math.prod(factors))
+
+    def product(sign: int) -> jax.Array | int:
+        chosen = ((length, sign * power) for length, power in powers if sign * power > 0)
+        return math.prod(jnp.asarray(item.own(length), float) ** power for length, power in chosen)
+
+    return jnp.asarray(coefficient * product(1) / product(-1))  # So a whole ratio is exact.
