@@ -36,7 +36,6 @@ class Program:
 
     def __init__(self, jaxpr: ClosedJaxpr) -> None:
         self.jaxpr, self.jitted = jaxpr, compiled(jaxpr, accelerated_jaxpr)
-        self._lowered: dict[Device, jax.stages.Lowered] = {}
 
     @classmethod
     def of(cls, function: Callable[..., Any], axes: int, operands: Sequence[Boxes]) -> Program:
@@ -57,17 +56,15 @@ class Program:
 
         return run
 
-    def compiler(self, device: Device) -> Callable[[], jax.stages.Compiled]:
-        """Any thread may call it. A run on that device then compiles nothing."""
-        if device not in self._lowered:
-            place = device and jax.device_put(0, device).sharding
-            constants = [_type_on(place, jax.typeof(constant)) for constant in self.jaxpr.consts]
-            operands = [_type_on(place, each) for each in self.jaxpr.in_avals]
-            self._lowered[device] = self.jitted.lower(constants, *operands)  # type: ignore[attr-defined]
-        return self._lowered[device].compile
+    def lowered(self, device: Device) -> jax.stages.Lowered:
+        """Once it has been compiled, a run on that device compiles nothing."""
+        place = device and jax.device_put(0, device).sharding
+        constants = [_type_on(place, jax.typeof(constant)) for constant in self.jaxpr.consts]
+        operands = [_type_on(place, each) for each in self.jaxpr.in_avals]
+        return self.jitted.lower(constants, *operands)  # type: ignore[attr-defined]
 
     def temporary_bytes(self, device: Device) -> int:
-        analysis: Any = self.compiler(device)().memory_analysis()
+        analysis: Any = self.lowered(device).compile().memory_analysis()
         return analysis.temp_size_in_bytes
 
 
@@ -77,7 +74,7 @@ def compile_together(programs: Iterable[Program], device: Device) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for program in programs:
             if program.jitted not in jobs:
-                jobs[program.jitted] = pool.submit(program.compiler(device))
+                jobs[program.jitted] = pool.submit(program.lowered(device).compile)
     for job in jobs.values():
         job.result()
 

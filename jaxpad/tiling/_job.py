@@ -25,7 +25,7 @@ from jaxpad._program.errors import explained
 from jaxpad._program.read.graph import Fault, Track
 from jaxpad._program.read.structure import Contents
 from jaxpad.tiling._budget import within_budget
-from jaxpad.tiling._devices import Device
+from jaxpad.tiling._devices import Device, compile_together
 from jaxpad.tiling._stages.flows import Flows
 from jaxpad.tiling._stages.on_host import run_on_host
 from jaxpad.tiling._stages.plan import Plan
@@ -176,7 +176,10 @@ class Job:
 
 def _script(job: Job, room: float) -> Script:
     if job.memory is None:
-        return Script(job.plan(job.program, False, room))
+        script = Script(job.plan(job.program, False, room))
+        if not job.is_lazy:
+            compile_together((step.program for step in script.passes), job.devices[0])
+        return script
 
     def plan_for(counts: Sequence[int]) -> Plan:
         return job.in_tiles(counts).plan(job.program, False, room)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxpad._program.read.graph import Node
 from jaxpad._program.rules.reductions import neutral_value
 from jaxpad.tiling._boxes import Indices
-from jaxpad.tiling._devices import Device, Operand, compile_together, run_tiles
+from jaxpad.tiling._devices import Device, Operand, run_tiles
 from jaxpad.tiling._stages import stores
 from jaxpad.tiling._stages.script import Output, Pass, Script, Unpooling
 
@@ -25,7 +25,6 @@ def run_on_host(
     ticks: Iterator[object],
 ) -> None:
     """It fills a target for each result, and takes a tick before each tile."""
-    compile_together((step.program for step in script.passes), devices[0])
     held = dict(zip(script.plan.arguments, arrays)) | {n: n.value for n in script.constants}
     final = dict(zip(script.plan.results, targets))
     for step in script.steps:
