@@ -13,10 +13,10 @@ from jaxpad._plan.lengths import is_symbolic
 from jaxpad._program.derivatives import programs_in
 from jaxpad._program.items import Item, ragged_dims
 from jaxpad._program.lengths.domain import Domain
-from jaxpad._program.lengths.length import Length, Monomial, lengths_in
+from jaxpad._program.lengths.length import Length, lengths_in
 from jaxpad._program.read.graph import Node, Program, Shape, ancestors, scalar_behind
 from jaxpad._program.rule import rule_of
-from jaxpad._program.rules import gathers, moves, pointwise, reductions, windows
+from jaxpad._program.rules import gathers, moves, pointwise, reductions, sources, windows
 
 # These treat the positions of an axis alike, in whatever order those are stored.
 _KEEP_NO_ORDER = (
@@ -40,7 +40,7 @@ def nodes_in(program: Program) -> list[Node]:
 def fuse(program: Program, domain: Domain) -> None:
     for node in nodes_in(program):
         fused = _with_its_pad(node, domain) or _with_its_bias(node) or _with_its_shift(node)
-        if changed := fused or _with_a_narrow_divisor(node) or _as_a_table(node):
+        if changed := fused or _with_a_narrow_divisor(node) or sources.as_a_table(node):
             vars(node).update(vars(changed))
 
 
@@ -93,22 +93,6 @@ def _with_a_narrow_divisor(node: Node) -> Node | None:
     keeps_its_dims = [*divisor.params["broadcast_dimensions"]] == [*range(len(node.shape))]
     fits = keeps_its_dims and x.shape == node.shape
     return replace(node, inputs=[x, divisor.inputs[0]]) if fits else None
-
-
-def _as_a_table(node: Node) -> Node | None:
-    """For one over a length. A GPU only estimates it, and a nearest resize rounds ties by it."""
-    if node.name != "div" or node.shape or scalar_behind(node.inputs[0]) != 1:
-        return None
-    divisor = node.inputs[1]
-    if divisor.name == "convert_element_type" and divisor.inputs[0].dtype == "int32":
-        divisor = divisor.inputs[0]
-    if divisor.name != "jaxpad_length" or node.dtype != "float32":
-        return None
-    ((coefficient, powers),) = divisor.params["monomials"]
-    if coefficient != 1 or [power for _, power in powers] != [1]:
-        return None
-    inverse = Monomial(1, ((powers[0][0], -1),))
-    return Node("jaxpad_length", (), node.dtype, params={"monomials": (inverse,)}, order=node.order)
 
 
 def loose_lengths(program: Program, domain: Domain) -> dict[Hashable, Shape]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +13,18 @@ import numpy as np
 
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.domain import axes_of
-from jaxpad._program.lengths.length import Monomial, at
-from jaxpad._program.read.graph import Node, Params, Shape
+from jaxpad._program.lengths.length import Monomial, at, lengths_in
+from jaxpad._program.read.graph import Node, Params, Shape, evaluate
 from jaxpad._program.rule import Crossing, Rule
+
+_MOST_STEPS = 8
+_ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
+    "add": np.add,
+    "convert_element_type": np.asarray,
+    "div": np.divide,
+    "mul": np.multiply,
+    "sub": np.subtract,
+}
 
 
 class Constant(Rule):
@@ -59,15 +70,59 @@ class Lengths(Rule):
         return jnp.stack(numbers).reshape(node.shape) if node.shape else numbers[0]
 
 
+class Ratio(Rule):
+    """A quotient of such numbers, which NumPy computes for every size.
+
+    XLA would multiply by a reciprocal, or estimate it on a GPU. That moves ties, as of 21 / 7.
+    """
+
+    primitives, parameters = "ratio", "axis quotient"
+
+    def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
+        return item.tabulated(lambda sizes: _in_numpy(sizes, node, []), node.params["axis"])
+
+
+def as_a_table(node: Node) -> Node | None:
+    """For a division of numbers that follow from the size on one axis."""
+    axes = _axes_behind(node) if node.name == "div" else None
+    if not axes or len(axes) > 1:
+        return None
+    params = {"axis": min(axes), "quotient": replace(node)}
+    return Node("ratio", (), node.dtype, params=params, order=node.order)
+
+
+def _axes_behind(node: Node, steps: int = _MOST_STEPS) -> frozenset[int] | None:
+    """None unless it is a number that NumPy can compute from the sizes, in so many steps."""
+    node = node.params["quotient"] if node.name == "ratio" else node
+    if node.shape or (node.name == "div" and node.dtype != np.float32):
+        return None
+    if node.name == "jaxpad_length" or (node.name == "constant" and node.is_known):
+        return axes_of(*lengths_in(node.params))
+    if node.name not in _ARITHMETIC or not steps:
+        return None
+    parts = [_axes_behind(operand, steps - 1) for operand in node.inputs]
+    return None if None in parts else frozenset().union(*filter(None, parts))
+
+
+def _in_numpy(sizes: Sequence[np.ndarray], node: Node, operands: list[np.ndarray]) -> np.ndarray:
+    if node.name == "ratio":
+        return evaluate([node.params["quotient"]], {}, partial(_in_numpy, sizes))[0]
+    if node.name == "jaxpad_length":
+        return _for_sizes(node.params["monomials"][0], sizes).astype(node.dtype)
+    return np.asarray(_ARITHMETIC[node.name](*operands) if operands else node.value, node.dtype)
+
+
+def _for_sizes(monomial: Monomial, sizes: Sequence[np.ndarray]) -> np.ndarray:
+    coefficient, powers = monomial
+    return coefficient * np.prod([at(length, sizes) ** float(p) for length, p in powers], 0)
+
+
 def _own(item: Item, monomial: Monomial) -> jax.Array:
     coefficient, powers = monomial
     if coefficient == 1 and [power for _, power in powers] == [1]:
         return jnp.asarray(item.own(powers[0][0]))
     if len(axes := axes_of(*(length for length, _ in powers))) == 1:  # It rounds as Python does.
-        return item.tabulated(
-            lambda sizes: coefficient * np.prod([at(n, sizes) ** float(p) for n, p in powers], 0),
-            *axes,
-        )
+        return item.tabulated(partial(_for_sizes, monomial), *axes)
 
     def product(sign: int) -> jax.Array | int:
         chosen = ((length, sign * power) for length, power in powers if sign * power > 0)
