@@ -161,6 +161,7 @@ THRESHOLDS = {
     "two steps": lambda n: n / 7 * 3,
     "a share and more": lambda n: 0.3 * n + 0.7,
     "a ratio": lambda n: 630 / n,
+    "past int32 on the way": lambda n: n * 10**8 / (7 * 10**8),
     "a seventh in JAX": lambda n: jnp.divide(n, 7),
     "three steps in JAX": lambda n: (jnp.float32(n) / 2 + 1.5) / 7,
 }

@@ -82,6 +82,8 @@ class Length(ItemLength):
 
         `for_a_double` notes that an int would have gone into Python's own floats, not an array.
         """
+        if for_a_double and max(map(abs, self.domain.extremes(self))) >= 2**31:
+            raise OverflowError(f"{self} may not fit int32, so it needs a real int")
         return _length_p.bind(monomials=(Monomial(1, ((self, 1),)),), for_a_double=for_a_double)
 
     __jax_array__ = dimension_as_value
