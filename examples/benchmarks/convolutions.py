@@ -50,7 +50,7 @@ def conv(spec: Spec, rank: int) -> Versions:
         geometry = spec["stride"], amount - written, spec.get("dilation", 1), spec.get("groups", 1)
         return getattr(F, f"conv{rank}d")(x, weight, bias, *geometry)
 
-    return partial(_ours, spec, mode=mode), plain, theirs
+    return _ours(spec, mode=mode), plain, theirs
 
 
 def conv_transpose(spec: Spec, rank: int) -> Versions:
@@ -63,19 +63,25 @@ def conv_transpose(spec: Spec, rank: int) -> Versions:
     }
     options = {name: spec.get(name, 1) for name in ("stride", "padding", "groups", "dilation")}
     return (
-        partial(_ours, spec, output_padding=extra),
+        _ours(spec, output_padding=extra),
         partial(_in_lax, spec, geometry) if options["dilation"] == 1 else None,
         partial(getattr(F, f"conv_transpose{rank}d"), output_padding=extra, **options),
     )
 
 
-def _ours(spec: Spec, x: jax.Array, kernel: jax.Array, bias: Any = None, **options: Any) -> Any:
-    options |= {
-        "kernel_dilation": spec.get("dilation", 1),
-        "feature_group_count": spec.get("groups", 1),
-    }
-    return getattr(jaxpad, spec["op"])(
-        x, kernel, spec["stride"], spec["padding"], bias=bias, **options
+def _ours(spec: Spec, **options: Any) -> Function:
+    """The ragged rows take their options from its keywords."""
+
+    def layer(x: jax.Array, kernel: jax.Array, bias: Any = None, **options: Any) -> jax.Array:
+        return getattr(jaxpad, spec["op"])(x, kernel, bias=bias, **options)
+
+    return partial(
+        layer,
+        strides=spec["stride"],
+        padding=spec["padding"],
+        kernel_dilation=spec.get("dilation", 1),
+        feature_group_count=spec.get("groups", 1),
+        **options,
     )
 
 
