@@ -102,3 +102,9 @@ def test_the_benchmark_reports_a_row_and_a_chart(tmp_path):
     )
     assert "| to rgb 4/2 |" in output
     assert (tmp_path / "a.png").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+def test_the_benchmark_gives_a_ragged_layer_the_options_of_its_row():
+    assert "| depthwise up 4/2 |" in run("benchmark", "--suite", "ragged", "--only", "depthwise")
