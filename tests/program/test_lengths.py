@@ -167,7 +167,6 @@ THRESHOLDS = {
 }
 
 
-@pytest.mark.quick(2)
 @pytest.mark.parametrize("name", THRESHOLDS)
 def test_a_fraction_of_the_length_has_the_ties_of_python(name):
     def f(x):

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._accelerate.rewrite import suspended
 from jaxpad._plan.regions import Anywhere, global_axes
 from jaxpad._program.derivatives import Custom, custom_of
@@ -77,7 +78,8 @@ class Rewriting(Speller):
         """Nearest neighbours cost less as taps, but those hide their ties from a stream."""
         old, new = types_of([equation.invars[0], *equation.outvars])
         is_small = all(a == b or a * b <= _LARGEST_MATRIX for a, b in zip(old.shape, new.shape))
-        return is_small and (suspended.value or not nearest.divisions_in(equation))
+        is_being_read = suspended.value or resuming_format_2.value
+        return is_small and (is_being_read or not nearest.divisions_in(equation))
 
     def custom_call(
         self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
