@@ -124,8 +124,17 @@ def default_promotion():
         yield
 
 
+@pytest.fixture
+def on_the_cpu():
+    """For what JAX or Flax does only there."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 @pytest.fixture(params=BACK_ENDS)
 def path(request):
+    if request.param == "cpu" and jax.default_backend() != "cpu":
+        pytest.skip("only a CPU gets these forms, and a GPU's compiler has aborted on one")
     with back_end(request.param):
         yield request.param
 

@@ -1,7 +1,8 @@
-"""Powers whose slopes stay finite."""
+"""Powers whose slopes stay finite, and quotients that stay whole."""
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 
 def power(x: jax.Array, exponent: float) -> jax.Array:
@@ -10,3 +11,9 @@ def power(x: jax.Array, exponent: float) -> jax.Array:
         return x ** int(exponent)
     is_zero = x == 0
     return jnp.where(is_zero, 0 if exponent > 0 else jnp.inf, jnp.where(is_zero, 1, x) ** exponent)
+
+
+def divided(x: jax.Array, count: jax.Array | int) -> jax.Array:
+    """A whole quotient is exact. XLA alone makes 3.0000002 of 21 / 7, which then rounds up to 4."""
+    whole = jnp.round(lax.stop_gradient(x) / count)
+    return whole + (x - whole * count) / count

@@ -12,6 +12,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxpad._arrays.axes import along, arange, keep
+from jaxpad._arrays.powers import divided
 from jaxpad._plan.limits import MAX_LENGTH
 from jaxpad._plan.sampling import SampledAxis
 
@@ -42,12 +43,12 @@ def lattice_of(corners: jax.Array, axis: int, bins: Bins) -> Lattice:
     corners = _clamped(corners, -_FURTHEST, _FURTHEST)
     start, stop = (jnp.expand_dims(c, range(-rank, 0)) for c in jnp.unstack(corners, axis=-1))
     side = stop - start if bins.aligned else jnp.maximum(stop - start, 1)
-    width = _divided(side, bins.size[axis])
+    width = divided(side, bins.size[axis])
     if bins.samples is None:
         count = jnp.maximum(jnp.ceil(lax.stop_gradient(width)), 0)
     else:
         count = jnp.full_like(width, bins.samples[axis])
-    spacing = _divided(width, jnp.maximum(count, 1))
+    spacing = divided(width, jnp.maximum(count, 1))
     numbers = along(arange(bins.size[axis]).astype(width.dtype), axis - rank, width.ndim)
     return Lattice(start + numbers * width + spacing / 2, spacing, count)
 
@@ -69,12 +70,6 @@ def near_the_grid(
 
 def total_samples(lattices: list[Lattice]) -> jax.Array:
     return functools.reduce(operator.mul, (lattice.samples for lattice in lattices))
-
-
-def _divided(x: jax.Array, count: jax.Array | int) -> jax.Array:
-    """A whole quotient is exact. XLA alone makes 3.0000002 of 21 / 7, which is a sample more."""
-    whole = jnp.round(lax.stop_gradient(x) / count)
-    return whole + (x - whole * count) / count
 
 
 def _clamped(x: jax.Array, least: ArrayLike, most: ArrayLike) -> jax.Array:

@@ -165,7 +165,7 @@ def test_weight_norm_that_would_miss_the_weight_is_an_error(name):
 @pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.float8_e5m2])
 def test_float8_gives_a_wider_result_as_in_lax(function, dtype, path):
     x, kernel = (jnp.asarray(normal(s)).astype(dtype) for s in [(1, 9, 4), (3, 4, 4)])
-    expected = jax.lax.conv_transpose(x, kernel, [1], "SAME", preferred_element_type="float32")
+    expected = jax.lax.conv_transpose(x.astype("f"), kernel.astype("f"), [1], "SAME")
     y = function(x, kernel, bias=np.ones(4, "f"), preferred_element_type="float32")
     assert y.dtype == "float32"
     assert_close(y, expected + 1)

@@ -78,7 +78,7 @@ def test_a_checkpoint_policy_decides_whether_a_convolution_runs_again(function, 
 
 
 @pytest.mark.parametrize("forms", ["cpu", "gpu"])
-def test_the_cost_is_about_that_of_lax(forms):
+def test_the_cost_is_about_that_of_lax(forms, on_the_cpu):
     def flops(function):
         return jax.jit(function).lower(X, KERNEL).cost_analysis()["flops"]
 
@@ -90,7 +90,7 @@ def test_the_cost_is_about_that_of_lax(forms):
         )
 
 
-def test_tabulate_counts_without_the_kernels():
+def test_tabulate_counts_without_the_kernels(on_the_cpu):
     def table(layer):
         text = nn.tabulate(layer, jax.random.key(0), compute_flops=True)(X)
         return int(re.search(r"\D (\d{4,}) ", text)[1])
@@ -115,7 +115,7 @@ print(deserialize_and_load(*saved, execution_devices=jax.devices()[:1])(x).max()
 
 @pytest.mark.parametrize("name", [*CONVOLUTIONS, "cubic resize", "adaptive avg pool"])
 @pytest.mark.parametrize("preset", ["TF32_TF32_F32", "BF16_BF16_F32_X6"])
-def test_a_dot_algorithm_as_the_default_precision_runs_as_in_lax(name, preset, path):
+def test_a_dot_algorithm_as_the_default_precision_runs_as_in_lax(name, preset, path, on_the_cpu):
     def step():
         return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(OPERATIONS[name](*a)).sum(), (0, 1)))
 

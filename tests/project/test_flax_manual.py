@@ -35,7 +35,7 @@ def test_swap(theirs, ours, share):
         assert_close(eval(ours, names), eval(theirs, names), 1e-4)
 
 
-def test_the_listed_differences():
+def test_the_listed_differences(on_the_cpu):
     ones, bytes_ = jnp.ones((32, 32, 1), jnp.bfloat16), signal([200, 200], jnp.uint8)
     assert (nn.avg_pool(ones, (32, 32)).item(), jaxpad.avg_pool(ones, (32, 32)).item()) == (0.25, 1)
     assert (nn.avg_pool(bytes_, (2,)).item(), jaxpad.avg_pool(bytes_, (2,)).item()) == (72, 200)

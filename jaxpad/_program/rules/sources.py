@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpad._arrays.powers import divided
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.domain import axes_of
 from jaxpad._program.lengths.length import Monomial, at, lengths_in
@@ -128,4 +129,4 @@ def _own(item: Item, monomial: Monomial) -> jax.Array:
         chosen = ((length, sign * power) for length, power in powers if sign * power > 0)
         return math.prod(jnp.asarray(item.own(length), float) ** power for length, power in chosen)
 
-    return jnp.asarray(coefficient * product(1) / product(-1))  # So a whole ratio is exact.
+    return divided(jnp.asarray(coefficient * product(1), float), product(-1))
