@@ -100,11 +100,11 @@ def test_a_budget_that_is_too_small_names_the_least(calls):
         tiling.apply(normalized, X, memory=least - 1)
 
 
-def test_an_axis_that_cannot_be_split_stays_whole(calls):
+def test_an_axis_that_cannot_be_split_stays_whole(calls, on_the_cpu):
     def f(x):
         return blur(jnp.sort(x, 2))
 
-    assert_close(tiling.apply(f, X, memory="25kB"), f(X))
+    assert_close(tiling.apply(f, X, memory="20kB"), f(X))
     assert len(calls) > 1
     with pytest.raises(ValueError, match="f cannot be split"):
         tiling.apply(lambda x: jnp.sort(f(x), 1), X, memory="20kB")
@@ -117,7 +117,7 @@ def test_choosing_compiles_nothing_that_the_run_compiles_again(caplog):
     assert compiles(caplog, lambda: tiling.apply(f, X + 1, memory="40kB")) == 0
 
 
-def test_stages_are_compiled_ahead_on_other_threads_and_only_once():
+def test_stages_are_compiled_ahead_on_other_threads_and_only_once(on_the_cpu):
     def note(event, seconds, **_):
         if event.endswith("backend_compile_duration"):
             threads.append(threading.current_thread())
@@ -132,7 +132,7 @@ def test_stages_are_compiled_ahead_on_other_threads_and_only_once():
         y = tiling.apply(tripled, X, 12)
         jax.monitoring.unregister_event_duration_listener(note)
         assert_close(y, tripled(X), 1e-4)
-    assert threads and threading.current_thread() not in threads
+    assert len(threads) > 2 and threading.current_thread() not in threads
 
 
 def test_no_cache_keeps_the_weights_of_a_function_that_is_gone():
