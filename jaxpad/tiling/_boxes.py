@@ -13,6 +13,7 @@ import numpy as np
 from jaxpad._program.read.graph import Shape
 
 Box = tuple[slice, ...]
+Pieces = Sequence[tuple[Box, np.ndarray]]  # Of an array, each with its place there.
 Indices = tuple[int, ...]  # A tile's number on each axis.
 _ALIGNMENT = 64
 
@@ -73,12 +74,18 @@ def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
     return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def joined(parts: Sequence[tuple[Box, np.ndarray]], array: np.ndarray) -> np.ndarray:
-    """It fills the array with parts that do not overlap, and with zeros elsewhere."""
-    if sum(part.size for _, part in parts) < array.size:
+def joined(pieces: Pieces, array: np.ndarray) -> np.ndarray:
+    """It fills the array with pieces that lie in rows and columns, and with zeros elsewhere."""
+    if not pieces:
         array[...] = 0
-    for box, part in parts:
-        array[box] = part
+    elif sum(piece.size for _, piece in pieces) < array.size:
+        for dim, length in enumerate(array.shape):
+            is_a_gap = np.ones(length, bool)
+            for box, _ in pieces:
+                is_a_gap[box[dim]] = False
+            np.moveaxis(array, dim, 0)[is_a_gap] = 0
+    for box, piece in pieces:
+        array[box] = piece
     return array
 
 

@@ -109,6 +109,11 @@ def test_trees_of_other_kinds_and_types():
     assert_close(*jax.tree.map(np.float32, (computed(results), expected)), 1e-2)
 
 
+def test_a_result_outlives_the_room_that_its_tile_was_joined_in():
+    y = tiling.apply(lambda x: x, in_uneven_chunks(X), (11, 19))
+    np.testing.assert_array_equal(y.compute(scheduler="synchronous"), X)
+
+
 def test_doubles_stay_doubles():
     x = 1 + np.float64(X) * 1e-10
     with jax.enable_x64(True):

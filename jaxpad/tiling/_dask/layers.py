@@ -20,7 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.read.graph import Shape
-from jaxpad.tiling._boxes import Boxes, Indices, Row, Run, aligned, every_tile, joined
+from jaxpad.tiling._boxes import Boxes, Indices, Pieces, Row, Run, aligned, every_tile, joined
 from jaxpad.tiling._dask.parcel import Parcel
 from jaxpad.tiling._devices import Program
 from jaxpad.tiling._grids import slices
@@ -65,19 +65,20 @@ def tile_layer(
     name, tasks = _new_name("tile"), dict[Any, Any]()
     readers = [_Reader(*operand) for operand in operands]
     # A deep model has hundreds of whole operands, and a tile depends on them as on one.
-    tasks[shared := f"{name}-shared"] = [None if r.boxes.rows else r.task(()) for r in readers]
+    tasks[shared := f"{name}-shared"] = [None if r.boxes.rows else r.whole() for r in readers]
     for indices in every_tile(counts):
-        own = [reader.task(indices) for reader in readers if reader.boxes.rows]
+        own = [reader.pieces(indices) for reader in readers if reader.boxes.rows]
         tasks[name, *indices] = (partial(_run, number, indices), parcel.key, shared, *own)
     sources = [*(array for array, _ in operands), *(reader.rims for reader in readers)]
     return _handle(name, tasks, [parcel, *sources])
 
 
-def _run(
-    number: int, indices: Indices, parcel: Parcel, shared: list[Any], *own: np.ndarray
-) -> Results:
-    tiles = iter(own)
-    return parcel.run(number, indices, *(next(tiles) if a is None else a for a in shared))
+def _run(number: int, indices: Indices, parcel: Parcel, shared: list[Any], *own: Pieces) -> Results:
+    tiles, rooms = iter(own), parcel.rooms(number)
+    arrays = [_in_one(next(tiles), room) if a is None else a for a, room in zip(shared, rooms)]
+    results = parcel.run(number, indices, *arrays)
+    # A program may hand an operand back, and the next tile would write over it.
+    return [y.copy() if any(np.may_share_memory(y, r) for r in rooms) else y for y in results]
 
 
 class _Reader:
@@ -88,14 +89,16 @@ class _Reader:
         self.parts = list(_parts(boxes, array.chunks))
         self.rims = _rims(array, self.parts)
 
-    def task(self, indices: Indices) -> Key:
+    def whole(self) -> Key:
+        return partial(_put_together, self.boxes.tile, self.boxes.dtype, False), self.pieces(())
+
+    def pieces(self, indices: Indices) -> Key:
         rows = (self.boxes.rows.get(dim) for dim in range(len(self.parts)))
         parts = [own[indices[row.axis] if row else 0] for own, row in zip(self.parts, rows)]
         blocks = itertools.product(*([part.block for part in own] for own in parts))
         are_thin = itertools.product(*([part.is_thin for part in own] for own in parts))
         names = (self.rims.key if any(own) else self.array.name for own in are_thin)
-        put_together = partial(_put_together, self.boxes.tile, self.boxes.dtype, parts, False)
-        return (put_together, *((name, *block) for name, block in zip(names, blocks)))
+        return (partial(_pieces, parts), *((name, *block) for name, block in zip(names, blocks)))
 
 
 def _rims(array: da.Array, parts: list[list[list[Part]]]) -> Delayed:
@@ -165,8 +168,8 @@ def collected(layer: Delayed, axes: int, place: int, boxes: Boxes, adds: bool = 
     for chunk_indices in every_tile(list(map(len, chunks))):
         parts = [own[index] for own, index in zip(given, chunk_indices)]
         shape = tuple(own[index] for own, index in zip(chunks, chunk_indices))
-        put_together = partial(_put_together, shape, boxes.dtype, parts, adds)
-        tasks[name, *chunk_indices] = (put_together, *map(taken, itertools.product(*parts)))
+        pieces = (partial(_pieces, parts), *map(taken, itertools.product(*parts)))
+        tasks[name, *chunk_indices] = (partial(_put_together, shape, boxes.dtype, adds), pieces)
     graph = _handle(name, tasks, [layer]).dask
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), boxes.dtype))
 
@@ -206,17 +209,22 @@ def _piece(block: Any, parts: Sequence[Part]) -> np.ndarray:
     return np.asarray(block)[*source, ...]
 
 
-def _put_together(
-    shape: Shape, dtype: np.dtype, parts: list[list[Part]], adds: bool, *blocks: Any
-) -> np.ndarray:
-    pieces = [
+def _pieces(parts: list[list[Part]], *blocks: Any) -> Pieces:
+    return [
         (tuple(part.to for part in own), _piece(block, own))
         for own, block in zip(itertools.product(*parts), blocks)
     ]
-    if [(piece.shape, piece.dtype) for _, piece in pieces] == [(shape, dtype)]:
-        return pieces[0][1]
-    if not adds:
-        return joined(pieces, aligned(shape, dtype))
+
+
+def _in_one(pieces: Pieces, room: np.ndarray) -> np.ndarray:
+    """A piece that is the whole array needs no copy."""
+    is_whole = [(piece.shape, piece.dtype) for _, piece in pieces] == [(room.shape, room.dtype)]
+    return pieces[0][1] if is_whole else joined(pieces, room)
+
+
+def _put_together(shape: Shape, dtype: np.dtype, adds: bool, pieces: Pieces) -> np.ndarray:
+    if not adds or len(pieces) == 1:
+        return _in_one(pieces, aligned(shape, dtype))
     total = np.zeros(shape, dtype)
     for box, piece in pieces:
         total[box] += piece

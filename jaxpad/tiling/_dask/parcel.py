@@ -22,7 +22,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, Var
 
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program.read import calls
-from jaxpad.tiling._boxes import Indices
+from jaxpad.tiling._boxes import Indices, aligned
 from jaxpad.tiling._devices import Program
 
 _first_calls = threading.Lock()
@@ -34,6 +34,7 @@ class Parcel:
     def __init__(self, contents: bytes, has_x64: bool) -> None:
         self._contents, self._has_x64 = contents, has_x64
         self._ready: dict[int, Callable[..., Sequence[jax.Array]]] = {}
+        self._of_this_thread = threading.local()
 
     @classmethod
     def of(cls, programs: Sequence[Program]) -> Parcel:
@@ -56,6 +57,15 @@ class Parcel:
     @functools.cached_property
     def _programs(self) -> list[Program]:
         return pickle.loads(self._contents)
+
+    def rooms(self, number: int) -> list[np.ndarray]:
+        """One for each operand. A thread keeps them, as fresh pages cost more than a copy."""
+        own = self._of_this_thread
+        if getattr(own, "number", None) != number:
+            with jax.enable_x64(self._has_x64):
+                _, *types = calls.types_of(self._programs[number].jaxpr.jaxpr.invars)
+            own.number, own.rooms = number, [aligned(t.shape, t.dtype) for t in types]
+        return own.rooms
 
     def run(self, number: int, indices: Indices, *arrays: np.ndarray) -> list[np.ndarray]:
         with jax.enable_x64(self._has_x64):
