@@ -133,6 +133,14 @@ def esrgan(net: Any, x: Any) -> Any:
     return net.conv(first + net.conv(x, 32, 3), 3, 3)
 
 
+def dncnn(net: Any, x: Any) -> Any:
+    """The denoiser of 17 layers, with its norms folded in."""
+    noise = x
+    for _ in range(16):
+        noise = net.relu(net.conv(noise, 64, 3))
+    return x - net.conv(noise, 1, 3)
+
+
 def dcgan(net: Any, x: Any) -> Any:
     """Its generator for 64 x 64 images."""
     x = net.up(x, 512, 4, 1, padding=0)

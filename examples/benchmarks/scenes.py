@@ -1,12 +1,13 @@
 """Tiles on Dask's workers, each of which has one core. It needs Linux and the extra `scenes`."""
 
+import contextlib
 import multiprocessing
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import dask.array as da
@@ -18,52 +19,78 @@ import zarr
 import jaxpad
 from benchmarks import models, networks
 
-SCENES = (4096, 1024), (2048, 256)  # The side of a scene, and that of its tiles.
+# A name, a network, the shape of a scene, and the side of its tiles.
+SCENES = (
+    ("DnCNN", "dncnn", (1, 2048, 2048, 1), 512),
+    ("ESRGAN", "esrgan", (1, 1024, 1024, 3), 256),
+    ("nnU-Net", "nnunet", (1, 4096, 4096, 1), 1024),
+    ("nnU-Net", "nnunet", (1, 2048, 2048, 1), 256),
+)
+_TURNS = 3
 
 
 def lines() -> Iterator[str]:
-    yield "| nnU-Net in 2-D, in seconds | the eager call | one worker | two workers |"
-    yield "| --- | ---: | ---: | ---: |"
-    for side, tile in SCENES:
-        cells = (f"{seconds:.1f}" for seconds in _from_zarr_to_zarr(side, tile))
-        yield f"| {side} x {side} in tiles of {tile} | {' | '.join(cells)} |"
+    yield "| scene | eager, s | one worker, over eager | gain of two workers | of two eager calls |"
+    yield "| --- | ---: | ---: | ---: | ---: |"
+    for name, network, shape, tile in SCENES:
+        eager, one, two, both = _from_zarr_to_zarr(network, shape, tile).T
+        figures = eager, one / eager, one / two, 2 * eager / both
+        cells = " | ".join(f"{np.median(turns):.2f}" for turns in figures)
+        yield f"| {name}, {' x '.join(map(str, shape[1:-1]))} in tiles of {tile} | {cells} |"
     yield "\n| tiles | building the graph, s |\n| --- | ---: |"
-    f = _model()
     for count in 10, 100:
         x = da.zeros((1, count * 256, count * 256, 1), dtype=np.float32, chunks=256)
-        yield f"| {count**2:,} | {_least_seconds(partial(jaxpad.tiling.apply, f, x, 256)):.2f} |"
+        build = partial(jaxpad.tiling.apply, _model("nnunet", x.shape), x, 256)
+        yield f"| {count**2:,} | {np.median(_in_turns([build])):.2f} |"
 
 
-def _from_zarr_to_zarr(side: int, tile: int) -> Iterator[float]:
-    with tempfile.TemporaryDirectory() as folder:
-        scene = np.random.default_rng(0).standard_normal((1, side, side, 1), np.float32)
-        zarr.create_array(f"{folder}/x", data=scene, chunks=(1, tile, tile, 1))
-        y = jaxpad.tiling.apply(_model(), da.from_zarr(f"{folder}/x"), tile)
-        out: Any = zarr.create_array(
-            f"{folder}/y", shape=y.shape, dtype=y.dtype, chunks=y.chunksize
-        )
+def _from_zarr_to_zarr(network: str, shape: tuple[int, ...], tile: int) -> np.ndarray:
+    """For the eager call, one worker, two workers, and an eager call on each of two cores."""
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        scene = np.random.default_rng(0).standard_normal(shape, np.float32)
+        zarr.create_array(f"{folder}/x", data=scene, chunks=(1, tile, tile, shape[-1]))
+        y = jaxpad.tiling.apply(_model(network, shape), da.from_zarr(f"{folder}/x"), tile)
+        outs: list[Any] = [
+            zarr.create_array(f"{folder}/{core}", shape=y.shape, dtype=y.dtype, chunks=y.chunksize)
+            for core in cores
+        ]
         # Dask sets this for its workers, and leaves it for every later process.
         os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            yield pool.submit(_eager_seconds, folder, tile).result()
-        for count in 1, 2:
-            with distributed.Client(
-                n_workers=count, threads_per_worker=1, dashboard_address=None
-            ) as client:
-                for core, worker in zip(os.sched_getaffinity(0), client.nthreads()):
-                    client.run(_keep_to, core, workers=[worker])
-                yield _least_seconds(partial(da.store, y, out, lock=False))
+        processes = [stack.enter_context(_process_on(core)) for core in cores]
+        clients = [stack.enter_context(_cluster_on(cores[:count])) for count in (1, 2)]
+
+        def eagerly(count: int) -> None:
+            call = partial(_eager, network, zarr.open_array(f"{folder}/x"), tile)
+            for job in [each.submit(call, out) for each, out in zip(processes[:count], outs)]:
+                job.result()
+
+        on_dask = [partial(da.store, y, outs[0], lock=False, scheduler=c) for c in clients]
+        return _in_turns([partial(eagerly, 1), *on_dask, partial(eagerly, 2)])
 
 
-def _model() -> Callable[[Any], Any]:
-    row = models.build("nnU-Net", networks.nnunet, (1, 32, 32, 1), training=False)
+@cache
+def _model(network: str, shape: tuple[int, ...]) -> Callable[[Any], Any]:
+    small = tuple(min(n, 32) for n in shape)
+    row = models.build(network, getattr(networks, network), small, training=False)
     return partial(jax.jit(lambda weights, x: row.plain(x, weights)), *row.parameters)  # type: ignore[misc]
 
 
-def _eager_seconds(folder: str, tile: int) -> float:
-    _keep_to(min(os.sched_getaffinity(0)))
-    x, out = (zarr.open_array(f"{folder}/{name}") for name in "xy")
-    return _least_seconds(partial(jaxpad.tiling.apply, _model(), x, tile, out=out))
+def _eager(network: str, x: Any, tile: int, out: Any) -> None:
+    jaxpad.tiling.apply(_model(network, x.shape), x, tile, out=out)
+
+
+def _process_on(core: int) -> ProcessPoolExecutor:
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    process.submit(_keep_to, core).result()
+    return process
+
+
+def _cluster_on(cores: Sequence[int]) -> distributed.Client:
+    client = distributed.Client(n_workers=len(cores), threads_per_worker=1, dashboard_address=":0")
+    for core, worker in zip(cores, client.nthreads()):
+        client.run(_keep_to, core, workers=[worker])
+    return client
 
 
 def _keep_to(core: int) -> None:
@@ -71,11 +98,11 @@ def _keep_to(core: int) -> None:
         os.sched_setaffinity(int(thread), [core])
 
 
-def _least_seconds(call: Callable[[], Any]) -> float:
-    """Of three calls. The first one compiles."""
-    times = []
-    for _ in range(3):
+def _in_turns(calls: Sequence[Callable[[], Any]]) -> np.ndarray:
+    """Their seconds, in a row for each turn. A turn before those compiles them."""
+    seconds = np.zeros((1 + _TURNS, len(calls)))
+    for turn, number in np.ndindex(seconds.shape):
         start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+        calls[number]()
+        seconds[turn, number] = time.perf_counter() - start
+    return seconds[1:]
