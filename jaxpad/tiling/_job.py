@@ -16,7 +16,6 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
 from jaxpad._accelerate.format_2 import resuming_format_2
-from jaxpad._accelerate.rewrite import suspended
 from jaxpad._native import library
 from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.lengths import ceil_div
@@ -29,6 +28,7 @@ from jaxpad.tiling._devices import Device, compile_together
 from jaxpad.tiling._stages.flows import Flows
 from jaxpad.tiling._stages.on_host import run_on_host
 from jaxpad.tiling._stages.plan import Plan
+from jaxpad.tiling._stages.rewriting import is_being_read
 from jaxpad.tiling._stages.script import Script
 from jaxpad.tiling._stages.traced import run_traced
 
@@ -116,8 +116,7 @@ class Job:
 
         careful, plain = (named(functools.partial(run, flag), "apply") for flag in (True, False))
         traced = [constants[i] for i in places]
-        # A stream that reads this could not follow a custom derivative.
-        if suspended.value or resuming_format_2.value:
+        if is_being_read():  # A stream could not follow a custom derivative.
             return careful(arrays, traced)
         return differentiated_as(careful, plain, arrays, traced)
 

@@ -42,6 +42,12 @@ WITHOUT_A_WHOLE_GRID = {
         x / jnp.percentile(x, jnp.array([2, 98]), axis=(1, 2))[1, :, None, None]
     ),
     "a median": lambda x: x - jnp.median(x),
+    "percentiles with gaps": lambda x: jnp.nanpercentile(
+        jnp.where(x > 1, np.nan, x).reshape(2, -1, 2), jnp.array([2, 50, 98]), axis=1
+    ),
+    "medians with gaps": lambda x: [
+        jnp.nanmedian(jnp.where(x > 1, np.nan, x), axis, keepdims=True) for axis in (None, (1, 2))
+    ],
     "a sorted row": lambda x: x.sort(1)[:, -2:],
     "indices that form a grid": indexed,
 }

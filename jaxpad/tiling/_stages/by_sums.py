@@ -15,7 +15,7 @@ from jaxpad._arrays.dtypes import accumulator
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.read.compute import compute
 from jaxpad._program.read.graph import Node, Shape
-from jaxpad._program.rule import rule_of
+from jaxpad._program.rule import replaced, rule_of
 from jaxpad._program.rules.reductions import neutral_value
 
 BLOCK = 16  # Positions that a running total is first taken over.
@@ -66,11 +66,40 @@ _TOTALS: dict[str, Callable[[jax.Array, int], jax.Array]] = {
 }
 
 
-def at_ranks(x: jax.Array, ranks: jax.Array, dim: int) -> jax.Array:
-    """`jnp.take(jnp.sort(x, dim), ranks, dim)`. Each pass counts, to find a few more bits."""
+def sliced_by_rank(node: Node, dim: int, x: jax.Array) -> jax.Array:
+    """The node's slice of `jnp.sort(x, dim)`."""
+    params, count = node.params, node.shape[dim]
+    ranks = along(jnp.arange(count) + params["start_indices"][dim], dim, x.ndim)
+    ends = {"start_indices": 0, "limit_indices": count}
+    box = {name: replaced(params[name], dim, n) for name, n in ends.items()}
+    return compute(node, [_at_ranks(x, ranks, dim)], params | box)
+
+
+def ranks_of_a_row(gather: Node) -> Shape:
+    """The shape of the indices that it applies to each row."""
+    batch = gather.params["dimension_numbers"].start_indices_batching_dims
+    return with_lengths(gather.inputs[1].shape[:-1], [(dim, 1) for dim in batch])
+
+
+def gathered_by_rank(node: Node, dim: int, x: jax.Array, indices: jax.Array) -> jax.Array:
+    """The node's gather from `jnp.sort(x, dim)`."""
+    numbers, shape = node.params["dimension_numbers"], ranks_of_a_row(node)
+    column, count = numbers.start_index_map.index(dim), math.prod(shape)
+    ranks = indices[..., column].clip(0, x.shape[dim] - 1)
+    places = jnp.arange(count, dtype=ranks.dtype).reshape(shape)
+    if node.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
+        places = jnp.where(ranks == indices[..., column], places, count)
+    batch = len(numbers.operand_batching_dims)
+    rows = jnp.moveaxis(ranks, numbers.start_indices_batching_dims, range(batch))
+    rows = rows.reshape(*rows.shape[:batch], count, *[1] * (x.ndim - batch - 1))
+    rows = jnp.moveaxis(rows, range(batch + 1), (*numbers.operand_batching_dims, dim))
+    return compute(node, [_at_ranks(x, rows, dim), indices.at[..., column].set(places)])
+
+
+def _at_ranks(x: jax.Array, ranks: jax.Array, dim: int) -> jax.Array:
+    """The elements with those ranks along `dim`. Each pass counts, to find a few more bits."""
     keys, width = _in_order(x), 8 * x.dtype.itemsize
-    shape = with_lengths(x.shape, [(dim, len(ranks))])
-    found, ranks = jnp.zeros(shape, keys.dtype), along(ranks, dim, x.ndim)
+    found = jnp.zeros(with_lengths(x.shape, [(dim, ranks.shape[dim])]), keys.dtype)
     for shift in range(width - _BITS, -1, -_BITS):
         digits = jnp.zeros_like(found)
         for digit in range(1, 2**_BITS):

@@ -10,7 +10,6 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._accelerate.format_2 import resuming_format_2
@@ -19,12 +18,12 @@ from jaxpad._plan.regions import Anywhere, global_axes
 from jaxpad._program.derivatives import Custom, custom_of
 from jaxpad._program.read import nearest
 from jaxpad._program.read.calls import Loop, types_of
-from jaxpad._program.read.compute import compute, value_of
+from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Fault, Node, Params, Program, Shape, Sources, Track
 from jaxpad._program.read.walk import MOST_LAYERS
-from jaxpad._program.rule import replaced, rule_of
+from jaxpad._program.rule import rule_of
 from jaxpad._program.rules import gathers, reductions
-from jaxpad._program.rules.pointwise import is_elementwise, is_linear
+from jaxpad._program.rules.pointwise import Pointwise, is_elementwise, is_linear
 from jaxpad._program.spelling import Speller
 from jaxpad.tiling._stages import by_sums, tables
 from jaxpad.tiling._stages.cuts import Factors
@@ -40,6 +39,11 @@ _GLOBAL_POOLS = {
 }
 
 
+def is_being_read() -> bool:
+    """Whether the tiles are traced for a stream or a ragged batch, which reads their program."""
+    return suspended.value or resuming_format_2.value
+
+
 class Rewriting(Speller):
     """It follows the axes as it goes, to know which values are grids."""
 
@@ -50,6 +54,9 @@ class Rewriting(Speller):
     def add(self, node: Node) -> Node:
         if node.name == "concatenate" and 0 not in node.shape:
             node.inputs = [part for part in node.inputs if part.name != "empty"]
+        is_a_total = type(rule_of(node)) is reductions.Reduction
+        if is_a_total and (x := self._unsorted(node.inputs[0], node.params["axes"])):
+            node = _changed(node, [x], node.shape, node.params)
         node = super().add(node)
         if not any(self.flows.of[a].cuts or a.name == "sort" for a in node.inputs):
             return node
@@ -78,8 +85,7 @@ class Rewriting(Speller):
         """Nearest neighbours cost less as taps, but those hide their ties from a stream."""
         old, new = types_of([equation.invars[0], *equation.outvars])
         is_small = all(a == b or a * b <= _LARGEST_MATRIX for a, b in zip(old.shape, new.shape))
-        is_being_read = suspended.value or resuming_format_2.value
-        return is_small and (is_being_read or not nearest.divisions_in(equation))
+        return is_small and (is_being_read() or not nearest.divisions_in(equation))
 
     def custom_call(
         self, equation: JaxprEqn, body: ClosedJaxpr, inputs: list[Node], here: Sources
@@ -200,6 +206,17 @@ class Rewriting(Speller):
         block = last if others else by_sums.BLOCK
         return self.in_place_of(node, partial(by_sums.running_total, node, block), [x])
 
+    def _unsorted(self, node: Node, dims: Sequence[int]) -> Node | None:
+        """Its elements in any order along the `dims`, as when `nanmedian` counts its numbers."""
+        if len(set(node.inputs)) != 1:
+            return None
+        x = node.inputs[0]
+        if node.name == "sort" and (dim := node.params["dimension"]) in dims:
+            return x if self._is_cut(x, dim) else None
+        if isinstance(rule_of(node), Pointwise) and (unsorted := self._unsorted(x, dims)):
+            return self.add(_changed(node, [unsorted] * len(node.inputs), node.shape, node.params))
+        return None
+
     def _as_a_selection(self, node: Node) -> Node | None:
         """For a few elements of a sorted axis, as a percentile takes."""
         sort, *indices = node.inputs
@@ -211,26 +228,15 @@ class Rewriting(Speller):
             self.flows.take_whole(sort, {})
             return None
         if indices:
-            numbers, count = params["dimension_numbers"], math.prod(indices[0].shape)
-            is_of_ranks = numbers.start_index_map == (dim,) and params["slice_sizes"][dim] == 1
+            is_indexed = dim in params["dimension_numbers"].start_index_map
+            is_of_ranks = is_indexed and params["slice_sizes"][dim] == 1
+            count = math.prod(by_sums.ranks_of_a_row(node))
         else:
             is_of_ranks, count = not params["strides"], node.shape[dim]
         if not is_of_ranks or count > _MOST_RANKS:
             return None
-
-        def taken(x: jax.Array, *indices: jax.Array) -> jax.Array:
-            if not indices:
-                ranks = jnp.arange(count) + params["start_indices"][dim]
-                ends = {"start_indices": 0, "limit_indices": count}
-                box = {name: replaced(params[name], dim, n) for name, n in ends.items()}
-                return compute(node, [by_sums.at_ranks(x, ranks, dim)], params | box)
-            ranks = indices[0].clip(0, x.shape[dim] - 1)
-            places = jnp.arange(count, dtype=ranks.dtype).reshape(ranks.shape)
-            if params["mode"] == lax.GatherScatterMode.FILL_OR_DROP:
-                places = jnp.where(ranks == indices[0], places, count)
-            return compute(node, [by_sums.at_ranks(x, ranks.ravel(), dim), places])
-
-        return self.in_place_of(node, taken, [x, *indices])
+        taken = by_sums.gathered_by_rank if indices else by_sums.sliced_by_rank
+        return self.in_place_of(node, partial(taken, node, dim), [x, *indices])
 
     def _goes_far(self, node: Node, dims: dict[int, int]) -> bool:
         if node.name == "rev":
