@@ -89,6 +89,10 @@ class Speller(Walk):
         if nearest.is_a_resize(equation) and not self.keeps_resize(equation):
             with contextlib.suppress(Left, ArgumentError):
                 return self._traced(resizing(equation), inputs, here)
+        if _is_a_percentile(equation) and (share := inputs[1]).is_known:
+            # XLA takes it as a variable, and would round a constant's rank to the other side.
+            hidden = Node("optimization_barrier", share.shape, share.dtype, [share], sources=here)
+            inputs = [inputs[0], hidden, *inputs[2:]]
         self._divisions |= {id(each): each for each in nearest.divisions_in(equation)}
         if calls.custom_derivative(equation) and not calls.is_a_softmax(equation):
             return self.custom_call(equation, body, inputs, here)
@@ -125,6 +129,10 @@ class Speller(Walk):
             params = {"stencils": (border,), "transposed": False}
             x = self.add(Node("jaxpad_stencil", shape, x.dtype, [x], params, sources=here))
         return x if borders else None
+
+
+def _is_a_percentile(equation: JaxprEqn) -> bool:
+    return any(calls.is_call_of(equation, name) for name in ("percentile", "nanpercentile"))
 
 
 def _guarded(number: int, index: jax.Array, *operands: jax.Array) -> list[jax.Array]:

@@ -25,6 +25,7 @@ from jaxpad._program.read.graph import Node
 from jaxpad.ragged._arguments import Grid, joined_sizes, read_grids
 from jaxpad.ragged._reading import Reading, read_for_items
 from jaxpad.ragged._savings import fuse, loose_lengths, nodes_in
+from jaxpad.ragged._ties import keep_ties
 from jaxpad.ragged._traces import Traces
 
 
@@ -77,6 +78,7 @@ def _run(
     reading: Reading, grids: list[Grid], items: Items
 ) -> tuple[list[jax.Array], list[jax.Array]]:
     (sources, results), domain = reading.program, reading.domain
+    keep_ties(reading.program)
     fuse(reading.program, domain)
     loose = loose_lengths(reading.program, domain)
     batch, sizes = items.sizes.shape[:-1], items.sizes.reshape(-1, len(domain.ranges))

@@ -16,7 +16,7 @@ from jaxpad._program.lengths.domain import Domain
 from jaxpad._program.lengths.length import Length, lengths_in
 from jaxpad._program.read.graph import Node, Program, Shape, ancestors, scalar_behind
 from jaxpad._program.rule import rule_of
-from jaxpad._program.rules import gathers, moves, pointwise, reductions, sources, windows
+from jaxpad._program.rules import gathers, moves, pointwise, reductions, windows
 
 # These treat the positions of an axis alike, in whatever order those are stored.
 _KEEP_NO_ORDER = (
@@ -40,7 +40,7 @@ def nodes_in(program: Program) -> list[Node]:
 def fuse(program: Program, domain: Domain) -> None:
     for node in nodes_in(program):
         fused = _with_its_pad(node, domain) or _with_its_bias(node) or _with_its_shift(node)
-        if changed := fused or _with_a_narrow_divisor(node) or sources.as_a_table(node):
+        if changed := fused or _with_a_narrow_divisor(node):
             vars(node).update(vars(changed))
 
 

@@ -178,6 +178,28 @@ def test_a_fraction_of_the_length_has_the_ties_of_python(name):
     assert y.sum((1, 2)).tolist() == expected
 
 
+POSITIONS = {
+    "each its own": lambda n: jnp.floor(jnp.linspace(0, n - 1, n)),
+    "buckets": lambda n: jnp.linspace(0, 6, n, endpoint=False).astype(int),
+    "buckets by hand": lambda n: jnp.floor(jnp.arange(n) / n * 7),
+    "seven frames": lambda n: jnp.round(jnp.linspace(0, n - 1, 7)).sum(keepdims=True),
+    "two halves": lambda n: jnp.sign(jnp.linspace(-1, 1, n)),
+}
+
+
+@pytest.mark.quick(2)
+@pytest.mark.optimized
+@pytest.mark.parametrize("name", POSITIONS)
+def test_scaled_positions_have_the_ties_of_a_plain_call(name):
+    def f(x):
+        return x * POSITIONS[name](x.shape[1])[:, None]
+
+    sizes = np.arange(8, 85)
+    ys, _ = jax.jit(partial(ragged.apply, f))(np.ones((len(sizes), 84, 1), "f"), sizes[:, None])
+    alone = jax.jit(lambda: [f(jnp.ones((1, n, 1)))[0] for n in sizes])()
+    assert [y[:n].tolist() for y, n in zip(ys, sizes)] == [y.tolist() for y in alone]
+
+
 def test_a_whole_ratio_of_two_lengths_is_exact():
     def f(x):
         return x * jnp.ceil(x.shape[1] / x.shape[2])

@@ -17,6 +17,7 @@ _OF_LAX = (
     "add",
     "broadcast_in_dim",
     "mul",
+    "optimization_barrier",
     "reduce_max",
     "reduce_min",
     "reduce_sum",

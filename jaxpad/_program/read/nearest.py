@@ -39,6 +39,10 @@ def picks(length: int, count: int) -> np.ndarray:
     return _picks(order_of_xla(), length, count)
 
 
+def xla_joins_factors() -> bool:
+    return order_of_xla() is _ORDERS[-1]
+
+
 @functools.cache
 def order_of_xla() -> Order:
     with jax.core.eval_context(), jax.disable_jit(False):

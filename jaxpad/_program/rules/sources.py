@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -14,12 +13,11 @@ import numpy as np
 from jaxpad._arrays.powers import divided
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.domain import axes_of
-from jaxpad._program.lengths.length import Monomial, at, lengths_in
+from jaxpad._program.lengths.length import Monomial, at
 from jaxpad._program.read.graph import Node, Params, Shape, evaluate
 from jaxpad._program.rule import Crossing, Rule
 
-_MOST_STEPS = 8
-_ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
+ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "convert_element_type": np.asarray,
     "div": np.divide,
@@ -71,46 +69,24 @@ class Lengths(Rule):
         return jnp.stack(numbers).reshape(node.shape) if node.shape else numbers[0]
 
 
-class Ratio(Rule):
-    """A quotient of such numbers, which NumPy computes for every size.
+class Tabulated(Rule):
+    """Arithmetic on such numbers, which NumPy does for every size.
 
-    XLA would multiply by a reciprocal, or estimate it on a GPU. That moves ties, as of 21 / 7.
+    XLA would divide by a reciprocal, or estimate that on a GPU. This moves ties, as of 21 / 7.
     """
 
-    primitives, parameters = "ratio", "axis quotient"
+    primitives, parameters = "tabulated", "axis number"
 
     def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
         return item.tabulated(lambda sizes: _in_numpy(sizes, node, []), node.params["axis"])
 
 
-def as_a_table(node: Node) -> Node | None:
-    """For a division of numbers that follow from the size on one axis."""
-    axes = _axes_behind(node) if node.name == "div" else None
-    if not axes or len(axes) > 1:
-        return None
-    params = {"axis": min(axes), "quotient": replace(node)}
-    return Node("ratio", (), node.dtype, params=params, order=node.order)
-
-
-def _axes_behind(node: Node, steps: int = _MOST_STEPS) -> frozenset[int] | None:
-    """None unless it is a number that NumPy can compute from the sizes, in so many steps."""
-    node = node.params["quotient"] if node.name == "ratio" else node
-    if node.shape or (node.name == "div" and node.dtype != np.float32):
-        return None
-    if node.name == "jaxpad_length" or (node.name == "constant" and node.is_known):
-        return axes_of(*lengths_in(node.params))
-    if node.name not in _ARITHMETIC or not steps:
-        return None
-    parts = [_axes_behind(operand, steps - 1) for operand in node.inputs]
-    return None if None in parts else frozenset().union(*filter(None, parts))
-
-
 def _in_numpy(sizes: Sequence[np.ndarray], node: Node, operands: list[np.ndarray]) -> np.ndarray:
-    if node.name == "ratio":
-        return evaluate([node.params["quotient"]], {}, partial(_in_numpy, sizes))[0]
+    if node.name == "tabulated":
+        return evaluate([node.params["number"]], {}, partial(_in_numpy, sizes))[0]
     if node.name == "jaxpad_length":
         return _for_sizes(node.params["monomials"][0], sizes).astype(node.dtype)
-    return np.asarray(_ARITHMETIC[node.name](*operands) if operands else node.value, node.dtype)
+    return np.asarray(ARITHMETIC[node.name](*operands) if operands else node.value, node.dtype)
 
 
 def _for_sizes(monomial: Monomial, sizes: Sequence[np.ndarray]) -> np.ndarray:
