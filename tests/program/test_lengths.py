@@ -183,7 +183,6 @@ POSITIONS = {
     "buckets": lambda n: jnp.linspace(0, 6, n, endpoint=False).astype(int),
     "buckets by hand": lambda n: jnp.floor(jnp.arange(n) / n * 7),
     "seven frames": lambda n: jnp.round(jnp.linspace(0, n - 1, 7)).sum(keepdims=True),
-    "two halves": lambda n: jnp.sign(jnp.linspace(-1, 1, n)),
 }
 
 

@@ -46,7 +46,8 @@ WITHOUT_A_WHOLE_GRID = {
         jnp.where(x > 1, np.nan, x).reshape(2, -1, 2), jnp.array([2, 50, 98]), axis=1
     ),
     "medians with gaps": lambda x: [
-        jnp.nanmedian(jnp.where(x > 1, np.nan, x), axis, keepdims=True) for axis in (None, (1, 2))
+        jnp.nanmedian(jnp.where(x > 1, np.nan, x), axis, keepdims=keeps)
+        for axis, keeps in [(None, False), ((1, 2), True)]
     ],
     "a sorted row": lambda x: x.sort(1)[:, -2:],
     "indices that form a grid": indexed,

@@ -66,13 +66,18 @@ _TOTALS: dict[str, Callable[[jax.Array, int], jax.Array]] = {
 }
 
 
-def sliced_by_rank(node: Node, dim: int, x: jax.Array) -> jax.Array:
-    """The node's slice of `jnp.sort(x, dim)`."""
+def _slice(node: Node, dim: int, x: jax.Array) -> jax.Array:
     params, count = node.params, node.shape[dim]
     ranks = along(jnp.arange(count) + params["start_indices"][dim], dim, x.ndim)
     ends = {"start_indices": 0, "limit_indices": count}
     box = {name: replaced(params[name], dim, n) for name, n in ends.items()}
     return compute(node, [_at_ranks(x, ranks, dim)], params | box)
+
+
+def _dynamic_slice(node: Node, dim: int, x: jax.Array, *starts: jax.Array) -> jax.Array:
+    count = node.shape[dim]
+    ranks = along(jnp.arange(count) + starts[dim].clip(0, x.shape[dim] - count), dim, x.ndim)
+    return compute(node, [_at_ranks(x, ranks, dim), *starts])  # The start on `dim` clamps to 0.
 
 
 def ranks_of_a_row(gather: Node) -> Shape:
@@ -81,8 +86,7 @@ def ranks_of_a_row(gather: Node) -> Shape:
     return with_lengths(gather.inputs[1].shape[:-1], [(dim, 1) for dim in batch])
 
 
-def gathered_by_rank(node: Node, dim: int, x: jax.Array, indices: jax.Array) -> jax.Array:
-    """The node's gather from `jnp.sort(x, dim)`."""
+def _gather(node: Node, dim: int, x: jax.Array, indices: jax.Array) -> jax.Array:
     numbers, shape = node.params["dimension_numbers"], ranks_of_a_row(node)
     column, count = numbers.start_index_map.index(dim), math.prod(shape)
     ranks = indices[..., column].clip(0, x.shape[dim] - 1)
@@ -94,6 +98,14 @@ def gathered_by_rank(node: Node, dim: int, x: jax.Array, indices: jax.Array) -> 
     rows = rows.reshape(*rows.shape[:batch], count, *[1] * (x.ndim - batch - 1))
     rows = jnp.moveaxis(rows, range(batch + 1), (*numbers.operand_batching_dims, dim))
     return compute(node, [_at_ranks(x, rows, dim), indices.at[..., column].set(places)])
+
+
+# Each does what its node does to `jnp.sort(x, dim)`.
+BY_RANK: dict[str, Callable[..., jax.Array]] = {
+    "dynamic_slice": _dynamic_slice,
+    "gather": _gather,
+    "slice": _slice,
+}
 
 
 def _at_ranks(x: jax.Array, ranks: jax.Array, dim: int) -> jax.Array:

@@ -133,7 +133,7 @@ class Rewriting(Speller):
             # A class token joins the flattened grid. Attention holds as much for its keys anyway.
             fits = size_in_bytes(node) <= SMALL or all(map(self.flows.has_shrunk, node.inputs))
             return self._whole(node) if is_flat and fits else None
-        if x.name == "sort" and name in ("gather", "slice") and (y := self._as_a_selection(node)):
+        if x.name == "sort" and name in by_sums.BY_RANK and (y := self._as_a_selection(node)):
             return y
         if isinstance(rule, reductions.Search) and self._is_cut(x, dim := node.params["axes"][0]):
             return self.in_place_of(
@@ -227,16 +227,15 @@ class Rewriting(Speller):
         if self.flows.is_differentiated:  # The gradient goes to one of the ties.
             self.flows.take_whole(sort, {})
             return None
-        if indices:
+        if node.name == "gather":
             is_indexed = dim in params["dimension_numbers"].start_index_map
             is_of_ranks = is_indexed and params["slice_sizes"][dim] == 1
             count = math.prod(by_sums.ranks_of_a_row(node))
         else:
-            is_of_ranks, count = not params["strides"], node.shape[dim]
+            is_of_ranks, count = not params.get("strides"), node.shape[dim]
         if not is_of_ranks or count > _MOST_RANKS:
             return None
-        taken = by_sums.gathered_by_rank if indices else by_sums.sliced_by_rank
-        return self.in_place_of(node, partial(taken, node, dim), [x, *indices])
+        return self.in_place_of(node, partial(by_sums.BY_RANK[node.name], node, dim), [x, *indices])
 
     def _goes_far(self, node: Node, dims: dict[int, int]) -> bool:
         if node.name == "rev":
