@@ -89,10 +89,9 @@ class Speller(Walk):
         if nearest.is_a_resize(equation) and not self.keeps_resize(equation):
             with contextlib.suppress(Left, ArgumentError):
                 return self._traced(resizing(equation), inputs, here)
-        if _is_a_percentile(equation) and (share := inputs[1]).is_known:
-            # XLA takes it as a variable, and would round a constant's rank to the other side.
-            hidden = Node("optimization_barrier", share.shape, share.dtype, [share], sources=here)
-            inputs = [inputs[0], hidden, *inputs[2:]]
+        if any(calls.is_call_of(equation, name) for name in ("percentile", "nanpercentile")):
+            # To XLA, their share is a variable. It would round a constant's rank to the other side.
+            inputs = [_as_a_variable(x) if x.is_known else x for x in inputs]
         self._divisions |= {id(each): each for each in nearest.divisions_in(equation)}
         if calls.custom_derivative(equation) and not calls.is_a_softmax(equation):
             return self.custom_call(equation, body, inputs, here)
@@ -131,8 +130,8 @@ class Speller(Walk):
         return x if borders else None
 
 
-def _is_a_percentile(equation: JaxprEqn) -> bool:
-    return any(calls.is_call_of(equation, name) for name in ("percentile", "nanpercentile"))
+def _as_a_variable(x: Node) -> Node:
+    return Node("optimization_barrier", x.shape, x.dtype, [x], sources=x.sources)
 
 
 def _guarded(number: int, index: jax.Array, *operands: jax.Array) -> list[jax.Array]:

@@ -72,7 +72,7 @@ class Lengths(Rule):
 class Tabulated(Rule):
     """Arithmetic on such numbers, which NumPy does for every size.
 
-    XLA would divide by a reciprocal, or estimate that on a GPU. This moves ties, as of 21 / 7.
+    XLA would multiply by a reciprocal, or estimate that on a GPU. This moves ties, as of 21 / 7.
     """
 
     primitives, parameters = "tabulated", "axis number"

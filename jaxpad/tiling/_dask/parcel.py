@@ -56,14 +56,14 @@ class Parcel:
 
     @functools.cached_property
     def _programs(self) -> list[Program]:
-        return pickle.loads(self._contents)
+        with jax.enable_x64(self._has_x64):
+            return pickle.loads(self._contents)
 
     def rooms(self, number: int) -> list[np.ndarray]:
         """One for each operand. A thread keeps them, as fresh pages cost more than a copy."""
         own = self._of_this_thread
         if getattr(own, "number", None) != number:
-            with jax.enable_x64(self._has_x64):
-                _, *types = calls.types_of(self._programs[number].jaxpr.jaxpr.invars)
+            _, *types = calls.types_of(self._programs[number].jaxpr.jaxpr.invars)
             own.number, own.rooms = number, [aligned(t.shape, t.dtype) for t in types]
         return own.rooms
 

@@ -208,14 +208,18 @@ class Rewriting(Speller):
 
     def _unsorted(self, node: Node, dims: Sequence[int]) -> Node | None:
         """Its elements in any order along the `dims`, as when `nanmedian` counts its numbers."""
-        if len(set(node.inputs)) != 1:
+        steps = []
+        while len(set(node.inputs)) == 1 and isinstance(rule_of(node), Pointwise):
+            steps.append(node)
+            node = node.inputs[0]
+        if node.name != "sort" or len(node.inputs) > 1:
             return None
-        x = node.inputs[0]
-        if node.name == "sort" and (dim := node.params["dimension"]) in dims:
-            return x if self._is_cut(x, dim) else None
-        if isinstance(rule_of(node), Pointwise) and (unsorted := self._unsorted(x, dims)):
-            return self.add(_changed(node, [unsorted] * len(node.inputs), node.shape, node.params))
-        return None
+        x, dim = node.inputs[0], node.params["dimension"]
+        if dim not in dims or not self._is_cut(x, dim):
+            return None
+        for step in reversed(steps):
+            x = self.add(_changed(step, [x] * len(step.inputs), step.shape, step.params))
+        return x
 
     def _as_a_selection(self, node: Node) -> Node | None:
         """For a few elements of a sorted axis, as a percentile takes."""
