@@ -1,7 +1,7 @@
 """Makes an item's arithmetic on its lengths round as a plain trace's does, so that ties agree.
 
-There the lengths are constants. XLA divides two of those exactly, and it joins all the constants
-that scale an array into one factor.
+There the lengths are constants. XLA divides two of those exactly. It divides an array by one
+through its reciprocal, and may join that to the next factor.
 """
 
 from __future__ import annotations
@@ -35,8 +35,7 @@ def _rounded_alike(node: Node) -> Node | None:
     if not node.shape:
         return _as_a_table(replace(node)) if node.name == "div" else None
     x, factor = _scaled(node)
-    table = factor and _as_a_table(factor)
-    if not (table and nearest.xla_joins_factors()):
+    if not (table := factor and _as_a_table(factor)):
         return None
     inputs = [x, replace(table, order=x.order)]
     return replace(node, name="mul", inputs=inputs, params={}, equation=None)
@@ -45,14 +44,19 @@ def _rounded_alike(node: Node) -> Node | None:
 def _scaled(node: Node) -> tuple[Node, Node | None]:
     """An array, and the number by which the node is its multiple."""
     orders = {"div": [node.inputs], "mul": [node.inputs, node.inputs[::-1]]}
-    for x, number in orders.get(node.name, ()):
+    for x, operand in orders.get(node.name, ()):
+        number = operand
         while number.name in ("broadcast_in_dim", "reshape"):
             number = number.inputs[0]
-        if x.shape == node.shape and _axes_behind(number) is not None:
-            if node.name == "div":
-                number = Node("div", (), node.dtype, [constant(np.float32(1)), number])
-            x, earlier = _scaled(x)
-            return x, Node("mul", (), node.dtype, [earlier, number]) if earlier else number
+        if x.shape != node.shape or _axes_behind(number) is None:
+            continue
+        if node.name == "div":
+            number = Node("div", (), node.dtype, [constant(np.float32(1)), number])
+        source, earlier = _scaled(x)
+        # Newer releases join only a factor that is spread first, as the ends of `linspace` are.
+        if earlier and (operand.shape or nearest.xla_joins_factors()):
+            return source, Node("mul", (), node.dtype, [earlier, number])
+        return x, number
     return node, None
 
 
