@@ -189,17 +189,16 @@ def _adder(blends: list[_Blend], targets: list[Any]) -> Callable[[Indices, list[
 def _lazily(program: Program, counts: list[int], x: Operand, blends: list[_Blend]) -> list[Any]:
     from jaxpad.tiling._dask import layers
 
-    patches, results = layers.tile_layer(layers.sent([program]), 0, counts, [x]), []
-    for place, own in enumerate(blends):
-        terms = layers.mapped(patches, counts, functools.partial(_term, own, place))
-        results.append(
-            layers.collected(terms, len(counts), 0, own.boxes, adds=True).astype(own.dtype)
-        )
-    return results
+    weigh = functools.partial(_terms, blends)
+    terms = layers.tile_layer(layers.sent([program]), 0, counts, [x], weigh)
+    return [
+        layers.collected(terms, len(counts), place, own.boxes, adds=True).astype(own.dtype)
+        for place, own in enumerate(blends)
+    ]
 
 
-def _term(own: _Blend, place: int, indices: Indices, results: list[np.ndarray]) -> list[np.ndarray]:
-    return [own.term(indices, results[place])]
+def _terms(blends: list[_Blend], indices: Indices, results: list[np.ndarray]) -> list[np.ndarray]:
+    return [own.term(indices, y) for own, y in zip(blends, results)]
 
 
 def _in_a_scan(f: Any, x: jax.Array, axes: list[_Patches], blends: list[_Blend]) -> list[jax.Array]:

@@ -175,6 +175,14 @@ def test_a_tile_takes_one_chunk_whole_and_only_the_rims_of_the_others(monkeypatc
     assert_close(computed(y), f(x), 1e-4)
 
 
+def test_what_reads_a_tile_reads_nothing_else_and_so_runs_on_its_worker():
+    x = da.from_array(normal((1, 64, 64, 2)), (1, 16, 16, 2))
+    y = tiling.apply(lambda x: blur(centred(blur(x))), x, 16)
+    tasks = y.dask.get_all_dependencies().values()
+    readers = [own for own in tasks if any("-tile-" in key[0] for key in own)]
+    assert len(readers) >= 2 * 16 and {len(own) for own in readers} == {1}
+
+
 def test_threads_compile_each_stage_once(caplog):
     def f(x):
         return jnp.cos(centred(blur(x)) * 3.21)

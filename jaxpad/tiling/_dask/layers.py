@@ -60,12 +60,14 @@ def tile_layer(
     number: int,
     counts: Sequence[int],
     operands: Sequence[tuple[da.Array, Boxes]],
+    finish: Callable[[Indices, Results], Results] | None = None,
 ) -> Delayed:
     """A task for each tile of that program. Its key is the layer's name and the tile's indices."""
     name, tasks = _new_name("tile"), dict[Any, Any]()
     readers = [_Reader(*operand) for operand in operands]
     # A deep model has hundreds of whole operands, and a tile depends on them as on one.
-    tasks[shared := f"{name}-shared"] = [None if r.boxes.rows else r.whole() for r in readers]
+    whole = [None if reader.boxes.rows else reader.whole() for reader in readers]
+    tasks[shared := f"{name}-shared"] = [finish, *whole]
     for indices in every_tile(counts):
         own = [reader.pieces(indices) for reader in readers if reader.boxes.rows]
         tasks[name, *indices] = (partial(_run, number, indices), parcel.key, shared, *own)
@@ -74,9 +76,11 @@ def tile_layer(
 
 
 def _run(number: int, indices: Indices, parcel: Parcel, shared: list[Any], *own: Pieces) -> Results:
-    tiles, rooms = iter(own), parcel.rooms(number)
-    arrays = [_in_one(next(tiles), room) if a is None else a for a, room in zip(shared, rooms)]
+    (finish, *whole), tiles, rooms = shared, iter(own), parcel.rooms(number)
+    arrays = [_in_one(next(tiles), room) if a is None else a for a, room in zip(whole, rooms)]
     results = parcel.run(number, indices, *arrays)
+    if finish:
+        results = finish(indices, results)
     # A program may hand an operand back, and the next tile would write over it.
     return [y.copy() if any(np.may_share_memory(y, r) for r in rooms) else y for y in results]
 
@@ -120,15 +124,18 @@ def _rim(slabs: list[Slab], chunk: Any) -> Rim:
     return {(d, a, b): np.array(chunk[slices(chunk.ndim, [(d, a, b - a)])]) for d, a, b in slabs}
 
 
-def mapped(
-    layer: Delayed, counts: Sequence[int], function: Callable[[Indices, Results], Results]
-) -> Delayed:
-    """Other results for each tile, from its indices and its results."""
-    name = _new_name("term")
-    tasks: dict[Any, Any] = {(shared := f"{name}-function"): function}
-    for indices in every_tile(counts):
-        tasks[name, *indices] = (operator.call, shared, indices, (layer.key, *indices))
+def picked(layer: Delayed, counts: Sequence[int], dtypes: Mapping[int, np.dtype]) -> Delayed:
+    """The results of each tile at those places, in those types, so that they can travel alone.
+
+    A task depends on its tile and nothing else. Dask may run it wherever any of its inputs is.
+    """
+    name, pick = _new_name("term"), partial(_pick, dtypes)
+    tasks = {(name, *indices): (pick, (layer.key, *indices)) for indices in every_tile(counts)}
     return _handle(name, tasks, [layer])
+
+
+def _pick(dtypes: Mapping[int, np.dtype], results: Results) -> Results:
+    return [results[place].astype(dtype) for place, dtype in dtypes.items()]
 
 
 def reduced(

@@ -13,7 +13,6 @@ from dask.delayed import Delayed
 
 from jaxpad._plan.regions import Anywhere
 from jaxpad._program.read.graph import Node, Shape
-from jaxpad.tiling._boxes import Indices
 from jaxpad.tiling._dask import layers
 from jaxpad.tiling._stages import stores
 from jaxpad.tiling._stages.script import Output, Script, Unpooling
@@ -53,15 +52,11 @@ def _arrays_of(
             yield output.node, layers.collected(layer, len(counts), place, output.boxes)
     for axes, own in sums.items():
         dtypes = {place: output.sum_dtype for place, output in own.items()}
-        terms = layers.mapped(layer, counts, partial(_terms, dtypes))
+        terms = layers.picked(layer, counts, dtypes)
         combiners = [output.combiner for output in own.values() if output.combiner]
         totals = layers.reduced(terms, counts, axes, combiners)
         for place, output in enumerate(own.values()):
             yield output.node, layers.collected(totals, len(counts), place, output.boxes)
-
-
-def _terms(dtypes: dict[int, np.dtype], _: Indices, results: layers.Results) -> layers.Results:
-    return [results[place].astype(dtype) for place, dtype in dtypes.items()]
 
 
 def _unpooled(node: Node, x: da.Array, indices: da.Array) -> da.Array:
