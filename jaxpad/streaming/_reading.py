@@ -13,8 +13,10 @@ from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.errors import described
 from jaxpad._program.lengths.probes import Probes, bulk_of
 from jaxpad._program.read.graph import Fault
+from jaxpad._program.read.walk import Walk
 from jaxpad.streaming._samples import SHORT
 from jaxpad.streaming._steps.base import OutOfStep
+from jaxpad.streaming._steps.indexing import hops
 from jaxpad.streaming._timeline import Timeline
 
 # Lengths are multiples of one of these. Most strides divide the first; the second is for very wide
@@ -23,6 +25,8 @@ _UNITS = (1920, 1920 * 64, 512, 128, 32, 8, 2, 1)
 _REMAINDERS = range(64)  # Layers that crop may need one before a reshape or a skip connection.
 _FEWEST_FRAMES = 32  # That the slowest value should have in a trace, for its borders to show.
 _MOST_STRIDES = 12  # That are found one by one, as no unit holds them.
+_LONGEST_HOP = 2**13  # Of frames that are cut with indices.
+_LONG = 2**20  # The indices of a longer trace could fill the memory, so the hop is sought first.
 
 Choose = Callable[[Sequence[int]], int]  # It picks one of some axes, or raises.
 
@@ -35,16 +39,25 @@ def read(probes: Probes, remainders: Sequence[int] = _REMAINDERS, least: int = 1
     """The traces have at least twice the `least` frames, and one of the `remainders` more."""
     multiple, stretch = probes.frames, 1
     most = max(_affordable(probes, 2 * math.lcm(multiple, _UNITS[0])), 4 * least)
+    whole = math.lcm(*(rate.denominator for rate in probes.rates))
     if limit := probes.max_length:
-        most, whole = min(most, limit), math.lcm(*(rate.denominator for rate in probes.rates))
+        most = min(most, limit)
         parts = (n for n in range(min(multiple, limit // 3), 0, -1) if multiple % n == 0)
         multiple = math.lcm(next(parts, 1), whole)
+    if min(math.lcm(multiple, _UNITS[0]), most) > _LONG:
+        length = multiple * ceil_div(4 * _LONGEST_HOP, multiple)
+        hop = _hop(probes, length, 2 * length)
+        multiple = math.lcm(whole, hop) if multiple % hop else multiple
+    culprit = None
     for _ in range(_MOST_STRIDES):
         length, longer = _lengths(probes, multiple, stretch, remainders, range(least, most))
         try:
             timeline = Timeline(probes, length, longer, _batch_dims(probes))
         except OutOfStep as error:
             multiple, culprit = math.lcm(multiple, error.stride), error.node
+            continue
+        if timeline.fault and (longer - length) % (hop := _hop(probes, length, longer)):
+            multiple = math.lcm(whole, hop)
             continue
         slowest = min(axis.rate for step in timeline.all_steps for axis in step.axes)
         if slowest * length >= _FEWEST_FRAMES or stretch > 1:
@@ -55,6 +68,17 @@ def read(probes: Probes, remainders: Sequence[int] = _REMAINDERS, least: int = 1
         culprit,
         "write a recurrence with lax.scan",
     )
+
+
+def _hop(probes: Probes, *lengths: int) -> int:
+    """Only a hint for the lengths to trace, as a pattern of indices shows over whole hops."""
+    try:
+        programs = [Walk().program(probes.trace(length)[0]) for length in lengths]
+    except Exception:  # A function may refuse a shape in any way.
+        return 1
+    each = (set(hops(program.results, length)) for program, length in zip(programs, lengths))
+    hop = math.lcm(*set.intersection(*each))  # Those along another axis differ with the length.
+    return hop if hop <= _LONGEST_HOP else 1
 
 
 def _affordable(probes: Probes, witness: int) -> int:

@@ -267,6 +267,37 @@ def test_an_argument_may_differ_between_items():
     assert_streams(f, X, 4, [60, 17, 30], normal((3, 2), 5))
 
 
+def frames_by_indices(x, hop):
+    return x[:, hop * jnp.arange((x.shape[1] - 64) // hop + 1)[:, None] + jnp.arange(64), 0]
+
+
+@pytest.mark.quick(1)
+@pytest.mark.parametrize(
+    "f",
+    [
+        partial(frames_by_indices, hop=49),
+        lambda x: frames_by_indices(x[:, ::2], 49),
+        lambda x: abs(jax.scipy.signal.stft(x[..., 0], nperseg=98)[2]).swapaxes(1, 2),
+    ],
+)
+def test_a_hop_need_not_divide_the_chunks(f):
+    x = normal((1, 980, 1))
+    pieces = tiling.stream(f, np.split(x, range(128, 980, 128), 1), axis=1)
+    assert_close(np.concatenate(list(pieces), 1), f(x), 1e-4)
+
+
+def test_a_long_odd_chunk_is_not_traced_at_millions_of_frames():
+    lengths = []
+
+    def f(x):
+        lengths.append(x.shape[1])
+        return frames_by_indices(x, 49)
+
+    x = normal((1, 15931, 1))
+    assert_close(np.concatenate(list(tiling.stream(f, [x], axis=1, block=4900)), 1), f(x))
+    assert max(n for n in lengths if isinstance(n, int)) < 2**23
+
+
 def test_many_strides_are_learned_from_few_traces():
     def f(x):
         traced.append(x.shape[1])

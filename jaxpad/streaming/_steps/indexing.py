@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import jax
@@ -21,6 +22,7 @@ from jaxpad.streaming._steps.framewise import ZERO
 
 IRREGULAR = "indexes the axis in a way that does not repeat, or that leaves the signal"
 _LONGEST_HEAD = 256
+_MOST_OVERLAP = 64  # Frames that hold one position. More indices than that are a table's.
 _EXACT_POSITIONS = 4096  # Ties repeat, so these show them. Later ones may only be rounded coarsely.
 _WAY_OUT = "use slices, jaxpad.unfold, jaxpad.fold or jaxpad.resize, or move the layer out of f"
 
@@ -64,6 +66,21 @@ class Pattern:
         first, last = self.reach(span)
         is_inside = first >= 0 and last < length
         return is_inside and indices.is_known and np.array_equal(value_of(indices), self.rows(span))
+
+
+def hops(results: Sequence[Node], length: int) -> Iterator[int]:
+    """Of each gather that steps evenly through a value, in frames of a signal of that `length`."""
+    for node in ancestors(results):
+        if node.name != "gather" or node.is_known or not node.inputs[1].is_known:
+            continue
+        (x, indices), dims = node.inputs, node.params["dimension_numbers"].start_index_map
+        if math.prod(indices.shape[:-1]) > _MOST_OVERLAP * max(x.shape):
+            continue
+        for dim, rows in zip(dims, np.moveaxis(value_of(indices), -1, 0)):
+            for along in range(rows.ndim):
+                steps = np.diff(np.moveaxis(rows, along, -1)[(0,) * (rows.ndim - 1)])
+                if len(steps) > 1 and steps.min() == steps.max() > 1:
+                    yield int(steps[0]) * max(round(length / x.shape[dim]), 1)
 
 
 def _breaks_ties_by_the_length(node: Node, twin: Node) -> bool:
