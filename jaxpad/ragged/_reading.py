@@ -7,13 +7,15 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.derivatives import Custom
+from jaxpad._program.derivatives import Arrays, Custom
 from jaxpad._program.errors import described
+from jaxpad._program.items import Item
 from jaxpad._program.lengths.check import first_difference
 from jaxpad._program.lengths.domain import Domain, Point, Test, axes_of
 from jaxpad._program.lengths.length import lengths_in
@@ -48,6 +50,8 @@ def read_for_items(traces: Traces, known: Sequence[Point]) -> Reading:
             readings.append(reading)
     try:
         for reading in _plain_readings(traces, witness, symbolic, known):
+            if readings:  # One that covers more sizes may have given a length to an FFT, say.
+                reading.try_out()
             readings.append(reading)
     except Fault:
         if not readings:
@@ -152,6 +156,16 @@ class Reading:
             sizes += [tuple(min(n, power) for n in domain.witness) for power in powers]
         for size in filter(self._is_wrong, sizes):
             domain.require(*(Test(a - b, operator.ne) for a, b in zip(domain.lengths, size)))
+
+    def try_out(self) -> None:
+        """Raises if some operation of the program cannot be run for an item."""
+
+        def run(size: jax.Array, arrays: Arrays) -> Arrays:
+            return Item(self.domain, list(size)).run(self.program, arrays)
+
+        stored = Item(self.domain, ()).stored
+        types = [jax.ShapeDtypeStruct(stored(x.shape), x.dtype) for x in self.program.arguments]
+        jax.eval_shape(run, np.array(self.usual_size, np.int32), types)
 
     def spread_sizes(self) -> list[Point]:
         """For a function whose comparisons no symbol has seen. A small one is tried at more."""

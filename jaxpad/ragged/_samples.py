@@ -20,7 +20,7 @@ _MODULI, _DRAWS = range(2, 9), 256
 
 def from_plain_traces(samples: Samples) -> tuple[Program, Domain]:
     largest = samples.largest
-    domain = Domain([range(1, n + 1) for n in largest], largest, follows_the_witness=True)
+    domain = Domain([range(1, n + 1) for n in largest], largest)
     for axis, length in enumerate(domain.lengths):
         domain.require(Test(length - largest[axis], operator.le))
         domain.require(Test((length - largest[axis]) % samples.step(axis), operator.eq))

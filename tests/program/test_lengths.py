@@ -125,6 +125,10 @@ def padded_as_timm(x):
     )
 
 
+def spectrum(x, **frames):
+    return abs(signal.stft(x[..., 0], **frames)[2]).swapaxes(1, 2)
+
+
 FUNCTIONS = {
     "a symbol taken for 1": lambda x: x / as_torchax_sees(x.shape[1]),
     "the last frame by such a symbol": lambda x: x * x[:, as_torchax_sees(x.shape[1]) - 1, None],
@@ -143,7 +147,7 @@ FUNCTIONS = {
     "a loop of an int's length": lambda x: jax.lax.scan(
         lambda c, t: (c / 2 + x[:, t],) * 2, x[:, 0], np.arange(x.shape[1])
     )[1].swapaxes(0, 1),
-    "an STFT": lambda x: abs(signal.stft(x[..., 0], nperseg=2)[2]).swapaxes(1, 2),
+    "an STFT": partial(spectrum, nperseg=2),
 }
 
 
@@ -152,6 +156,34 @@ FUNCTIONS = {
 def test_every_size_is_its_own(name):
     f, sizes = FUNCTIONS[name], np.array([2, 3, 7, 16, 29, 30, 31, 47, 48])[:, None]
     assert_each_alone(f, normal((len(sizes), 48, 2)), sizes)
+
+
+def in_frames(fill_up):
+    return lambda x: jnp.concatenate([x, fill_up(x, -x.shape[1] % 160)], 1).reshape(1, -1, 160)
+
+
+def gated(x, **frames):
+    z = signal.stft(x[..., 0], **frames)[2]
+    return signal.istft(z * jax.nn.sigmoid(8 * abs(z) - 1), **frames)[1][..., None]
+
+
+FRAMED = {
+    "Whisper's frames and back": partial(gated, nperseg=400, noverlap=240),
+    "a spectrum": partial(spectrum, nperseg=512),
+    "a spectrum of short frames": partial(spectrum, nperseg=16, noverlap=12),
+    "twos": in_frames(lambda x, n: jnp.full((1, int(n), 1), 2.0)),
+    "the first samples": in_frames(lambda x, n: x[:, : int(n)]),
+    "the last sample": in_frames(lambda x, n: jnp.broadcast_to(x[:, -1:], (1, int(n), 1))),
+}
+
+
+@pytest.mark.quick(3)
+@pytest.mark.filterwarnings("ignore:nperseg")
+@pytest.mark.parametrize("room", [2560, 2531])
+@pytest.mark.parametrize("name", FRAMED)
+def test_a_last_frame_is_filled_up_by_any_remainder(name, room):
+    sizes = np.array([room, 1280, 1279, 1281, 777])[:, None]
+    assert_each_alone(FRAMED[name], normal((len(sizes), room, 1)), sizes)
 
 
 THRESHOLDS = {
@@ -197,6 +229,24 @@ def test_scaled_positions_have_the_ties_of_a_plain_call(name):
     ys, _ = jax.jit(partial(ragged.apply, f))(np.ones((len(sizes), 84, 1), "f"), sizes[:, None])
     alone = jax.jit(lambda: [f(jnp.ones((1, n, 1)))[0] for n in sizes])()
     assert [y[:n].tolist() for y, n in zip(ys, sizes)] == [y.tolist() for y in alone]
+
+
+def crossing(x, mode):
+    """The indices pass both ends."""
+    rows, columns = (jnp.arange(2 * n) * 2 // 3 - 1 for n in x.shape[1:3])
+    return x.at[:, rows[:, None], columns].get(mode=mode, fill_value=7 if mode == "fill" else None)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        partial(crossing, mode="clip"),
+        partial(crossing, mode="fill"),
+        lambda x: x[:, jnp.arange(x.shape[1]), jnp.arange(x.shape[2])[:, None]],
+    ],
+)
+def test_rows_of_indices_that_cross(f):
+    assert_each_alone(f, normal((3, 9, 7, 2)), np.array([(9, 7), (4, 7), (5, 2)]))
 
 
 def test_a_whole_ratio_of_two_lengths_is_exact():

@@ -46,7 +46,7 @@ class Domain:
     def __init__(
         self, ranges: Sequence[range], witness: Point, follows_the_witness: bool = False
     ) -> None:
-        self.ranges, self.witness, self._follows_the_witness = ranges, witness, follows_the_witness
+        self.ranges, self.witness, self.follows_the_witness = ranges, witness, follows_the_witness
         self.trials = [
             np.union1d(_ends(own, _MOST_TRIALS), [size]) for own, size in zip(ranges, witness)
         ]
@@ -115,11 +115,11 @@ class Domain:
         if least == most or least > 0 or most < 0:
             return least == most == 0
         assert isinstance(length, Length)
-        if not self.is_open or length.key in self._never_zero:
+        if not self.is_open or (length.key, self.follows_the_witness) in self._never_zero:
             return False
-        self._never_zero.add(length.key)
+        self._never_zero.add((length.key, self.follows_the_witness))
         may_be_needed = len(length.axes) == 1 and at(length, self.witness) == 0
-        if self._follows_the_witness and may_be_needed and (self.values(length)[0] == 0).sum() > 1:
+        if self.follows_the_witness and may_be_needed and (self.values(length)[0] == 0).sum() > 1:
             self.require(self._noted(length, operator.eq))
             return True
         self._noted(length, operator.ne)

@@ -149,7 +149,9 @@ def _stairs(x: np.ndarray, y: np.ndarray, is_a_ratio: bool = False) -> list[Form
         p = np.round(_DIVISORS * np.ptp(steps) / np.ptp(x)).astype(int) if is_a_ratio else 1
         slack = _DIVISORS * steps - p * x
         least, most = slack.max(1), slack.min(1) + _DIVISORS[:, 0] - 1
-        if len(fitting := np.flatnonzero(least <= most)):
+        # An exact quotient is a line, and as sure as one.
+        is_exact = (np.ptp(slack, 1) == 0) & (len(set(x)) > 2)
+        if len(fitting := np.flatnonzero(is_exact if is_exact.any() else least <= most)):
             p = np.broadcast_to(p, _DIVISORS.shape)[:, 0]
             found += [
                 partial(_stair, slope, rise, int(rest[0]), int(p[i]), int(c), int(_DIVISORS[i, 0]))

@@ -71,13 +71,15 @@ def require_fitting_shapes(program: Program, domain: Domain) -> None:
         key = node.name, *(length.key for length in lengths_in([shapes, node.params]))
         if node.inputs and key[1:] and key not in seen and not rule_of(node).has_programs:
             seen.add(key)
-            if not (_fits(node, domain, is_open=False) or _fits(node, domain, is_open=True)):
+            # Each way leaves out more sizes. JAX also compares lengths that need not be equal.
+            ways = (False, False), (True, False), (True, True)
+            if not any(_fits(node, domain, *way) for way in ways):
                 raise Fault(NO_FORMULA, node)
     domain.is_open = False
 
 
-def _fits(node: Node, domain: Domain, is_open: bool) -> bool:
-    domain.is_open = is_open
+def _fits(node: Node, domain: Domain, is_open: bool, follows_the_witness: bool) -> bool:
+    domain.is_open, domain.follows_the_witness = is_open, follows_the_witness
     types = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in node.inputs]
     try:
         return jax.eval_shape(partial(compute, node), types).shape == node.shape

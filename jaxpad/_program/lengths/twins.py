@@ -24,6 +24,8 @@ FIXED = (
 
 def in_step(nodes: Sequence[Node]) -> list[Node]:
     """A trace leaves out a crop or a pad that does nothing. Those that lack one are given one."""
+    if any(node.name != "empty" for node in nodes):  # A remainder is empty at some lengths.
+        nodes = [node.stands_for or node for node in nodes]
     likes = {node.name: node for node in reversed(nodes)}
     ways = []
     for like in reversed(likes.values()) if len(likes) > 1 else ():

@@ -95,6 +95,7 @@ class Node:
     value: Any = None
     is_known: bool = False  # Whether it follows from constants that are not traced.
     order: int = field(default_factory=itertools.count().__next__)
+    stands_for: Node | None = None  # For an "empty" one, the operation that gave it.
 
     # What a walk found out about the axis that it followed.
     track: Track | None = None

@@ -41,7 +41,9 @@ class Walk:
 
     def add(self, node: Node) -> Node:
         node.is_known = all(operand.is_known for operand in node.inputs)
-        return Node("empty", node.shape, node.dtype, is_known=True) if 0 in node.shape else node
+        if 0 in node.shape:
+            return Node("empty", node.shape, node.dtype, is_known=True, stands_for=node)
+        return node
 
     def steps_to_unroll(self, equation: JaxprEqn, loop: Loop, inputs: Sequence[Node]) -> int:
         """0 leaves the loop as one node."""

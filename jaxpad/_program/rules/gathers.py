@@ -71,8 +71,35 @@ class Gather(Indexing):
         dims = node.params["dimension_numbers"].start_index_map
         lasts = {d: n for d, n in _last_starts(node.inputs[0].shape, sizes).items() if d in dims}
         x, indices = _with_room(item, x, lasts, sizes), _bounded(item, node, indices, dims, lasts)
+        if _crosses_lines(node):  # A short row of indices for each axis, and no grid of them.
+            for place, dim in enumerate(dims):
+                line = jnp.moveaxis(indices[..., place], place, -1)[(0,) * (len(dims) - 1)]
+                x = jnp.take(x, line, dim, mode="clip")
+            return x
         y = item.bind(node, [x, indices], **_UNSORTED)
         return item.filled(node, y) if node.params["mode"] == _DROP else y  # It fills with NaN.
+
+
+def _crosses_lines(gather: Node) -> bool:
+    """Whether it is `x[..., rows[:, None], columns]` or the like, as PyTorch's upsamplings are."""
+    (x, indices), numbers = gather.inputs, gather.params["dimension_numbers"]
+    dims, others = numbers.start_index_map, numbers.offset_dims
+    return (
+        indices.name == "concatenate"
+        and gather.params["mode"] != _DROP
+        and len(x.shape) == len(gather.shape)
+        and len(indices.inputs) == len(indices.shape) - 1 == len(dims)
+        and indices.params["dimension"] == len(dims)
+        and list(dims) == list(numbers.collapsed_slice_dims) == other_dims(len(x.shape), others)
+        and all(gather.shape[dim] == x.shape[dim] for dim in others)
+        and all(_varying_dims(column) <= {place} for place, column in enumerate(indices.inputs))
+    )
+
+
+def _varying_dims(node: Node) -> set[int]:
+    if node.name == "broadcast_in_dim":
+        return {node.params["broadcast_dimensions"][dim] for dim in _varying_dims(node.inputs[0])}
+    return {dim for dim, length in enumerate(node.shape) if length != 1}
 
 
 class Scatter(Indexing):

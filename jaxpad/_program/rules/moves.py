@@ -54,6 +54,11 @@ class Broadcast(Rule):
     def link(self, node: Node, place: int, track: Track) -> Link:
         return moved(track, node.params["broadcast_dimensions"][track.dim])
 
+    def idle(self, like: Node, x: Node) -> Node | None:
+        if x.shape != like.inputs[0].shape or len(x.shape) != len(like.shape):
+            return None
+        return replace(like, shape=x.shape, inputs=[x], params=like.params | {"shape": x.shape})
+
     def resized(self, node: Node, operands: Sequence[jax.Array], shape: Shape) -> Params:
         return node.params | {"shape": shape}
 
