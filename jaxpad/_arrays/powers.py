@@ -1,4 +1,4 @@
-"""Powers whose slopes stay finite, and quotients that stay whole."""
+"""Powers whose slopes stay finite, and quotients that are rounded right."""
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,9 @@ def power(x: jax.Array, exponent: float) -> jax.Array:
 
 
 def divided(x: jax.Array, count: jax.Array | int) -> jax.Array:
-    """A whole quotient is exact. XLA alone makes 3.0000002 of 21 / 7, which then rounds up to 4."""
-    whole = jnp.round(lax.stop_gradient(x) / count)
-    return whole + (x - whole * count) / count
+    """It is rounded once. XLA alone makes 3.0000002 of 21 / 7, which then rounds up to 4."""
+    # XLA would multiply by the reciprocal of a divisor that is constant or spread.
+    quotient = x / (count + 0 * lax.stop_gradient(x))
+    whole = jnp.round(quotient)  # A GPU only estimates a quotient.
+    is_whole = (whole * count == x) & (count == jnp.round(count))
+    return quotient + lax.stop_gradient(jnp.where(is_whole, whole - quotient, 0))

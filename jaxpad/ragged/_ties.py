@@ -7,6 +7,7 @@ through its reciprocal, and may join that to the next factor.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -22,27 +23,23 @@ _MOST_STEPS = 8
 
 
 def keep_ties(program: Program) -> None:
-    of_the_data = set[Node]()
+    of_the_data, arrays = set[Node](), list[Node]()
     for node in nodes_in(program):
         if node.name == "input" or not of_the_data.isdisjoint(node.inputs):
             of_the_data.add(node)
-        elif node.dtype == np.float32 and (changed := _rounded_alike(node)):
-            vars(node).update(vars(changed))
+        elif node.dtype == np.float32 and node.shape:
+            arrays.append(node)
+        elif node.name == "div" and (exact := _exact(replace(node))):
+            vars(node).update(vars(exact))
+    for node in reversed(arrays):  # So each finds the ones before it as they were traced.
+        x, factors = _scaled(node)
+        if factors and (exact := _exact(reduce(_product, factors))):
+            inputs = [x, replace(exact, order=x.order)]
+            vars(node).update(name="mul", inputs=inputs, params={}, equation=None)
 
 
-def _rounded_alike(node: Node) -> Node | None:
-    """For a quotient of numbers, or for positions that are scaled, as those of `linspace` are."""
-    if not node.shape:
-        return _as_a_table(replace(node)) if node.name == "div" else None
-    x, factor = _scaled(node)
-    if not (table := factor and _as_a_table(factor)):
-        return None
-    inputs = [x, replace(table, order=x.order)]
-    return replace(node, name="mul", inputs=inputs, params={}, equation=None)
-
-
-def _scaled(node: Node) -> tuple[Node, Node | None]:
-    """An array, and the number by which the node is its multiple."""
+def _scaled(node: Node) -> tuple[Node, list[Node]]:
+    """An array, and the factors by which the node is its multiple, as for those of `linspace`."""
     orders = {"div": [node.inputs], "mul": [node.inputs, node.inputs[::-1]]}
     for x, operand in orders.get(node.name, ()):
         number = operand
@@ -51,27 +48,34 @@ def _scaled(node: Node) -> tuple[Node, Node | None]:
         if x.shape != node.shape or _axes_behind(number) is None:
             continue
         if node.name == "div":
-            number = Node("div", (), node.dtype, [constant(np.float32(1)), number])
+            reciprocal = Node("div", (), node.dtype, [constant(np.float32(1)), number])
+            number = _exact(reciprocal) or reciprocal
         source, earlier = _scaled(x)
         # Newer releases join only a factor that is spread first, as the ends of `linspace` are.
-        if earlier and (operand.shape or nearest.xla_joins_factors()):
-            return source, Node("mul", (), node.dtype, [earlier, number])
-        return x, number
-    return node, None
+        if not earlier or not (operand.shape or nearest.xla_joins_factors()):
+            return x, [number]
+        if (x.name, node.name) == ("div", "mul"):  # XLA joins these two first.
+            return source, [*earlier[:-1], _product(earlier[-1], number)]
+        return source, [*earlier, number]
+    return node, []
 
 
-def _as_a_table(number: Node) -> Node | None:
-    """For one that follows from the size on one axis."""
-    if len(axes := _axes_behind(number) or ()) != 1:
+def _product(first: Node, second: Node) -> Node:
+    return Node("mul", (), first.dtype, [first, second])
+
+
+def _exact(number: Node) -> Node | None:
+    """For one that follows from the sizes."""
+    if not (axes := _axes_behind(number)):
         return None
-    params = {"axis": min(axes), "number": number}
-    return Node("tabulated", (), number.dtype, params=params, order=number.order)
+    params = {"axes": axes, "number": number}
+    return Node("exact", (), number.dtype, params=params, order=number.order)
 
 
 def _axes_behind(node: Node, steps: int = _MOST_STEPS) -> frozenset[int] | None:
     """None unless it is a number that NumPy can compute from the sizes, in so many steps."""
-    if node.name == "tabulated":
-        return frozenset([node.params["axis"]])
+    if node.name == "exact":
+        return node.params["axes"]
     if node.shape or (node.name == "div" and node.dtype != np.float32):
         return None
     if node.name == "jaxpad_length" or (node.name == "constant" and node.is_known):

@@ -214,6 +214,7 @@ POSITIONS = {
     "each its own": lambda n: jnp.floor(jnp.linspace(0, n - 1, n)),
     "buckets": lambda n: jnp.linspace(0, 6, n, endpoint=False).astype(int),
     "buckets by hand": lambda n: jnp.floor(jnp.arange(n) / n * 7),
+    "three factors": lambda n: jnp.floor(jnp.arange(n, dtype="f") * 3 / (3 * n) * 7),
     "seven frames": lambda n: jnp.round(jnp.linspace(0, n - 1, 7)).sum(keepdims=True),
 }
 
@@ -247,6 +248,32 @@ def crossing(x, mode):
 )
 def test_rows_of_indices_that_cross(f):
     assert_each_alone(f, normal((3, 9, 7, 2)), np.array([(9, 7), (4, 7), (5, 2)]))
+
+
+OF_BOTH_AXES = {
+    "a column for each row": lambda h, w: jnp.floor(jnp.linspace(0, w - 1, h)),
+    "a ratio of the sides": lambda h, w: jnp.floor(jnp.arange(h) * (w / h)),
+    "a ratio of the sides in JAX": lambda h, w: jnp.floor(jnp.arange(h) * jnp.divide(w, h)),
+    "over a ratio of the sides": lambda h, w: jnp.floor(jnp.arange(h) / (h / w)),
+    "buckets of the area": lambda h, w: jnp.floor(jnp.arange(h) * 1.0 * w / (h * w) * 7),
+    "a seventh of the area": lambda h, w: jnp.full(h, jnp.ceil(jnp.divide(h * w, 7))),
+    "a seventh of both sides": lambda h, w: jnp.full(h, jnp.ceil((jnp.float32(h) + w) / 7)),
+}
+
+
+@pytest.mark.quick(2)
+@pytest.mark.optimized
+@pytest.mark.parametrize("name", OF_BOTH_AXES)
+def test_numbers_of_two_axes_have_the_ties_of_a_plain_call(name):
+    def f(x):
+        return x * OF_BOTH_AXES[name](*x.shape[1:3])[:, None, None]
+
+    sizes = [(h, w) for h in range(7, 57, 7) for w in (3, 12, h, 49)]
+    ys, _ = jax.jit(partial(ragged.apply, f))(
+        np.ones((len(sizes), 56, 56, 1), "f"), np.array(sizes)
+    )
+    alone = jax.jit(lambda: [f(jnp.ones((1, h, w, 1)))[0, :, 0] for h, w in sizes])()
+    assert [y[:h, 0].tolist() for y, (h, _) in zip(ys, sizes)] == [y.tolist() for y in alone]
 
 
 def test_a_whole_ratio_of_two_lengths_is_exact():

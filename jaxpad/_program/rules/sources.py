@@ -14,8 +14,9 @@ from jaxpad._arrays.powers import divided
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.domain import axes_of
 from jaxpad._program.lengths.length import Monomial, at
+from jaxpad._program.read.compute import compute
 from jaxpad._program.read.graph import Node, Params, Shape, evaluate
-from jaxpad._program.rule import Crossing, Rule
+from jaxpad._program.rule import Crossing, Rule, rule_of
 
 ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
@@ -69,20 +70,28 @@ class Lengths(Rule):
         return jnp.stack(numbers).reshape(node.shape) if node.shape else numbers[0]
 
 
-class Tabulated(Rule):
-    """Arithmetic on such numbers, which NumPy does for every size.
+class Exact(Rule):
+    """Arithmetic on such numbers. NumPy does it for every size, unless they are of several axes.
 
     XLA would multiply by a reciprocal, or estimate that on a GPU. This moves ties, as of 21 / 7.
     """
 
-    primitives, parameters = "tabulated", "axis number"
+    primitives, parameters = "exact", "axes number"
 
     def for_item(self, item: Item, node: Node, *operands: jax.Array) -> jax.Array:
-        return item.tabulated(lambda sizes: _in_numpy(sizes, node, []), node.params["axis"])
+        if len(axes := node.params["axes"]) == 1:
+            return item.tabulated(lambda sizes: _in_numpy(sizes, node, []), *axes)
+        return evaluate([node.params["number"]], {}, partial(_in_jax, item))[0]
+
+
+def _in_jax(item: Item, node: Node, operands: list[jax.Array]) -> jax.Array:
+    if not operands:
+        return rule_of(node).for_item(item, node)
+    return divided(*operands) if node.name == "div" else compute(node, operands)
 
 
 def _in_numpy(sizes: Sequence[np.ndarray], node: Node, operands: list[np.ndarray]) -> np.ndarray:
-    if node.name == "tabulated":
+    if node.name == "exact":
         return evaluate([node.params["number"]], {}, partial(_in_numpy, sizes))[0]
     if node.name == "jaxpad_length":
         return _for_sizes(node.params["monomials"][0], sizes).astype(node.dtype)
