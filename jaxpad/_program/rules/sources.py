@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import partial
 
 import jax
@@ -18,6 +19,7 @@ from jaxpad._program.read.compute import compute
 from jaxpad._program.read.graph import Node, Params, Shape, evaluate
 from jaxpad._program.rule import Crossing, Rule, rule_of
 
+_MOST_DENOMINATOR = 1000
 ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "convert_element_type": np.asarray,
@@ -114,4 +116,6 @@ def _own(item: Item, monomial: Monomial) -> jax.Array:
         chosen = ((length, sign * power) for length, power in powers if sign * power > 0)
         return math.prod(jnp.asarray(item.own(length), float) ** power for length, power in chosen)
 
-    return divided(jnp.asarray(coefficient * product(1), float), product(-1))
+    # A float32 has no 0.7, so it is 7 / 10 here, and only the quotient is rounded.
+    below = Fraction(float(coefficient)).limit_denominator(_MOST_DENOMINATOR).denominator
+    return divided(jnp.asarray(coefficient * below * product(1), float), below * product(-1))
