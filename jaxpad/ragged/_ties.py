@@ -20,6 +20,7 @@ from jaxpad._program.rules.sources import ARITHMETIC
 from jaxpad.ragged._savings import nodes_in
 
 _MOST_STEPS = 8
+_FLOATS = np.float32, np.float64
 
 
 def keep_ties(program: Program) -> None:
@@ -27,7 +28,7 @@ def keep_ties(program: Program) -> None:
     for node in nodes_in(program):
         if node.name == "input" or not of_the_data.isdisjoint(node.inputs):
             of_the_data.add(node)
-        elif node.dtype == np.float32 and node.shape:
+        elif node.dtype in _FLOATS and node.shape:
             arrays.append(node)
         elif node.name == "div" and (exact := _exact(replace(node))):
             vars(node).update(vars(exact))
@@ -48,7 +49,7 @@ def _scaled(node: Node) -> tuple[Node, list[Node]]:
         if x.shape != node.shape or _axes_behind(number) is None:
             continue
         if node.name == "div":
-            reciprocal = Node("div", (), node.dtype, [constant(np.float32(1)), number])
+            reciprocal = Node("div", (), node.dtype, [constant(node.dtype.type(1)), number])
             number = _exact(reciprocal) or reciprocal
         source, earlier = _scaled(x)
         # Newer releases join only a factor that is spread first, as the ends of `linspace` are.
@@ -76,7 +77,7 @@ def _axes_behind(node: Node, steps: int = _MOST_STEPS) -> frozenset[int] | None:
     """None unless it is a number that NumPy can compute from the sizes, in so many steps."""
     if node.name == "exact":
         return node.params["axes"]
-    if node.shape or (node.name == "div" and node.dtype != np.float32):
+    if node.shape or (node.name == "div" and node.dtype not in _FLOATS):
         return None
     if node.name == "jaxpad_length" or (node.name == "constant" and node.is_known):
         return axes_of(*lengths_in(node.params))

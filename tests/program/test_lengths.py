@@ -221,14 +221,17 @@ POSITIONS = {
 
 @pytest.mark.quick(2)
 @pytest.mark.optimized
+@pytest.mark.parametrize("has_x64", [False, True])
 @pytest.mark.parametrize("name", POSITIONS)
-def test_scaled_positions_have_the_ties_of_a_plain_call(name):
+def test_scaled_positions_have_the_ties_of_a_plain_call(name, has_x64):
     def f(x):
         return x * POSITIONS[name](x.shape[1])[:, None]
 
     sizes = np.arange(8, 85)
-    ys, _ = jax.jit(partial(ragged.apply, f))(np.ones((len(sizes), 84, 1), "f"), sizes[:, None])
-    alone = jax.jit(lambda: [f(jnp.ones((1, n, 1)))[0] for n in sizes])()
+    with jax.enable_x64(has_x64):
+        ys, _ = jax.jit(partial(ragged.apply, f))(np.ones((len(sizes), 84, 1)), sizes[:, None])
+        alone = jax.jit(lambda: [f(jnp.ones((1, n, 1)))[0] for n in sizes])()
+    ys = np.asarray(ys)
     assert [y[:n].tolist() for y, n in zip(ys, sizes)] == [y.tolist() for y in alone]
 
 
