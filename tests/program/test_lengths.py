@@ -258,6 +258,8 @@ OF_BOTH_AXES = {
     "a ratio of the sides": lambda h, w: jnp.floor(jnp.arange(h) * (w / h)),
     "a ratio of the sides in JAX": lambda h, w: jnp.floor(jnp.arange(h) * jnp.divide(w, h)),
     "a share of that ratio": lambda h, w: jnp.floor(jnp.arange(h) * (0.7 * w / h)),
+    "a fine share of it": lambda h, w: jnp.floor(jnp.arange(h) * 1001 * (1000 / 1001 * w / h)),
+    "a share with four places": lambda h, w: jnp.floor(jnp.arange(h) * 5000 * (0.1234 * w / h)),
     "over a ratio of the sides": lambda h, w: jnp.floor(jnp.arange(h) / (h / w)),
     "buckets of the area": lambda h, w: jnp.floor(jnp.arange(h) * 1.0 * w / (h * w) * 7),
     "a seventh of the area": lambda h, w: jnp.full(h, jnp.ceil(jnp.divide(h * w, 7))),

@@ -19,7 +19,7 @@ from jaxpad._program.read.compute import compute
 from jaxpad._program.read.graph import Node, Params, Shape, evaluate
 from jaxpad._program.rule import Crossing, Rule, rule_of
 
-_MOST_DENOMINATOR = 1000
+_MOST_DENOMINATOR = 2**20  # Enough for six decimal places.
 ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "convert_element_type": np.asarray,
