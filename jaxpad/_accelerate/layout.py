@@ -29,8 +29,8 @@ from jaxpad._program.read.pads import is_a_pad
 
 # XLA turns a grid so many times more slowly than a kernel does.
 _COST_OF_TURNING = 6
-_ON_EACH_ELEMENT = translation.NAMES - {"jaxpad_affine"} | {"abs", "clamp", "erf", "log", "log1p"}
-_ON_EACH_ELEMENT |= {"ne", "not", "or", "pow", "rsqrt", "sign", "sin", "sqrt", "stop_gradient"}
+_ON_EACH_ELEMENT = translation.NAMES - {"jaxpad_affine"} | {"clamp", "erf", "log", "not", "or"}
+_ON_EACH_ELEMENT |= {"pow", "rsqrt", "sign", "sin", "sqrt", "stop_gradient"}
 # The parameters that have an entry for each dimension.
 _WINDOWS = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
 _FOR_EACH_DIM = {

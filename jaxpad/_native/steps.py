@@ -20,6 +20,7 @@ OPERATIONS = (
     "max",
     "min",
     "eq",
+    "ne",
     "and",
     "sub",
     "div",
@@ -33,6 +34,8 @@ OPERATIONS = (
     "erfc",
     "exp",
     "expm1",
+    "log1p",
+    "abs",
 )
 _MOST_VALUES, _MOST_OPERANDS = 64, 4
 

@@ -30,6 +30,10 @@ ACTIVATIONS = {
     "silu": nn.silu,
     "hard_swish": nn.hard_swish,
     "elu": nn.elu,
+    "softplus": nn.softplus,
+    "soft_sign": nn.soft_sign,
+    "log_sigmoid": nn.log_sigmoid,
+    "mish": jax.nn.mish,
     "gelu": nn.gelu,
     "exact gelu": partial(nn.gelu, approximate=False),
     "by hand": lambda x: jnp.where(x < 1, -(x**2), x / 3),
@@ -94,6 +98,17 @@ def test_small_results_are_right_too(function, exact, most, error, in_depthwise)
     sizes = np.geomspace(1e-20, most, 4000, dtype="f")
     values = np.concatenate([sizes, -sizes])
     np.testing.assert_allclose(after_a_copy(function, values), exact(np.float64(values)), error)
+
+
+def test_log1p_over_its_whole_range(in_depthwise):
+    small = np.geomspace(1e-36, 1, 4000, dtype="f")
+    edges = [0, -1, -1.5, -3e38, 3e38, np.inf, -np.inf, np.nan]
+    values = np.float32([*small, *-small, *small - 1, *1 / small, *np.linspace(-1, 2, 999), *edges])
+    with np.errstate(all="ignore"):
+        expected = np.log1p(np.float64(values))
+    for level in LEVELS:
+        with jaxpad.limit_cpu_kernels(level):
+            np.testing.assert_allclose(after_a_copy(lax.log1p, values), expected, 4e-7)
 
 
 @seeds(5)

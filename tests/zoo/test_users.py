@@ -45,7 +45,7 @@ def test_example(call, tmp_path):
 def in_pytorch(*names):
     nn = load("torch.nn")
     kinds = {"batch": lambda: nn.BatchNorm2d(32), "group": lambda: nn.GroupNorm(4, 32)}
-    kinds |= {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU}
+    kinds |= {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "mish": nn.Mish}
 
     def build():
         return nn.Sequential(nn.Conv2d(8, 32, 3), *(kinds[name]() for name in names))
@@ -79,7 +79,7 @@ def replacements(f, x):
 
 
 @pytest.mark.parametrize("build", [in_pytorch, in_keras, in_equinox])
-@pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
+@pytest.mark.parametrize("activation", ["relu", "gelu", "silu", "mish"])
 def test_a_batch_norm_and_an_activation_are_fused(build, activation):
     f, x = build("batch", activation)
     assert replacements(f, x).count(FUSED) == 1

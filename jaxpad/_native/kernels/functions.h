@@ -45,6 +45,20 @@ JAXPAD_INLINE Vec exponential_less_one(Vec x) {
   return x > 89 ? splat(-kLowest) : is_large ? result * 2.71828183f : result;
 }
 
+// 1 + x is 2^twos (1 + rest), with a small `rest`. Its logarithm is the series of a hyperbolic
+// arctangent. Where `twos` is zero, x itself has the digits that the sum loses.
+JAXPAD_INLINE Vec logarithm_of_one_more(Vec x) {
+  constexpr float kTerms[] = {1.f / 9, 1.f / 7, 1.f / 5, 1.f / 3, 1};
+  const Vec sum = 1 + x;
+  const IntVec twos = (magnitude(sum) - IntVec(splat(0.70710678f))) >> 23;
+  const Vec rest = twos == 0 ? x : Vec(BitVec(sum) - (BitVec(twos) << 23)) - 1;
+  const Vec share = 1 / (2 + rest), ratio = rest * share;
+  const Vec result = __builtin_convertvector(twos, Vec) * 0.69314718f +
+                     2 * share * polynomial(ratio * ratio, kTerms) * rest;
+  const Vec special = sum < 0 ? splat(__builtin_nanf("")) : sum == 0 ? splat(kLowest) : x;
+  return (sum > 0) & (sum < -kLowest) ? result : special;
+}
+
 JAXPAD_INLINE Vec logistic(Vec x) { return 1 / (1 + Exponential(-x).value()); }
 
 JAXPAD_INLINE Vec silu(Vec x) { return x / (1 + Exponential(-x).value()); }

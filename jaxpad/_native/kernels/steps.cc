@@ -11,7 +11,8 @@ namespace {
 constexpr int kAtOnce = 8;
 
 bool compares(Operation o) {
-  return o == Operation::kEqual || o == Operation::kGreater || o == Operation::kAtLeast;
+  return o == Operation::kEqual || o == Operation::kUnequal || o == Operation::kGreater ||
+         o == Operation::kAtLeast;
 }
 
 template <int kCount, class Function, class... Others>
@@ -42,6 +43,8 @@ JAXPAD_INLINE void perform(Operation operation, Vec (&x)[kCount], Operand operan
       return with([](Vec a, Vec b) { return b != b ? b : at_most(a, b); });
     case Operation::kEqual:
       return compare([](Vec a, Vec b) { return a == b; });
+    case Operation::kUnequal:
+      return compare([](Vec a, Vec b) { return a != b; });
     case Operation::kAnd:
       return with([](Vec a, Vec b) { return Vec(IntVec(a) & IntVec(b)); });
     case Operation::kSubtract:
@@ -70,8 +73,12 @@ JAXPAD_INLINE void perform(Operation operation, Vec (&x)[kCount], Operand operan
       return change(x, [](Vec a) JAXPAD_ALWAYS { return complementary_error(a); });
     case Operation::kExp:
       return change(x, [](Vec a) JAXPAD_ALWAYS { return exponential(a); });
-    default:
+    case Operation::kExpm1:
       return change(x, [](Vec a) JAXPAD_ALWAYS { return exponential_less_one(a); });
+    case Operation::kLog1p:
+      return change(x, [](Vec a) JAXPAD_ALWAYS { return logarithm_of_one_more(a); });
+    default:
+      return change(x, [](Vec a) { return Vec(magnitude(a)); });
   }
 }
 

@@ -20,6 +20,7 @@ enum class Operation : std::int32_t {
   kMaximum,
   kMinimum,
   kEqual,
+  kUnequal,
   kAnd,  // The operands of those up to here may change places.
   kSubtract,
   kDivide,
@@ -33,6 +34,8 @@ enum class Operation : std::int32_t {
   kErfc,
   kExp,
   kExpm1,
+  kLog1p,
+  kAbs,
   kCount
 };
 
