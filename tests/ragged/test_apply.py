@@ -66,6 +66,35 @@ def assert_gradients(f, variables, x, sizes, tolerance=2e-4):
     assert_close(actual, jax.jit(jax.value_and_grad(alone, (0, 1)))(variables, x), tolerance)
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_a_loop_whose_next_step_would_divide_by_zero(reverse, skipped):
+    def f(weight, x):
+        def step(carry, row):
+            left, total = carry
+            share = weight * jnp.log(row**2) / left
+            return (left - 1, total / 2 + share), total + share
+
+        rows = x[0, skipped:]
+        (_, total), ys = jax.lax.scan(
+            step, (jnp.float32(rows.shape[0]), x[0, 0]), rows, None, reverse
+        )
+        return jnp.concatenate([total[None], ys])[None]
+
+    assert_gradients(f, 0.7, X, np.array([[24], [1], [13]]))
+
+
+def test_a_loop_with_no_steps_runs_no_inner_loop():
+    def doubled_until_large(row):
+        return jax.lax.while_loop(lambda row: abs(row).max() < 8, lambda row: 2 * row, row)
+
+    def f(x):
+        return x[:, 0] + jax.lax.map(doubled_until_large, x[0, 1:]).sum(0)
+
+    y, _ = ragged.apply(f, X, [[24], [1], [13]])
+    assert_close(y, jnp.concatenate([f(X[:1]), f(X[1:2, :1]), f(X[2:, :13])]))
+
+
 def test_an_empty_item_adds_nothing_to_the_gradients():
     def f(kernel, x):
         y = LAYERS["roots"].f(conv(x, kernel) + kernel[0, 0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxpad._arrays.axes import arange, take
+from jaxpad._arrays.axes import all_of, arange, take
 from jaxpad._program.derivatives import Arrays
 from jaxpad._program.items import Item
 from jaxpad._program.lengths.length import Length
@@ -38,25 +39,36 @@ class Scan(_WithPrograms):
         raise Fault("steps along the axis, as a recurrence does")
 
     def all_for_item(self, item: Item, node: Node, operands: Arrays) -> Arrays:
-        """Past the item's end, the carry stays as it is. So a backward loop starts at that end."""
-        body, roles, length = (node.params[name] for name in ("body", "roles", "length"))
-        loop = calls.Roles(roles)
-        numbers, stacks = arange(item.stored(length)), loop.of_role("stacked", operands)
-        is_ragged, end = isinstance(length, Length), item.own(length)
-        if is_ragged:  # The body may give NaN for filler, so it sees the last row again.
-            stacks = [take(x, jnp.minimum(numbers, end - 1), 0) for x in stacks]
-
-        def step(carry: Arrays, numbered: tuple[jax.Array, Arrays]) -> tuple[Arrays, Arrays]:
-            number, rows = numbered
-            results = item.run(body, loop.arranged(operands, carry, rows))
-            new, ys = results[: len(carry)], results[len(carry) :]
-            if is_ragged:
-                new = [jnp.where(number < end, after, before) for after, before in zip(new, carry)]
-            return new, ys
-
+        """A short item repeats its first step while it waits, as any other step might give NaN."""
+        body, length, reverse = (node.params[name] for name in ("body", "length", "reverse"))
+        loop = calls.Roles(node.params["roles"])
         first: Arrays = loop.of_role("carried", operands)
-        carry, ys = lax.scan(step, first, (numbers, stacks), reverse=node.params["reverse"])
-        return [*carry, *ys]
+        stacks, count = loop.of_role("stacked", operands), item.stored(length)
+
+        def step(carry: Arrays, rows: Arrays) -> tuple[Arrays, Arrays]:
+            results = item.run(body, loop.arranged(operands, carry, rows))
+            return results[: len(carry)], results[len(carry) :]
+
+        if not isinstance(length, Length):
+            carry, ys = lax.scan(step, first, stacks, count, reverse)
+            return [*carry, *ys]
+
+        def restarted(restarts: jax.Array, carry: Arrays) -> Arrays:
+            return [jnp.where(restarts, *both) for both in zip(first, carry)]
+
+        end = item.own(length)
+        if item.domain.extremes(length)[0] < 1:
+            item = replace(item, conditions=(*item.conditions, end > 0))
+        delay = 0 if reverse else count - end
+        places = jnp.clip(arange(count) - delay, 0, end - 1)
+        carry, ys = lax.scan(
+            lambda carry, each: step(restarted(each[0], carry), each[1]),
+            first,
+            (places == (end - 1 if reverse else 0), [take(x, places, 0) for x in stacks]),
+            reverse=reverse,
+        )
+        ys = ys if reverse else [take(y, arange(count) + delay, 0) for y in ys]
+        return [*restarted(end == 0, carry), *ys]
 
 
 class Cond(_WithPrograms):
@@ -78,10 +90,13 @@ class While(_WithPrograms):
 
     def all_for_item(self, item: Item, node: Node, operands: Arrays) -> Arrays:
         ours, theirs, carry = _parts_of_while(node.params, operands)
+
+        def goes_on(carry: Arrays) -> jax.Array:
+            """On filler it might never end."""
+            return all_of([*item.conditions, *item.run(node.params["cond_jaxpr"], [*ours, *carry])])
+
         return lax.while_loop(
-            lambda carry: item.run(node.params["cond_jaxpr"], [*ours, *carry])[0],
-            lambda carry: item.run(node.params["body_jaxpr"], [*theirs, *carry]),
-            carry,
+            goes_on, lambda carry: item.run(node.params["body_jaxpr"], [*theirs, *carry]), carry
         )
 
 
