@@ -66,12 +66,16 @@ class Moment:
     def is_real(self, end: End, span: range) -> jax.Array:
         return (row(span) >= self.start(end.rate)) & (row(span) < self.end(end))
 
+    def may_be_real(self, step: Step, place: int, span: range) -> jax.Array:
+        """On one of its axes: false before a value's start and, if that is known, past its end."""
+        end = self._latest(ends) if (ends := step.known_ends[place]) else FAR
+        return (row(span) >= self.start(step.axes[place].rate)) & (row(span) < end)
+
     def harmless(self, step: Step, spans: Sequence[range], x: Frames, fill: ArrayLike) -> Frames:
-        """With `fill` before the start of a value and, if that is known, past its end."""
+        """With `fill` in the frames that cannot be real."""
         node, track = step.node, step.node.track
-        for axis, ends, span in zip(step.axes, step.known_ends, spans):
-            end = self._latest(ends) if ends else FAR
-            rows = (row(span) >= self.start(axis.rate)) & (row(span) < end)
+        for place, (axis, span) in enumerate(zip(step.axes, spans)):
+            rows = self.may_be_real(step, place, span)
             if self.items and track and track.dim == axis.dim:  # A reshape has merged the two.
                 copies = (
                     track.outer,

@@ -133,6 +133,27 @@ def test_scan_and_grad_give_the_whole_calls_gradients(stream, variables):
     assert_close(gradients(partial(scanned, stream)), gradients(codec), 1e-4)
 
 
+@pytest.mark.parametrize("sizes", [[12, 12], [12, 6], [4, 9]])
+def test_a_recurrence_that_has_no_slope_on_filler(sizes):
+    def f(x, weight):
+        def step(total, row):
+            return (total / 2 + weight * jnp.log(row - 1),) * 2
+
+        rows = (x[:, 3:] + x[:, :-3]).swapaxes(0, 1)
+        return lax.scan(step, jnp.full(rows.shape[1:], weight), rows)[1].swapaxes(0, 1)
+
+    x = 1 + X[:, :12] ** 2
+    stream = Stream(f, x, 0.7)
+
+    def streamed(x, weight):
+        return jnp.sin(stream.step(stream.initial_state(), x, weight, sizes=sizes)[1]).sum()
+
+    def alone(x, weight):
+        return sum(jnp.sin(f(x[i : i + 1, :n], weight)).sum() for i, n in enumerate(sizes))
+
+    assert_close(*(jax.jit(jax.grad(loss, (0, 1)))(x, 0.7) for loss in (streamed, alone)), 1e-4)
+
+
 def test_filler_does_not_reach_the_gradient_of_the_first_layer():
     x = np.concatenate([X[:, :3], np.full((2, 1, 2), np.nan, "f")], 1)
     stream = Stream(jnp.matmul, x, KERNEL[0], axis=1)

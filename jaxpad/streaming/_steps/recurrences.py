@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxpad._arrays.axes import all_of, arange
 from jaxpad._arrays.dtypes import accumulator
 from jaxpad._plan.layout import with_lengths
 from jaxpad._program.derivatives import Arrays
 from jaxpad._program.read.calls import Loop
 from jaxpad._program.read.compute import compute
-from jaxpad._program.read.graph import Fault, Node, Track
+from jaxpad._program.read.graph import Fault, Node, Track, ancestors
+from jaxpad._program.read.walk import Walk
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules.reductions import neutral_value
 from jaxpad.streaming._moment import Frames, Moment, row
@@ -23,6 +25,7 @@ from jaxpad.streaming._steps.framewise import joined, part
 
 BACKWARDS = "runs backwards from the end, as half of a bidirectional RNN does"
 FORWARDS_ONLY = "use a layer that runs forwards only, or move it out of f"
+_Stepped = tuple[list[jax.Array], list[jax.Array]]  # The next carry, and a row of each result.
 
 
 class Recurrence(Step):
@@ -78,6 +81,7 @@ class Recurrence(Step):
                 for step, x in zip(self.operands, operands)
             ]
         has_begun = row(span) > now.start(self.axes[0].rate)
+        real = all_of(now.may_be_real(step, 0, span) for step in self.operands if step.axes)
         carries = [now.recall(key, kept.track) for key, kept in self.kept.items()]
         masks = [
             now.spread(
@@ -95,18 +99,53 @@ class Recurrence(Step):
             given = arrays[2 * count :]
             initial = loop.of_role("carried", given)
 
-            def step(
-                carry: list[jax.Array], rows: tuple[Arrays, Arrays]
-            ) -> tuple[list[jax.Array], list[jax.Array]]:
-                return loop.step(given, list(map(jnp.where, rows[0], carry, initial)), rows[1])
+            def step(carry: Arrays, each: tuple[Arrays, Arrays, jax.Array]) -> _Stepped:
+                begun, rows, is_real = each
+                carry = list(map(jnp.where, begun, carry, initial))
+                if now.is_differentiated and self._has_poles():
+                    return self._step_on_real_frames(is_real, given, carry, rows)
+                return loop.step(given, carry, rows)
 
-            carry, results = lax.scan(step, carry, (begun, loop.of_role("stacked", given)))
+            carry, results = lax.scan(step, carry, (begun, loop.of_role("stacked", given), real.T))
             return [*carry, *results]
 
         results = now.apply_to_all(scan, self.tracks, [*carries, *masks, *operands])
         for key, carry in zip(self.kept, results):
             now.remember(key, carry)
         return results
+
+    def _has_poles(self) -> bool:
+        """Whether a step on filler could give NaN, which the usual cells cannot."""
+        for node in ancestors(Walk().body(self.loop, self.node.inputs, ()).results):
+            rule = rule_of(node)
+            fills = (rule.outside(node, i) for i, x in enumerate(node.inputs) if not x.is_known)
+            if rule.has_programs or any(fill and fill.is_for_gradients for fill in fills):
+                return True
+        return False
+
+    def _step_on_real_frames(
+        self, is_real: jax.Array, given: Arrays, carry: Arrays, rows: Arrays
+    ) -> _Stepped:
+        """An item with no frame of its own repeats another's step, or else all wait."""
+        loop, tracks = self.loop, [step.node.track for step in self.operands]
+        lenders = jnp.where(is_real, arange(len(is_real)), is_real.argmax())
+
+        def borrowed(x: jax.Array, track: Track | None, shift: int = 0) -> jax.Array:
+            if not track or len(lenders) == 1:
+                return x
+            dim = track.dim - shift
+            apart = x.reshape(*x.shape[:dim], track.outer, len(lenders), -1)
+            return apart[..., lenders, :].reshape(x.shape)
+
+        def step() -> _Stepped:
+            return loop.step(
+                list(map(borrowed, given, tracks)),
+                list(map(borrowed, carry, self.tracks)),
+                [borrowed(*each, 1) for each in zip(rows, loop.of_role("stacked", tracks))],
+            )
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step))
+        return lax.cond(is_real.any(), step, lambda: zeros)
 
 
 class RunningTotal(Step):
