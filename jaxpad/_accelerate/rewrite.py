@@ -31,14 +31,6 @@ from jaxpad._program.read.nearest import is_a_resize
 from jaxpad._program.read.pads import is_a_pad
 from jaxpad._program.read.structure import compiled
 
-# The equations that take their inner programs back as they gave them, and those parameters.
-_HOLDERS = {
-    "jit": ("jaxpr",),
-    "remat2": ("jaxpr",),
-    "scan": ("jaxpr",),
-    "cond": ("branches",),
-    "while": ("cond_jaxpr", "body_jaxpr"),
-}
 # JAX compiles an inner program once if it is given the same object, and programs never change.
 _rewritten_programs = weakref.WeakKeyDictionary[ClosedJaxpr | Jaxpr, ClosedJaxpr | Jaxpr]()
 # While this is true, an accelerated function is the plain one. It is part of jit's cache key.
@@ -222,8 +214,8 @@ class Rewriter:
             return calls.bind(equation, operands)
         if name == "jit" and _hides_fixed_weights(equation, operands):
             return self.run(params["jaxpr"], here, *operands)
-        if name in _HOLDERS:
-            rewritten = {key: self._rewritten(params[key], here) for key in _HOLDERS[name]}
+        if name in calls.HOLDERS:
+            rewritten = {key: self._rewritten(params[key], here) for key in calls.HOLDERS[name]}
             return calls.bind(equation, operands, params | rewritten)
         if name == "shard_map":
             return self._on_shards(params, here)(*operands)

@@ -27,6 +27,15 @@ from jaxpad._program.rules.loops import ElementLoop
 from jaxpad._program.rules.matrices import solver_of
 
 _EFFECTS = ("check", "debug_callback", "debug_print", "io_callback")
+_COLLECTIVES = (
+    "all_gather",
+    "all_to_all",
+    "axis_index",
+    "pmax",
+    "pmin",
+    "ppermute",
+    "psum_invariant",
+)
 
 
 class Speller(Walk):
@@ -150,6 +159,10 @@ def _refuse_effects(equation: JaxprEqn, here: Sources) -> None:
             Node(equation.primitive.name, (), np.dtype(bool), sources=here),
             "return the value from f, and check or print it outside",
         )
+    types = calls.types_of([*equation.invars, *equation.outvars])
+    if equation.primitive.name in _COLLECTIVES and any(t.manual_axis_type.varying for t in types):
+        place = Node(equation.primitive.name, (), np.dtype(bool), sources=here)
+        raise Fault("looks beyond its own shard", place, "compute it outside f")
     body = calls.body_of(equation)
     programs: list[ClosedJaxpr | Jaxpr] = [body] if body else [*jaxprs_in_params(equation.params)]
     for inner in (e for program in programs for e in calls.jaxpr_of(program).eqns if e.effects):

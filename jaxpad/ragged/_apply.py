@@ -21,7 +21,8 @@ from jaxpad._program.derivatives import Arrays
 from jaxpad._program.errors import explained
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.length import Length, lengths_in
-from jaxpad._program.read.graph import Node
+from jaxpad._program.read.graph import Node, ancestors
+from jaxpad._program.shards import on_each_shard
 from jaxpad.ragged._arguments import Grid, joined_sizes, read_grids
 from jaxpad.ragged._reading import Reading, read_for_items
 from jaxpad.ragged._savings import fuse, loose_lengths, nodes_in
@@ -88,12 +89,14 @@ def _run(
     report_outside((~fits & ~is_empty).astype(np.int32), 1)
     is_wrong = None if items.is_wrong is None else items.is_wrong.ravel() | (~fits & ~is_empty)
 
-    def one_item(xs: Arrays, numbers: Arrays, is_real: jax.Array) -> list[list[jax.Array]]:
+    def one_item(
+        weights: Arrays, xs: Arrays, numbers: Arrays, is_real: jax.Array
+    ) -> list[list[jax.Array]]:
         size, found = numbers[: len(domain.ranges)], numbers[len(domain.ranges) :]
         item = Item(domain, size, found=dict(zip(atoms, found)), loose=loose)
         given = {s: item.filled(s, fitted(x, item.stored(s.shape))) for s, x in zip(sources, xs)}
         item.clean.update(sources)
-        ys = item.evaluate(results, given)
+        ys = item.evaluate(results, given | dict(zip(traced, weights)))
         spatial = [_spatial_dims(node, layout.x.ndim, layout.dims) for node in results]
         return [
             [keep(is_real, item.filled(node, jnp.asarray(y))) for node, y in zip(results, ys)],
@@ -116,7 +119,9 @@ def _run(
     numbers = lax.cond(
         sizes.min() > 0, all_numbers, lambda: [sizes[:, 0]] * (sizes.shape[1] + len(atoms))
     )
-    ys, counts = Rewriter().call(jax.vmap(one_item), xs, numbers, fits)
+    traced = [n for n in ancestors(results) if isinstance(n.value, jax.core.Tracer)]
+    all_items = functools.partial(on_each_shard, jax.vmap(one_item, (None, 0, 0, 0)))
+    ys, counts = Rewriter().call(all_items, [n.value for n in traced], xs, numbers, fits)
     ys = [_unflattened(Items(sizes, is_wrong).spoil(y), batch) for y in ys]
     return ys, [count.reshape(*batch, count.shape[1]) for count in counts]
 

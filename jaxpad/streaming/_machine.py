@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,9 @@ from jaxpad._arrays.checks import report_outside
 from jaxpad._native import library
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program.derivatives import Arrays, differentiated_as
+from jaxpad._program.read import calls
 from jaxpad._program.read.graph import Node, Shape, Track, ancestors
+from jaxpad._program.shards import on_each_shard
 from jaxpad.streaming._demands import evaluate
 from jaxpad.streaming._ends import Ends
 from jaxpad.streaming._limits import Limits
@@ -54,7 +57,7 @@ def _weights_to_pack(timeline: Timeline) -> dict[Node, jax.Array]:
         return {}
     if sum(math.prod(node.shape) for node in nodes) > _MOST_WEIGHTS:
         return {}
-    with jax.core.eval_context():
+    with calls.eagerly():
         return {node: jnp.asarray(node.value) for node in nodes}
 
 
@@ -74,7 +77,7 @@ class Machine:
             if s.node not in self._weights
         ]
         # As arguments, XLA does not copy the other arrays that `f` closes over into its program.
-        with jax.core.eval_context():
+        with calls.eagerly():
             self.values = [jnp.asarray(n.value) if n.is_known else n.value for n in self.constants]
         signal = timeline.probes.signals[0]
         self._batch_dim = batch_dim(signal.ndim, timeline.probes.dims[0])
@@ -160,10 +163,12 @@ class Machine:
 
     def _advance_on_any_mesh(self, state: State, signals: Sequence[Any], *arguments: Any) -> Output:
         careful, plain = (
-            functools.partial(Rewriter().call, functools.partial(self._advance, is_differentiated))
+            partial(
+                Rewriter().call, partial(on_each_shard, partial(self._advance, is_differentiated))
+            )
             for is_differentiated in (True, False)
         )
-        advance = functools.partial(differentiated_as, careful, plain)
+        advance = partial(differentiated_as, careful, plain)
         if (shardings := self._shardings(signals[0])) is None:
             return advance(state, signals, *arguments)
         mesh = jax.typeof(signals[0]).sharding.mesh

@@ -14,10 +14,10 @@ from fractions import Fraction
 from functools import cache, reduce
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpad._program.read import calls
 from jaxpad._program.read.compute import compute, value_of
 from jaxpad._program.read.graph import Node
 from jaxpad._program.rule import rule_of
@@ -142,7 +142,7 @@ class _Proof:
         region, is_a_float = self.region, jnp.issubdtype(node.dtype, jnp.floating)
         flat = list(map(region.flat, operands))
         if all(each.low == each.high for each in flat):
-            with jax.core.eval_context():
+            with calls.eagerly():
                 numbers = [np.array(b.low).astype(n.dtype) for b, n in zip(flat, node.inputs)]
                 return _of_array(np.asarray(compute(node, numbers)))  # type: ignore[arg-type]
         if is_a_float and node.name in ("add", "sub"):  # No score makes up for a mask.

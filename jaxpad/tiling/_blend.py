@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import along
+from jaxpad._arrays.axes import along, varying_like
 from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._plan.arguments import choice, per_axis, real
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
@@ -86,7 +86,7 @@ def blend(
 
     if _grids.is_tracing(x, *traced.consts):
         _grids.refuse_when_traced(out=out, devices=devices)
-        results = _in_a_scan(f, _grids.as_traced(x), axes, blends)
+        results = _in_a_scan(f, varying_like(_grids.as_traced(x), *traced.consts), axes, blends)
         return jax.tree.unflatten(jax.tree.structure(types), results)
     if _grids.is_lazy(grids, out):
         _grids.refuse_when_lazy(devices=devices, progress=progress)
@@ -229,7 +229,7 @@ def _in_a_scan(f: Any, x: jax.Array, axes: list[_Patches], blends: list[_Blend])
     def blank(own: _Blend) -> tuple[jax.Array, ...]:
         covered = [(d, np.ptp(s) + n) for d, s, n in zip(dims, own.starts, own.sizes)]
         shapes = (with_lengths(shape, covered) for shape in (own.type.shape, own.weights.shape))
-        return tuple(jnp.zeros(shape, own.type.dtype) for shape in shapes)
+        return tuple(varying_like(jnp.zeros(shape, own.type.dtype), x) for shape in shapes)
 
     sums = lax.scan(step, list(map(blank, blends)), jnp.arange(math.prod(counts), dtype="int32"))[0]
     results = []

@@ -23,6 +23,7 @@ from jaxpad._program.derivatives import Arrays, differentiated_as
 from jaxpad._program.errors import explained
 from jaxpad._program.read.graph import Fault, Track
 from jaxpad._program.read.structure import Contents
+from jaxpad._program.shards import on_each_shard
 from jaxpad.tiling._budget import within_budget
 from jaxpad.tiling._devices import Device, compile_together
 from jaxpad.tiling._stages.flows import Flows
@@ -109,12 +110,14 @@ class Job:
         def run(is_differentiated: bool, arrays: Arrays, traced: Arrays) -> Arrays:
             given = dict(zip(places, traced))
             own = [given.get(i, value) for i, value in enumerate(constants)]
-            evaluate = functools.partial(jax.core.eval_jaxpr, self.program.jaxpr, own)
-            plan = self.plan(jax.make_jaxpr(evaluate)(*self.types), is_differentiated, room=0)
+            plan = self.plan(ClosedJaxpr(self.program.jaxpr, own), is_differentiated, room=0)
             with explained_for(self._dims[0]):
                 return run_traced(plan, arrays)
 
-        careful, plain = (named(functools.partial(run, flag), "apply") for flag in (True, False))
+        careful, plain = (
+            named(functools.partial(on_each_shard, functools.partial(run, flag)), "apply")
+            for flag in (True, False)
+        )
         traced = [constants[i] for i in places]
         if is_being_read():  # A stream could not follow a custom derivative.
             return careful(arrays, traced)

@@ -23,6 +23,7 @@ from jaxpad._program.items import Item, fitted
 from jaxpad._program.lengths.domain import Domain, Point
 from jaxpad._program.lengths.length import Atom, Values, at, substituted
 from jaxpad._program.lengths.twins import are_alike
+from jaxpad._program.read import calls
 from jaxpad._program.read.compute import compute
 from jaxpad._program.read.graph import Node, Params, Program, Shape, ancestors, evaluate
 from jaxpad._program.read.structure import Structure, compiled
@@ -110,7 +111,7 @@ class _Check:
         if (self.shape(a), a.dtype) != (b.shape, b.dtype) or 0 in b.shape:
             return (self.shape(a), a.dtype) == (b.shape, b.dtype)
         if not b.shape and self._live.isdisjoint([a, b]):  # A count, which needs no compiling.
-            with jax.core.eval_context():
+            with calls.eagerly():
                 x, y = (Item(self._domain, self._size).evaluate([end], {})[0] for end in (a, b))
             return _are_close(np.asarray(x), np.asarray(y))
         known = {node: twin for node, twin in self._twins.items() if node in self._live}
@@ -130,7 +131,7 @@ class _Check:
         ]
         numbers = {key: i for i, key in enumerate({k: 0 for own in sources for k in own.values()})}
         seeds = [{node: numbers[key] for node, key in own.items()} for own in sources]
-        with jax.core.eval_context():
+        with calls.eagerly():
             return self._on_random_values(a, b, *seeds)
 
     def _on_random_values(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.sharding import AbstractMesh
 
 T = TypeVar("T")
 _JAX = Path(jax.__file__).parent
@@ -26,6 +28,14 @@ _CALLS = (
     "remat2",
     *FUSED,
 )
+# The equations that take their inner programs back as they gave them, and those parameters.
+HOLDERS = {
+    "jit": ("jaxpr",),
+    "remat2": ("jaxpr",),
+    "scan": ("jaxpr",),
+    "cond": ("branches",),
+    "while": ("cond_jaxpr", "body_jaxpr"),
+}
 _WITHOUT_RULES = ("RematTraced", "CheckpointName")
 _CUSTOM: dict[str, Literal["jvp", "vjp"]] = {
     "custom_jvp_call": "jvp",
@@ -114,9 +124,23 @@ def _is_composite(equation: JaxprEqn) -> bool:
 def bind(equation: JaxprEqn, operands: Sequence[Any], params: Any = None) -> list[jax.Array]:
     primitive = equation.primitive
     params = primitive.get_bind_params(equation.params if params is None else params)
-    with equation.ctx.manager:
+    mesh = jax.sharding.get_abstract_mesh()
+    with equation.ctx.manager, _on_shards_as(mesh):
         results = primitive.bind(*operands, **params)
     return results if primitive.multiple_results else [results]
+
+
+def _on_shards_as(mesh: AbstractMesh) -> contextlib.AbstractContextManager[None]:
+    """Enters or leaves the mesh of a `shard_map`. Any other mesh stays as it is."""
+    differs = mesh.manual_axes != jax.sharding.get_abstract_mesh().manual_axes
+    return jax.sharding.use_abstract_mesh(mesh) if differs else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """JAX computes at once, even while a program is being traced."""
+    with jax.core.eval_context(), _on_shards_as(AbstractMesh((), ())):
+        yield
 
 
 def bind_with(

@@ -62,5 +62,5 @@ def compute(node: Node, operands: Sequence[jax.Array], params: Params | None = N
 
 def value_of(node: Node) -> np.ndarray:
     """That of a node which `is_known`, even while another program is being traced."""
-    with jax.core.eval_context():
+    with calls.eagerly():
         return np.asarray(evaluate([node], {}, compute)[0])

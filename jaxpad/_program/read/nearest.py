@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from jaxpad._program.read import calls
 from jaxpad._program.read.calls import is_call_of
 
 Order: TypeAlias = Callable[..., Any]
@@ -45,7 +46,7 @@ def xla_joins_factors() -> bool:
 
 @functools.cache
 def order_of_xla() -> Order:
-    with jax.core.eval_context(), jax.disable_jit(False):
+    with calls.eagerly(), jax.disable_jit(False):
         taken = np.asarray(jax.image.resize(np.arange(_LENGTH), (_COUNT,), "nearest"))
     return min(_ORDERS, key=lambda order: np.sum(taken != _picks(order, _LENGTH, _COUNT)))
 

@@ -168,7 +168,7 @@ def _is_associative(structure: Structure) -> bool:
     """JAX takes that on trust. A flag that resets the scan need only be so for 0 and 1."""
     program, rng = structure.program, np.random.default_rng(0)
     types, count = program.in_avals, len(program.out_avals)
-    with jax.core.eval_context():
+    with calls.eagerly():
         for draw in functools.partial(rng.uniform, 0.5, 4), functools.partial(rng.integers, 0, 2):
             constants, a, b, c = (
                 [np.asarray(draw(t.shape)).astype(t.dtype) for t in own]

@@ -43,7 +43,7 @@ class Contents:
 
 def _bytes_of(array: object) -> tuple[tuple[int, ...], np.dtype, bytes]:
     if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-        with jax.core.eval_context():
+        with calls.eagerly():
             array = jax.random.key_data(array)
     values = np.asarray(array)
     return values.shape, values.dtype, values.tobytes()

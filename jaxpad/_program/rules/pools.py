@@ -17,6 +17,7 @@ from jaxpad._plan.bins import Bins
 from jaxpad._plan.lengths import is_symbolic
 from jaxpad._plan.regions import Anywhere
 from jaxpad._program.items import Item
+from jaxpad._program.read import calls
 from jaxpad._program.read.compute import compute, value_of
 from jaxpad._program.read.graph import Fault, Link, Node, Params, Shape, Slide, Track
 from jaxpad._program.rule import SUMS, Crossing, Outside, moved, replaced
@@ -68,7 +69,7 @@ class LaxPool(Sliding):
             raise Fault("slides over several arrays at once")
         if node.inputs[1].is_known:
             initial = value_of(node.inputs[1])
-            with jax.core.eval_context():
+            with calls.eagerly():
                 reducer = node.params["jaxpr"], node.params["consts"]
                 if jax.core.eval_jaxpr(*reducer, initial, initial)[0] != initial:
                     raise Fault(

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxpad._arrays.axes import along
 from jaxpad._plan.layout import with_lengths
+from jaxpad._program.read import calls
 from jaxpad._program.read.compute import compute, value_of
 from jaxpad._program.read.graph import Fault, Node
 from jaxpad.streaming._moment import Frames, Moment
@@ -125,7 +126,7 @@ class PositionTable(Step):
 
     @functools.cached_property
     def _diagonals(self) -> tuple[np.ndarray, int]:
-        with jax.core.eval_context():
+        with calls.eagerly():
             entries = np.asarray(self._rows(jnp.asarray(value_of(self.operands[0].node))))
         rows, columns = (entries.shape[axis.dim] for axis in self.axes)
         dims = [axis.dim for axis in self.axes]

@@ -1,0 +1,128 @@
+"""Inside `shard_map`, each client gives the plain model's values and gradients."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import P, lax
+
+import jaxpad
+from jaxpad import ragged, streaming, tiling
+from tests.programs import KERNEL, conv
+from tests.support import assert_close, collectives, cpu_mesh, normal
+
+pytestmark = pytest.mark.usefixtures("default_promotion")
+X, SIZES = normal((4, 24, 2)), np.int32([24, 10, 16, 20])
+halved_gradient = jax.custom_vjp(jnp.tanh)
+halved_gradient.defvjp(lambda x: (jnp.tanh(x), None), lambda _, g: (g / 2,))
+
+
+def causal(x, kernel):
+    x = jax.nn.softplus(conv(x, kernel, padding=[(2, 0)])) + jnp.arange(x.shape[1])[:, None] / 9
+    return jaxpad.conv(halved_gradient(x / 4), kernel, padding=[(2, 0)])
+
+
+def recurrent(x, kernel):
+    def step(state, row):
+        return (jax.nn.relu(state @ kernel[0] / 4) + jnp.log(1 + row**2),) * 2
+
+    rows = causal(x, kernel).swapaxes(0, 1)
+    return lax.scan(step, jnp.zeros_like(rows, shape=rows.shape[1:]), rows)[1].swapaxes(0, 1)
+
+
+def normed(x, kernel):
+    return jax.nn.standardize(causal(x, kernel), 1)
+
+
+def on_a_ragged_batch(f, kernel, x, sizes):
+    return ragged.apply(lambda x: f(x, kernel), x, sizes[:, None])[0]
+
+
+def streamed(f, kernel, x, sizes):
+    stream = streaming.Stream(f, x[:, :12], kernel, axis=1)
+    state, first, _ = stream.step(
+        stream.initial_state(), x[:, :12], kernel, sizes=sizes.clip(0, 12)
+    )
+    second = stream.step(state, x[:, 12:], kernel, sizes=(sizes - 12).clip(0))[1]
+    return jnp.concatenate([first, second], 1)
+
+
+def tiled(f, kernel, x, _):
+    return tiling.apply(lambda x: f(x, kernel), x, 7)
+
+
+def blended(f, kernel, x, _):
+    return tiling.blend(lambda x: f(x, kernel), x, 24)
+
+
+def each_alone(f, kernel, x, sizes):
+    items = [f(x[i : i + 1, :size], kernel) for i, size in enumerate(sizes)]
+    return jnp.concatenate([jnp.pad(y, [(0, 0), (0, 24 - y.shape[1]), (0, 0)]) for y in items])
+
+
+def with_gradients(run):
+    return jax.value_and_grad(lambda *arrays: jnp.sin(run(*arrays)).sum(), (0, 1))
+
+
+def expected(client, f):
+    sizes = SIZES if client in (on_a_ragged_batch, streamed) else [24] * 4
+    return jax.jit(with_gradients(partial(each_alone, f, sizes=sizes)))(KERNEL, X)
+
+
+def split(client, f, kernels=None):
+    """Each shard has a half of the batch, unless it has one of the `kernels`."""
+    specs = (P("a"), P(), P()) if kernels else (P(), P("a"), P("a"))
+    mesh = cpu_mesh({"a": 2}, jax.sharding.AxisType.Auto)
+    return jax.shard_map(partial(client, f), mesh=mesh, in_specs=specs, out_specs=P("a"))
+
+
+@pytest.mark.parametrize(
+    ("client", "f"),
+    [
+        (on_a_ragged_batch, recurrent),
+        (on_a_ragged_batch, normed),
+        (streamed, recurrent),
+        (tiled, normed),
+        (blended, normed),
+    ],
+)
+def test_a_split_batch(client, f):
+    step = jax.jit(with_gradients(split(client, f))).lower(KERNEL, X, SIZES).compile()
+    assert_close(step(KERNEL, X, SIZES), expected(client, f), 1e-4)
+    assert {kind for kind, _ in collectives(step)} == {"all-reduce"}
+
+
+@pytest.mark.parametrize("client", [on_a_ragged_batch, streamed, tiled, blended])
+def test_each_shard_has_its_own_weights(client):
+    def with_its_own(f, kernels, x, sizes):
+        return client(f, kernels[0], x, sizes)
+
+    kernels = np.stack([KERNEL, -KERNEL])
+    y = jax.jit(split(with_its_own, causal, kernels=True))(kernels, X, SIZES)
+    sizes = SIZES if client in (on_a_ragged_batch, streamed) else [24] * 4
+    assert_close(y, jnp.concatenate([each_alone(causal, own, X, sizes) for own in kernels]), 1e-4)
+
+
+def test_a_stream_that_was_made_outside():
+    stream = streaming.Stream(recurrent, X[:2, :4], KERNEL)
+
+    def in_a_scan(_, kernel, x, sizes):
+        def step(state, chunk):
+            return stream.step(state, chunk, kernel)[:2]
+
+        state = lax.pcast(stream.initial_state(), "a", to="varying")
+        return jnp.concatenate(lax.scan(step, state, jnp.stack(jnp.split(x, 6, 1)))[1], 1)
+
+    actual = jax.jit(with_gradients(split(in_a_scan, None)))(KERNEL, X, SIZES)
+    assert_close(actual, expected(tiled, recurrent), 1e-4)
+
+
+@pytest.mark.parametrize("client", [on_a_ragged_batch, streamed, tiled])
+def test_a_sum_over_the_shards_is_refused(client):
+    def f(x, kernel):
+        return conv(x, kernel) - lax.pmean(x, "a")
+
+    with pytest.raises(ValueError, match=r"psum.*test_shards.py.*outside f"):
+        jax.jit(split(client, f))(KERNEL, X, SIZES)
