@@ -69,7 +69,9 @@ def custom_of(equation: JaxprEqn, body: ClosedJaxpr, read: Callable[[ClosedJaxpr
             return pullback(list(changes)) if part == "changes" else ys
 
         changes = [operands[i] for i in varying] if is_forward else [results[i] for i in outputs]
-        return read(jax.make_jaxpr(run)(operands, changes if part == "changes" else ()))
+        with equation.ctx.manager:  # JAX keeps the rule's trace, for all calls on that mesh.
+            program = jax.make_jaxpr(run)(operands, changes if part == "changes" else ())
+        return read(program)
 
     varying = tuple(calls.varying_places(equation))
     return Custom(read(body), is_forward, varying, tuple(outputs), rule)

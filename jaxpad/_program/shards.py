@@ -42,8 +42,9 @@ def _marked(arrays: Arrays, axes: Axes) -> list[jax.Array]:
 
 
 def _marked_type(aval: jax.core.ShapedArray, axes: Axes) -> jax.core.ShapedArray:
+    mesh = jax.sharding.get_abstract_mesh() if aval.sharding.mesh.empty else aval.sharding.mesh
     return aval.update(
-        sharding=aval.sharding.update(mesh=jax.sharding.get_abstract_mesh()),
+        sharding=aval.sharding.update(mesh=mesh),
         manual_axis_type=jax.sharding.ManualAxisType(varying=axes),
     )
 
@@ -56,7 +57,8 @@ def _run(program: ClosedJaxpr, arrays: Arrays, axes: Axes) -> list[jax.Array]:
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
     for equation in jaxpr.eqns:
-        values.update(zip(equation.outvars, _bind(equation, read(equation.invars), axes)))
+        with calls.context_of(equation):
+            values.update(zip(equation.outvars, _bind(equation, read(equation.invars), axes)))
     return _marked(read(jaxpr.outvars), axes)
 
 

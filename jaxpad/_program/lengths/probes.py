@@ -22,6 +22,12 @@ MOST_FRAMES = 2**29  # Of any value in a trace.
 _MOST_EQUATIONS, _MOST_ELEMENTS = 2**12, 2**24  # That a trace may gain by its length.
 
 
+def _of_one_device() -> AbstractMesh:
+    """A program is read as one device would run it. Inside `shard_map`, one does."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh if mesh.manual_axes else AbstractMesh((), ())
+
+
 @dataclass
 class Probes:
     """`f` takes the leaves of the signals, and then arrays that do not vary in time.
@@ -39,6 +45,7 @@ class Probes:
     others: Sequence[jax.ShapeDtypeStruct]
     max_length: int | None = None
     aligns_blocks: bool = True
+    mesh: AbstractMesh = field(default_factory=_of_one_device)
     _traces: dict[int, Traced] = field(default_factory=dict, init=False)
     _symbolic: dict[int, Symbolic[Traced]] = field(default_factory=dict, init=False)
 
@@ -71,8 +78,7 @@ class Probes:
             jax.ShapeDtypeStruct(with_lengths(signal.shape, [(dim, n)]), signal.dtype)
             for signal, dim, n in zip(self.signals, self.dims, lengths)
         ]
-        # The program is read as one device would run it.
-        with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+        with jax.sharding.use_abstract_mesh(self.mesh):
             trace = jax.make_jaxpr(lambda *arrays: self.f(*arrays), return_shape=True)
             program, types = trace(*signals, *self.others)
         return program, jax.tree.structure(types)

@@ -124,10 +124,17 @@ def _is_composite(equation: JaxprEqn) -> bool:
 def bind(equation: JaxprEqn, operands: Sequence[Any], params: Any = None) -> list[jax.Array]:
     primitive = equation.primitive
     params = primitive.get_bind_params(equation.params if params is None else params)
-    mesh = jax.sharding.get_abstract_mesh()
-    with equation.ctx.manager, _on_shards_as(mesh):
+    with context_of(equation):
         results = primitive.bind(*operands, **params)
     return results if primitive.multiple_results else [results]
+
+
+@contextlib.contextmanager
+def context_of(equation: JaxprEqn) -> Iterator[None]:
+    """That of its trace, even if only one of the trace and this call is inside a `shard_map`."""
+    mesh = jax.sharding.get_abstract_mesh()
+    with equation.ctx.manager, _on_shards_as(mesh):
+        yield
 
 
 def _on_shards_as(mesh: AbstractMesh) -> contextlib.AbstractContextManager[None]:
