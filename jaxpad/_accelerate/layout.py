@@ -146,7 +146,10 @@ class _Turner:
         for equation in plainer(jaxpr):
             source = equation.source_info
             name_stack = source_info_util.current_name_stack() + source.name_stack
-            with source_info_util.user_context(source.traceback, name_stack=name_stack):
+            with (
+                source_info_util.user_context(source.traceback, name_stack=name_stack),
+                equation.ctx.manager,
+            ):
                 operands = list(map(read, equation.invars))
                 results = self._turned(equation, operands)
                 if results is None:

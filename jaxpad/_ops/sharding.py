@@ -64,12 +64,22 @@ def keep_sharding(
         shards = (math.prod(mesh.shape[a] for a in jax.tree.leaves(name)) for name in names)
         return jax.P(*(a if n % k == 0 else None for a, n, k in zip(names, result.shape, shards)))
 
+    return on_automatic_axes(run, mesh, sharding, x, *arrays)
+
+
+def on_automatic_axes(
+    run: Callable[..., Any],
+    mesh: jax.sharding.AbstractMesh,
+    sharding: Callable[[Any], jax.sharding.PartitionSpec],
+    *arrays: Any,
+) -> Any:
+    """XLA chooses the layouts within `run`, and `sharding` chooses that of each result."""
     with jax.sharding.use_abstract_mesh(mesh):
         automatic = functools.partial(jax.sharding.auto_axes, run, axes=mesh.explicit_axes)
-        results = jax.eval_shape(automatic(out_sharding=jax.P()), x, *arrays)
+        results = jax.eval_shape(automatic(out_sharding=jax.P()), *arrays)
         partitioned = automatic(out_sharding=jax.tree.map(sharding, results))
         # `shard_map` cannot carry a residual from inside `auto_axes` to the backward pass.
-        return (jax.checkpoint(partitioned) if mesh.manual_axes else partitioned)(x, *arrays)
+        return (jax.checkpoint(partitioned) if mesh.manual_axes else partitioned)(*arrays)
 
 
 def is_split(x: jax.Array, layout: Layout) -> bool:

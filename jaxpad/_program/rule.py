@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxpad._arrays.axes import along, arange
+from jaxpad._program.read import calls
 from jaxpad._program.read.compute import compute
 from jaxpad._program.read.graph import Fault, Link, Node, Params, Shape, Track
 
@@ -79,7 +80,7 @@ class Rule:
     def check(self, node: Node) -> None:
         """A later JAX may give a primitive a parameter that changes what it does."""
         if self.parameters is not None:
-            known = {"sharding", "out_sharding", *self.parameters.split()}
+            known = {*calls.PLACEMENTS, *self.parameters.split()}
             if unknown := set(node.params) - known:
                 raise Fault(
                     f"has the parameter {min(unknown)!r}, which jaxpad's rule does not know"

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxpad._accelerate.rewrite import Rewriter
-from jaxpad._arrays.axes import along, keep
+from jaxpad._arrays.axes import along, arange, keep
 from jaxpad._arrays.checks import report_outside
 from jaxpad._ops.sizes import Items
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
@@ -21,8 +21,8 @@ from jaxpad._program.derivatives import Arrays
 from jaxpad._program.errors import explained
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.length import Length, lengths_in
+from jaxpad._program.meshes import on_any_mesh
 from jaxpad._program.read.graph import Node, ancestors
-from jaxpad._program.shards import on_each_shard
 from jaxpad.ragged._arguments import Grid, joined_sizes, read_grids
 from jaxpad.ragged._reading import Reading, read_for_items
 from jaxpad.ragged._savings import fuse, loose_lengths, nodes_in
@@ -106,28 +106,30 @@ def _run(
             ],
         ]
 
-    xs = [x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :]) for x, *_ in grids]
-    xs, sizes = _with_stand_ins(reading, xs, sizes, fits)
+    def all_items(xs: Arrays, weights: Arrays, sizes: jax.Array, fits: jax.Array) -> list[Arrays]:
+        xs, sizes = _with_stand_ins(reading, xs, sizes, fits)
+
+        def all_numbers() -> Arrays:
+            items = Item(domain, jnp.unstack(sizes, axis=1))
+            return [*items.sizes, *(items.own(Length(domain, {atom: 1})) for atom in atoms)]
+
+        # Without the branch, XLA would compile all of this again into the mask of each layer.
+        numbers = lax.cond(
+            sizes.min() > 0, all_numbers, lambda: [sizes[:, 0]] * (sizes.shape[1] + len(atoms))
+        )
+        return Rewriter().call(jax.vmap(functools.partial(one_item, weights)), xs, numbers, fits)
+
     lengths = lengths_in([(node.shape, node.params) for node in nodes_in(reading.program)])
     atoms = list({atom: None for n in lengths for atom in n.terms if atom.operands})
-
-    def all_numbers() -> Arrays:
-        items = Item(domain, jnp.unstack(sizes, axis=1))
-        return [*items.sizes, *(items.own(Length(domain, {atom: 1})) for atom in atoms)]
-
-    # Without the branch, XLA would compile all of this again into the mask of each layer.
-    numbers = lax.cond(
-        sizes.min() > 0, all_numbers, lambda: [sizes[:, 0]] * (sizes.shape[1] + len(atoms))
-    )
-    traced = [n for n in ancestors(results) if isinstance(n.value, jax.core.Tracer)]
-    all_items = functools.partial(on_each_shard, jax.vmap(one_item, (None, 0, 0, 0)))
-    ys, counts = Rewriter().call(all_items, [n.value for n in traced], xs, numbers, fits)
+    traced = [node for node in ancestors(results) if isinstance(node.value, jax.core.Tracer)]
+    xs = [x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :]) for x, *_ in grids]
+    ys, counts = on_any_mesh(all_items, xs, [node.value for node in traced], sizes, fits)
     ys = [_unflattened(Items(sizes, is_wrong).spoil(y), batch) for y in ys]
     return ys, [count.reshape(*batch, count.shape[1]) for count in counts]
 
 
 def _with_stand_ins(
-    reading: Reading, xs: list[jax.Array], sizes: jax.Array, fits: jax.Array
+    reading: Reading, xs: Arrays, sizes: jax.Array, fits: jax.Array
 ) -> tuple[list[jax.Array], jax.Array]:
     """An item that f cannot take could give NaN, which would reach the weights' gradients.
 
@@ -136,9 +138,16 @@ def _with_stand_ins(
     areas = functools.reduce(jnp.multiply, jnp.unstack(sizes.astype(np.float32), axis=1))
     smallest = jnp.where(fits, areas, np.inf).argmin()
     size = jnp.where(fits.any(), sizes[smallest], np.array(reading.usual_size, np.int32))
-    stand_ins = (keep(fits.any(), lax.stop_gradient(x)[smallest], 1) for x in xs)
-    xs = [jnp.where(along(fits, 0, x.ndim), x, other[None]) for x, other in zip(xs, stand_ins)]
-    return xs, jnp.where(fits[:, None], sizes, size[None])
+
+    def with_stand_ins(x: jax.Array) -> jax.Array:
+        if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+            return x
+        # On a mesh, an index would gather the whole batch on each device.
+        alone = keep(along(arange(len(x)) == smallest, 0, x.ndim), lax.stop_gradient(x))
+        stand_in = alone.sum(0, keepdims=True).astype(x.dtype)
+        return jnp.where(along(fits, 0, x.ndim), x, keep(fits.any(), stand_in, 1))
+
+    return list(map(with_stand_ins, xs)), jnp.where(fits[:, None], sizes, size[None])
 
 
 def _spatial_dims(result: Node, ndim: int, dims: range) -> Sequence[int]:

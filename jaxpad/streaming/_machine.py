@@ -20,9 +20,9 @@ from jaxpad._arrays.checks import report_outside
 from jaxpad._native import library
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program.derivatives import Arrays, differentiated_as
+from jaxpad._program.meshes import on_each_shard
 from jaxpad._program.read import calls
 from jaxpad._program.read.graph import Node, Shape, Track, ancestors
-from jaxpad._program.shards import on_each_shard
 from jaxpad.streaming._demands import evaluate
 from jaxpad.streaming._ends import Ends
 from jaxpad.streaming._limits import Limits

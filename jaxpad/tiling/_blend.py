@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import along, varying_like
+from jaxpad._arrays.axes import along
 from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._plan.arguments import choice, per_axis, real
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
@@ -86,7 +86,7 @@ def blend(
 
     if _grids.is_tracing(x, *traced.consts):
         _grids.refuse_when_traced(out=out, devices=devices)
-        results = _in_a_scan(f, varying_like(_grids.as_traced(x), *traced.consts), axes, blends)
+        results = _in_a_scan(f, _grids.as_traced(x), axes, blends)
         return jax.tree.unflatten(jax.tree.structure(types), results)
     if _grids.is_lazy(grids, out):
         _grids.refuse_when_lazy(devices=devices, progress=progress)
@@ -226,12 +226,16 @@ def _in_a_scan(f: Any, x: jax.Array, axes: list[_Patches], blends: list[_Blend])
             added.append((total, lax.scatter_add(weight, corner, weights, numbers)))
         return added, None
 
-    def blank(own: _Blend) -> tuple[jax.Array, ...]:
+    def blank(own: _Blend, y: Any) -> tuple[jax.Array, ...]:
+        """On a mesh, it is split as `y` is."""
         covered = [(d, np.ptp(s) + n) for d, s, n in zip(dims, own.starts, own.sizes)]
-        shapes = (with_lengths(shape, covered) for shape in (own.type.shape, own.weights.shape))
-        return tuple(varying_like(jnp.zeros(shape, own.type.dtype), x) for shape in shapes)
+        total, weight = (with_lengths(s, covered) for s in (own.type.shape, own.weights.shape))
+        zeros = jnp.zeros(total, own.type.dtype, out_sharding=y.sharding)
+        axes = tuple(y.manual_axis_type.varying)
+        return lax.pcast(zeros, axes, to="varying"), jnp.zeros(weight, own.type.dtype)
 
-    sums = lax.scan(step, list(map(blank, blends)), jnp.arange(math.prod(counts), dtype="int32"))[0]
+    blanks = list(map(blank, blends, jax.make_jaxpr(run)(np.int32(0)).out_avals))
+    sums = lax.scan(step, blanks, jnp.arange(math.prod(counts), dtype="int32"))[0]
     results = []
     for (total, weight), own in zip(sums, blends):
         box = [(dim, -starts[0], own.type.shape[dim]) for dim, starts in zip(dims, own.starts)]

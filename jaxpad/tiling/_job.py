@@ -21,9 +21,9 @@ from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.derivatives import Arrays, differentiated_as
 from jaxpad._program.errors import explained
+from jaxpad._program.meshes import on_any_mesh
 from jaxpad._program.read.graph import Fault, Track
 from jaxpad._program.read.structure import Contents
-from jaxpad._program.shards import on_each_shard
 from jaxpad.tiling._budget import within_budget
 from jaxpad.tiling._devices import Device, compile_together
 from jaxpad.tiling._stages.flows import Flows
@@ -115,7 +115,7 @@ class Job:
                 return run_traced(plan, arrays)
 
         careful, plain = (
-            named(functools.partial(on_each_shard, functools.partial(run, flag)), "apply")
+            named(functools.partial(on_any_mesh, functools.partial(run, flag)), "apply")
             for flag in (True, False)
         )
         traced = [constants[i] for i in places]

@@ -39,6 +39,15 @@ def test_text_attends_to_its_own_audio(needs_ints):
         assert not y[i, words:].any()
 
 
+def test_each_item_has_its_own_key():
+    def f(x):
+        return x[0] * jax.random.normal(x[1][0], (2,))
+
+    keys = jax.random.split(jax.random.key(0), 3)
+    y, _ = run(f)((AUDIO, keys), (FRAMES, None))
+    assert_close(y[1:2, :13], f((AUDIO[1:2, :13], keys[1:2])))
+
+
 def test_a_picture_and_a_signal():
     def f(x):
         return x[1] * x[0].mean((1, 2))[:, None]

@@ -154,6 +154,14 @@ def test_a_recurrence_that_has_no_slope_on_filler(sizes):
     assert_close(*(jax.jit(jax.grad(loss, (0, 1)))(x, 0.7) for loss in (streamed, alone)), 1e-4)
 
 
+def test_a_state_cannot_hold_a_key():
+    def step(key, row):
+        return jax.random.fold_in(key, 1), row * jax.random.normal(key)
+
+    with pytest.raises(ValueError, match="carries a random key.*key_data"):
+        Stream(lambda x: lax.scan(step, jax.random.key(0), x)[1], X[0], axis=0)
+
+
 def test_filler_does_not_reach_the_gradient_of_the_first_layer():
     x = np.concatenate([X[:, :3], np.full((2, 1, 2), np.nan, "f")], 1)
     stream = Stream(jnp.matmul, x, KERNEL[0], axis=1)

@@ -25,7 +25,7 @@ _MOST_EQUATIONS, _MOST_ELEMENTS = 2**12, 2**24  # That a trace may gain by its l
 def _of_one_device() -> AbstractMesh:
     """A program is read as one device would run it. Inside `shard_map`, one does."""
     mesh = jax.sharding.get_abstract_mesh()
-    return mesh if mesh.manual_axes else AbstractMesh((), ())
+    return mesh if mesh.are_all_axes_manual else AbstractMesh((), ())
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from jaxpad._program.lengths.length import fields_of, is_a_plan
-from jaxpad._program.read.calls import Loop
+from jaxpad._program.read.calls import PLACEMENTS, Loop
 from jaxpad._program.read.graph import Node, Program, ancestors, crops_the_end
 from jaxpad._program.read.structure import Contents, Structure
 from jaxpad._program.rule import rule_of
@@ -14,7 +14,7 @@ from jaxpad._program.rule import rule_of
 LENGTHS = frozenset({"shape", "new_sizes", "limit_indices", "slice_sizes", "length", "count"})
 # and those that say what happens at its far end. lax keeps the near end in the same parameter.
 ENDS = LENGTHS | {"padding", "padding_config", "after", "overhang"}
-_IGNORED = {"sharding", "out_sharding", "custom"}
+_IGNORED = {*PLACEMENTS, "custom"}
 DIFFERS = "does something else at another length of the axis"
 FIXED = (
     "changes its ratio of outputs to inputs with the length of the axis, as a resize to a fixed "

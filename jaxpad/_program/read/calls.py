@@ -13,11 +13,12 @@ import numpy as np
 from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
-from jax.sharding import AbstractMesh
+from jax.sharding import AbstractMesh, get_abstract_mesh, use_abstract_mesh
 
 T = TypeVar("T")
 _JAX = Path(jax.__file__).parent
 FUSED = ("jaxpad_fused", "jaxpad_pointwise")
+PLACEMENTS = ("sharding", "out_sharding")  # The parameters that lay a result out on a mesh.
 _CALLS = (
     "jit",
     "closed_call",
@@ -122,31 +123,22 @@ def _is_composite(equation: JaxprEqn) -> bool:
 
 
 def bind(equation: JaxprEqn, operands: Sequence[Any], params: Any = None) -> list[jax.Array]:
-    primitive = equation.primitive
-    params = primitive.get_bind_params(equation.params if params is None else params)
-    with context_of(equation):
-        results = primitive.bind(*operands, **params)
+    """On the caller's mesh, which need not be that of the trace."""
+    primitive, mesh = equation.primitive, get_abstract_mesh()
+    params = equation.params if params is None else params
+    with equation.ctx.manager:
+        if get_abstract_mesh() != mesh and primitive.name != "sharding_constraint":
+            params = params | {name: None for name in PLACEMENTS if name in params}
+        with use_abstract_mesh(mesh):
+            results = primitive.bind(*operands, **primitive.get_bind_params(params))
     return results if primitive.multiple_results else [results]
 
 
 @contextlib.contextmanager
-def context_of(equation: JaxprEqn) -> Iterator[None]:
-    """That of its trace, even if only one of the trace and this call is inside a `shard_map`."""
-    mesh = jax.sharding.get_abstract_mesh()
-    with equation.ctx.manager, _on_shards_as(mesh):
-        yield
-
-
-def _on_shards_as(mesh: AbstractMesh) -> contextlib.AbstractContextManager[None]:
-    """Enters or leaves the mesh of a `shard_map`. Any other mesh stays as it is."""
-    differs = mesh.manual_axes != jax.sharding.get_abstract_mesh().manual_axes
-    return jax.sharding.use_abstract_mesh(mesh) if differs else contextlib.nullcontext()
-
-
-@contextlib.contextmanager
 def eagerly() -> Iterator[None]:
-    """JAX computes at once, even while a program is being traced."""
-    with jax.core.eval_context(), _on_shards_as(AbstractMesh((), ())):
+    """JAX computes at once, even while it traces a program or a `shard_map`."""
+    mesh = AbstractMesh((), ()) if get_abstract_mesh().manual_axes else get_abstract_mesh()
+    with jax.core.eval_context(), use_abstract_mesh(mesh):
         yield
 
 

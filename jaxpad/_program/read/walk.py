@@ -89,7 +89,7 @@ class Walk:
             return self.called(equation, body, inputs, here)
         if loop := calls.loop_of(equation):
             return self._loop(equation, loop, inputs, here)
-        if name in ("optimization_barrier", "pvary"):
+        if name in ("optimization_barrier", "pvary", "reshard"):
             return inputs
         if name == "new_ref":
             reference = Node("reference", inputs[0].shape, inputs[0].dtype, sources=here)

@@ -15,8 +15,8 @@ from jaxpad._program.rule import SUMS, Outside, Rule, moved, other_dims, rule_of
 # Random operands show all that these do.
 _RATIONAL = """
     add add_any complex conj convert_element_type copy custom device_put div imag integer_pow
-    jaxpad_affine jaxpad_with_value mul neg real reshard result sharding_constraint square
-    stop_gradient sub"""
+    jaxpad_affine jaxpad_with_value mul neg real result sharding_constraint square stop_gradient
+    sub"""
 # These are finite, and have a finite slope, wherever their operands are finite.
 _TAME = f"""{_RATIONAL}
     abs asinh atan ceil clamp cos eq erf erfc floor ge gt is_finite le logistic lt max min name ne

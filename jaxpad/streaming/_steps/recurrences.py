@@ -45,6 +45,11 @@ class Recurrence(Step):
                 "is the last carry of a loop over time, which the end decides",
                 way_out="use the loop's outputs",
             )
+        if any(jnp.issubdtype(carry.node.dtype, jax.dtypes.prng_key) for carry in carries):
+            raise Fault(
+                "carries a random key, which a state cannot hold",
+                way_out="carry its jax.random.key_data",
+            )
         shapes = {tuple((axis.dim, axis.outer) for axis in stack.axes) for stack in stacks}
         if shapes != {((0, 1),)} or sum(bool(operand.axes) for operand in operands) > len(stacks):
             raise Fault(

@@ -1,23 +1,42 @@
-"""Runs a program inside `shard_map`, where an array's type says whether it differs between shards.
+"""Runs pieces on the meshes whose layouts are part of an array's type, unlike those of a reading.
 
-Pieces, masks and states make other arrays differ than those that did in the whole call. So a
-function is traced for one shard alone, and its arrays are marked as that trace is evaluated.
+On explicit axes, XLA chooses the layouts instead. Inside `shard_map`, a type says whether an array
+varies between shards. There a function is traced for one shard, and then run with those marks.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.sharding import get_abstract_mesh, use_abstract_mesh
 
+from jaxpad._ops.sharding import on_automatic_axes
 from jaxpad._program.derivatives import Arrays, custom_of, with_derivative
 from jaxpad._program.read import calls
 
 T = TypeVar("T")
 Axes = frozenset[Hashable]  # Of a mesh.
+
+
+def on_any_mesh(f: Callable[..., T], grids: Arrays, *others: Any) -> T:
+    """`f(grids, *others)`. A result is split as the first grid is, while their shapes agree."""
+    types = [jax.typeof(x) for x in jax.tree.leaves((grids, others))]
+    mesh = next((t.sharding.mesh for t in types if any(t.sharding.spec)), None)
+    if mesh is None:
+        return on_each_shard(f, grids, *others)
+
+    def placement(y: jax.ShapeDtypeStruct) -> jax.P:
+        kept = itertools.takewhile(lambda both: both[0] == both[1], zip(y.shape, types[0].shape))
+        return jax.P(*types[0].sharding.spec[: len(list(kept))])
+
+    # It is called twice, and `jit` traces it once.
+    return on_automatic_axes(jax.jit(partial(on_each_shard, f)), mesh, placement, grids, *others)
 
 
 def on_each_shard(f: Callable[..., T], *trees: Any) -> T:
@@ -42,7 +61,7 @@ def _marked(arrays: Arrays, axes: Axes) -> list[jax.Array]:
 
 
 def _marked_type(aval: jax.core.ShapedArray, axes: Axes) -> jax.core.ShapedArray:
-    mesh = jax.sharding.get_abstract_mesh() if aval.sharding.mesh.empty else aval.sharding.mesh
+    mesh = get_abstract_mesh() if aval.sharding.mesh.empty else aval.sharding.mesh
     return aval.update(
         sharding=aval.sharding.update(mesh=mesh),
         manual_axis_type=jax.sharding.ManualAxisType(varying=axes),
@@ -56,8 +75,12 @@ def _run(program: ClosedJaxpr, arrays: Arrays, axes: Axes) -> list[jax.Array]:
     def read(atoms: Sequence[Any]) -> list[jax.Array]:
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
+    outer = get_abstract_mesh()
     for equation in jaxpr.eqns:
-        with calls.context_of(equation):
+        with equation.ctx.manager:
+            # The body of a stream's loop may have been traced outside `shard_map`.
+            mesh = get_abstract_mesh() if get_abstract_mesh().manual_axes else outer
+        with use_abstract_mesh(mesh):
             values.update(zip(equation.outvars, _bind(equation, read(equation.invars), axes)))
     return _marked(read(jaxpr.outvars), axes)
 

@@ -1,4 +1,4 @@
-"""Inside `shard_map`, each client gives the plain model's values and gradients."""
+"""On a mesh, each client gives the plain model's values and gradients."""
 
 from functools import partial
 
@@ -78,16 +78,21 @@ def split(client, f, kernels=None):
     return jax.shard_map(partial(client, f), mesh=mesh, in_specs=specs, out_specs=P("a"))
 
 
-@pytest.mark.parametrize(
-    ("client", "f"),
-    [
-        (on_a_ragged_batch, recurrent),
-        (on_a_ragged_batch, normed),
-        (streamed, recurrent),
-        (tiled, normed),
-        (blended, normed),
-    ],
-)
+CASES = [(on_a_ragged_batch, recurrent), (streamed, recurrent), (tiled, normed), (blended, normed)]
+
+
+@pytest.mark.parametrize(("client", "f"), CASES)
+def test_a_split_batch_stays_split_on_an_explicit_mesh(client, f):
+    with jax.set_mesh(cpu_mesh({"a": 2})):
+        arrays = jax.device_put((KERNEL, X, SIZES), (P(), P("a"), P("a")))
+        assert jax.eval_shape(partial(client, f), *arrays).sharding.spec[0] == "a"
+        step = jax.jit(with_gradients(partial(client, f))).lower(*arrays).compile()
+        actual = jax.device_get(step(*arrays))
+    assert_close(actual, expected(client, f), 1e-4)
+    assert max(count for _, count in collectives(step)) < X.size / 2
+
+
+@pytest.mark.parametrize(("client", "f"), [*CASES, (on_a_ragged_batch, normed)])
 def test_a_split_batch(client, f):
     step = jax.jit(with_gradients(split(client, f))).lower(KERNEL, X, SIZES).compile()
     assert_close(step(KERNEL, X, SIZES), expected(client, f), 1e-4)
@@ -124,5 +129,5 @@ def test_a_sum_over_the_shards_is_refused(client):
     def f(x, kernel):
         return conv(x, kernel) - lax.pmean(x, "a")
 
-    with pytest.raises(ValueError, match=r"psum.*test_shards.py.*outside f"):
+    with pytest.raises(ValueError, match=r"psum.*test_meshes.py.*outside f"):
         jax.jit(split(client, f))(KERNEL, X, SIZES)
