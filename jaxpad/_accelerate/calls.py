@@ -113,7 +113,8 @@ def _method_of(equation: JaxprEqn, result: Node) -> tuple[str, bool]:
             antialias=antialias,
             precision=precision,
         )
-        *_, traced = jax.make_jaxpr(call)(*types_of(equation.invars)).eqns
+        with equation.ctx.manager:  # Its mesh is a part of what is compared.
+            *_, traced = jax.make_jaxpr(call)(*types_of(equation.invars)).eqns
         if Structure.of(traced.params["jaxpr"]) == given:
             return _METHODS[method], antialias
     raise Left("jaxpad has no method with these weights")

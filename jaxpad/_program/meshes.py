@@ -24,11 +24,17 @@ T = TypeVar("T")
 Axes = frozenset[Hashable]  # Of a mesh.
 
 
+def must_be_passed(value: object) -> bool:
+    """Whether the functions below need it as an argument, and their `f` may not close over it."""
+    is_placed = isinstance(value, jax.Array) and jax.typeof(value).sharding.mesh.explicit_axes
+    return bool(is_placed) or isinstance(value, jax.core.Tracer)
+
+
 def on_any_mesh(f: Callable[..., T], grids: Arrays, *others: Any) -> T:
     """`f(grids, *others)`. A result is split as the first grid is, while their shapes agree."""
     types = [jax.typeof(x) for x in jax.tree.leaves((grids, others))]
-    mesh = next((t.sharding.mesh for t in types if any(t.sharding.spec)), None)
-    if mesh is None:
+    meshes = get_abstract_mesh(), *(t.sharding.mesh for t in types)
+    if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
         return on_each_shard(f, grids, *others)
 
     def placement(y: jax.ShapeDtypeStruct) -> jax.P:
@@ -40,7 +46,7 @@ def on_any_mesh(f: Callable[..., T], grids: Arrays, *others: Any) -> T:
 
 
 def on_each_shard(f: Callable[..., T], *trees: Any) -> T:
-    """`f(*trees)`. Whatever differs between shards must be among them."""
+    """`f(*trees)`, inside `shard_map` or not."""
     arrays = jax.tree.leaves(trees)
     if not (axes := _axes_of(arrays)):
         return f(*trees)

@@ -21,7 +21,7 @@ from jaxpad._program.derivatives import Arrays
 from jaxpad._program.errors import explained
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.length import Length, lengths_in
-from jaxpad._program.meshes import on_any_mesh
+from jaxpad._program.meshes import must_be_passed, on_any_mesh
 from jaxpad._program.read.graph import Node, ancestors
 from jaxpad.ragged._arguments import Grid, joined_sizes, read_grids
 from jaxpad.ragged._reading import Reading, read_for_items
@@ -96,7 +96,7 @@ def _run(
         item = Item(domain, size, found=dict(zip(atoms, found)), loose=loose)
         given = {s: item.filled(s, fitted(x, item.stored(s.shape))) for s, x in zip(sources, xs)}
         item.clean.update(sources)
-        ys = item.evaluate(results, given | dict(zip(traced, weights)))
+        ys = item.evaluate(results, given | dict(zip(passed, weights)))
         spatial = [_spatial_dims(node, layout.x.ndim, layout.dims) for node in results]
         return [
             [keep(is_real, item.filled(node, jnp.asarray(y))) for node, y in zip(results, ys)],
@@ -121,9 +121,9 @@ def _run(
 
     lengths = lengths_in([(node.shape, node.params) for node in nodes_in(reading.program)])
     atoms = list({atom: None for n in lengths for atom in n.terms if atom.operands})
-    traced = [node for node in ancestors(results) if isinstance(node.value, jax.core.Tracer)]
+    passed = [node for node in ancestors(results) if must_be_passed(node.value)]
     xs = [x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :]) for x, *_ in grids]
-    ys, counts = on_any_mesh(all_items, xs, [node.value for node in traced], sizes, fits)
+    ys, counts = on_any_mesh(all_items, xs, [node.value for node in passed], sizes, fits)
     ys = [_unflattened(Items(sizes, is_wrong).spoil(y), batch) for y in ys]
     return ys, [count.reshape(*batch, count.shape[1]) for count in counts]
 

@@ -20,7 +20,7 @@ from jaxpad._arrays.checks import report_outside
 from jaxpad._native import library
 from jaxpad._plan.errors import ArgumentValueError
 from jaxpad._program.derivatives import Arrays, differentiated_as
-from jaxpad._program.meshes import on_each_shard
+from jaxpad._program.meshes import must_be_passed, on_each_shard
 from jaxpad._program.read import calls
 from jaxpad._program.read.graph import Node, Shape, Track, ancestors
 from jaxpad.streaming._demands import evaluate
@@ -58,7 +58,8 @@ def _weights_to_pack(timeline: Timeline) -> dict[Node, jax.Array]:
     if sum(math.prod(node.shape) for node in nodes) > _MOST_WEIGHTS:
         return {}
     with calls.eagerly():
-        return {node: jnp.asarray(node.value) for node in nodes}
+        weights = {node: jnp.asarray(node.value) for node in nodes}
+    return {node: value for node, value in weights.items() if not must_be_passed(value)}
 
 
 class Machine:
@@ -70,11 +71,12 @@ class Machine:
         # How many frames each of the ends comes nearer in a period.
         self._each = np.array([[int(e.rate * timeline.period) for e in self.ends]], np.int32)
         self._weights = _weights_to_pack(timeline)
+        constants = (s.node for s in timeline.steps if s.node.name == "constant" and not s.axes)
         self.constants = [
-            s.node
-            for s in timeline.steps
-            if s.node.name == "constant" and not s.axes and (s.node.shape or not s.node.is_known)
-            if s.node not in self._weights
+            node
+            for node in constants
+            if node.shape or not node.is_known or must_be_passed(node.value)
+            if node not in self._weights
         ]
         # As arguments, XLA does not copy the other arrays that `f` closes over into its program.
         with calls.eagerly():

@@ -92,7 +92,9 @@ def apply(
         lazy = lazy_results(replace(job, is_lazy=True).script(room=0), grids)
         return jax.tree.unflatten(jax.tree.structure(results), lazy)
     targets = _grids.targets_for(out, results, grids, constants_in(program))
-    job.run(grids, targets, folder, progress or iter)
+    is_on_a_mesh = jax.sharding.get_abstract_mesh().explicit_axes  # A tile is on one device.
+    with jax.set_mesh(None) if is_on_a_mesh else contextlib.nullcontext():
+        job.run(grids, targets, folder, progress or iter)
     return _grids.result_of(out, targets, results)
 
 

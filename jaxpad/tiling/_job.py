@@ -21,7 +21,7 @@ from jaxpad._plan.errors import ArgumentValueError, named
 from jaxpad._plan.lengths import ceil_div
 from jaxpad._program.derivatives import Arrays, differentiated_as
 from jaxpad._program.errors import explained
-from jaxpad._program.meshes import on_any_mesh
+from jaxpad._program.meshes import must_be_passed, on_any_mesh
 from jaxpad._program.read.graph import Fault, Track
 from jaxpad._program.read.structure import Contents
 from jaxpad.tiling._budget import within_budget
@@ -105,10 +105,10 @@ class Job:
 
     def run_traced(self, arrays: Arrays) -> Arrays:
         constants = self.program.consts
-        places = [i for i, value in enumerate(constants) if isinstance(value, jax.core.Tracer)]
+        places = [i for i, value in enumerate(constants) if must_be_passed(value)]
 
-        def run(is_differentiated: bool, arrays: Arrays, traced: Arrays) -> Arrays:
-            given = dict(zip(places, traced))
+        def run(is_differentiated: bool, arrays: Arrays, passed: Arrays) -> Arrays:
+            given = dict(zip(places, passed))
             own = [given.get(i, value) for i, value in enumerate(constants)]
             plan = self.plan(ClosedJaxpr(self.program.jaxpr, own), is_differentiated, room=0)
             with explained_for(self._dims[0]):
@@ -118,10 +118,10 @@ class Job:
             named(functools.partial(on_any_mesh, functools.partial(run, flag)), "apply")
             for flag in (True, False)
         )
-        traced = [constants[i] for i in places]
+        passed = [constants[i] for i in places]
         if is_being_read():  # A stream could not follow a custom derivative.
-            return careful(arrays, traced)
-        return differentiated_as(careful, plain, arrays, traced)
+            return careful(arrays, passed)
+        return differentiated_as(careful, plain, arrays, passed)
 
     def plan(self, program: ClosedJaxpr, is_differentiated: bool, room: float) -> Plan:
         """A local function may store grids of up to `room` bytes."""

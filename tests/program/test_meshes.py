@@ -110,6 +110,36 @@ def test_each_shard_has_its_own_weights(client):
     assert_close(y, jnp.concatenate([each_alone(causal, own, X, sizes) for own in kernels]), 1e-4)
 
 
+@pytest.mark.parametrize(("client", "method"), [(streamed, "linear"), (tiled, "nearest")])
+def test_a_resize_is_recognised_on_a_mesh(client, method):
+    def f(x, _):
+        return jax.image.resize(x, (len(x), 2 * x.shape[1], 2), method)
+
+    step = jax.jit(with_gradients(partial(client, f)))
+    alone = step(KERNEL, X, SIZES)
+    with jax.set_mesh(cpu_mesh({"a": 2})):
+        arrays = jax.device_put((KERNEL, X, SIZES), (P(), P("a"), P("a")))
+        actual = jax.device_get(step(*arrays))
+    assert_close(actual, alone)
+
+
+@pytest.mark.parametrize("spec", [P(), P("a")])
+def test_a_layer_whose_constants_are_made_on_automatic_axes(spec):
+    def f(x, _):
+        return jaxpad.avg_pool(x, (3,), 2, ceil_mode=True)
+
+    with jax.set_mesh(cpu_mesh({"a": 2})):
+        y = on_a_ragged_batch(f, None, *jax.device_put((X, SIZES), spec))
+    assert_close(np.asarray(y)[1:2, :5], f(X[1:2, :10], None))
+
+
+@pytest.mark.parametrize("client", [on_a_ragged_batch, tiled])
+def test_an_eager_call_with_weights_that_are_on_the_mesh(client):
+    with jax.set_mesh(cpu_mesh({"a": 2})):
+        y = client(normed, *jax.device_put((KERNEL, X, SIZES), (P(), P("a"), P("a"))))
+    assert_close(np.asarray(y)[:1], normed(X[:1], KERNEL), 1e-4)
+
+
 def test_a_stream_that_was_made_outside():
     stream = streaming.Stream(recurrent, X[:2, :4], KERNEL)
 

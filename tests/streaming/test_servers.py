@@ -158,7 +158,7 @@ def test_a_state_cannot_hold_a_key():
     def step(key, row):
         return jax.random.fold_in(key, 1), row * jax.random.normal(key)
 
-    with pytest.raises(ValueError, match="carries a random key.*key_data"):
+    with pytest.raises(ValueError, match=r"carries a random key.*key_data"):
         Stream(lambda x: lax.scan(step, jax.random.key(0), x)[1], X[0], axis=0)
 
 

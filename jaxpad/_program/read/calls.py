@@ -136,9 +136,8 @@ def bind(equation: JaxprEqn, operands: Sequence[Any], params: Any = None) -> lis
 
 @contextlib.contextmanager
 def eagerly() -> Iterator[None]:
-    """JAX computes at once, even while it traces a program or a `shard_map`."""
-    mesh = AbstractMesh((), ()) if get_abstract_mesh().manual_axes else get_abstract_mesh()
-    with jax.core.eval_context(), use_abstract_mesh(mesh):
+    """JAX computes at once and on no mesh, even while it traces a program."""
+    with jax.core.eval_context(), use_abstract_mesh(AbstractMesh((), ())):
         yield
 
 
