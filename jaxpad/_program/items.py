@@ -49,7 +49,7 @@ class Item:
     Attributes:
         clean: The nodes whose filler is zero.
         loose: By their keys, the lengths that are stored as their factors are, with filler between.
-        conditions: Unless they hold, everything is filler, as it is in a loop with no steps.
+        guards: Unless they hold, everything is filler, as it is in a loop with no steps.
     """
 
     domain: Domain
@@ -57,7 +57,7 @@ class Item:
     clean: set[Node] = field(default_factory=set)
     found: dict[Atom, Values] = field(default_factory=dict)
     loose: Mapping[Hashable, Shape] = field(default_factory=dict)
-    conditions: tuple[jax.Array, ...] = ()
+    guards: tuple[jax.Array, ...] = ()
 
     def evaluate(self, results: Sequence[Node], given: Mapping[Node, jax.Array]) -> list[jax.Array]:
         made: dict[int, Sequence[jax.Array]] = {}  # For each equation with a program of its own.
@@ -65,7 +65,7 @@ class Item:
         def for_item(node: Node, operands: list[jax.Array]) -> jax.Array:
             rule = rule_of(node)
             with jax.named_scope(node.scope or node.name):
-                operands = self._away_from_poles(node, operands) if self.conditions else operands
+                operands = self._away_from_poles(node, operands) if self.guards else operands
                 if rule.has_programs:
                     if id(node.inputs) not in made:
                         made[id(node.inputs)] = rule.all_for_item(self, node, operands)
@@ -93,7 +93,7 @@ class Item:
         def fill(place: int, x: jax.Array, outside: Outside) -> jax.Array:
             if node.inputs[place].is_known or not outside.is_for_gradients:
                 return x
-            return keep(all_of(self.conditions), x, outside.among(operands))
+            return keep(all_of(self.guards), x, outside.among(operands))
 
         return masked(node, operands, fill)
 

@@ -31,7 +31,6 @@ ACTIVATIONS = {
     "hard_swish": nn.hard_swish,
     "elu": nn.elu,
     "softplus": nn.softplus,
-    "soft_sign": nn.soft_sign,
     "log_sigmoid": nn.log_sigmoid,
     "mish": jax.nn.mish,
     "gelu": nn.gelu,

@@ -58,7 +58,7 @@ class Scan(_WithPrograms):
 
         end = item.own(length)
         if item.domain.extremes(length)[0] < 1:
-            item = replace(item, conditions=(*item.conditions, end > 0))
+            item = replace(item, guards=(*item.guards, end > 0))
         delay = 0 if reverse else count - end
         places = jnp.clip(arange(count) - delay, 0, end - 1)
         carry, ys = lax.scan(
@@ -93,7 +93,7 @@ class While(_WithPrograms):
 
         def goes_on(carry: Arrays) -> jax.Array:
             """On filler it might never end."""
-            return all_of([*item.conditions, *item.run(node.params["cond_jaxpr"], [*ours, *carry])])
+            return all_of([*item.guards, *item.run(node.params["cond_jaxpr"], [*ours, *carry])])
 
         return lax.while_loop(
             goes_on, lambda carry: item.run(node.params["body_jaxpr"], [*theirs, *carry]), carry

@@ -133,7 +133,7 @@ class Recurrence(Step):
     ) -> _Stepped:
         """An item with no frame of its own repeats another's step, or else all wait."""
         loop, tracks = self.loop, [step.node.track for step in self.operands]
-        lenders = jnp.where(is_real, arange(len(is_real)), is_real.argmax())
+        lenders = jnp.where(is_real, arange(len(is_real)), is_real.argmax().astype("int32"))
 
         def borrowed(x: jax.Array, track: Track | None, shift: int = 0) -> jax.Array:
             if not track or len(lenders) == 1:
