@@ -142,12 +142,17 @@ def _with_stand_ins(
     def with_stand_ins(x: jax.Array) -> jax.Array:
         if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
             return x
-        # On a mesh, an index would gather the whole batch on each device.
-        alone = keep(along(arange(len(x)) == smallest, 0, x.ndim), lax.stop_gradient(x))
-        stand_in = alone.sum(0, keepdims=True).astype(x.dtype)
-        return jnp.where(along(fits, 0, x.ndim), x, keep(fits.any(), stand_in, 1))
+        stand_in = keep(fits.any(), _item_at(lax.stop_gradient(x), smallest), 1)
+        return jnp.where(along(fits, 0, x.ndim), x, stand_in[None])
 
     return list(map(with_stand_ins, xs)), jnp.where(fits[:, None], sizes, size[None])
+
+
+def _item_at(x: jax.Array, index: jax.Array) -> jax.Array:
+    """On a mesh it is a sum, since an index would gather the whole batch on each device."""
+    if not jax.typeof(x).sharding.mesh.auto_axes:
+        return x[index]
+    return keep(along(arange(len(x)) == index, 0, x.ndim), x).sum(0).astype(x.dtype)
 
 
 def _spatial_dims(result: Node, ndim: int, dims: range) -> Sequence[int]:
