@@ -56,7 +56,8 @@ JAXPAD_INLINE Vec logarithm_of_one_more(Vec x) {
   const Vec result = __builtin_convertvector(twos, Vec) * 0.69314718f +
                      2 * share * polynomial(ratio * ratio, kTerms) * rest;
   const Vec special = sum < 0 ? splat(__builtin_nanf("")) : sum == 0 ? splat(kLowest) : x;
-  return (sum > 0) & (sum < -kLowest) ? result : special;
+  const IntVec is_finite = (sum > 0) & (sum < -kLowest);
+  return is_finite ? result : special;
 }
 
 JAXPAD_INLINE Vec logistic(Vec x) { return 1 / (1 + Exponential(-x).value()); }
