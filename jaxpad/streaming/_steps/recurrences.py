@@ -86,7 +86,9 @@ class Recurrence(Step):
                 for step, x in zip(self.operands, operands)
             ]
         has_begun = row(span) > now.start(self.axes[0].rate)
-        real = all_of(now.may_be_real(step, 0, span) for step in self.operands if step.axes)
+        real = None
+        if now.is_differentiated and self._has_poles():
+            real = all_of(now.may_be_real(step, 0, span) for step in self.operands if step.axes).T
         carries = [now.recall(key, kept.track) for key, kept in self.kept.items()]
         masks = [
             now.spread(
@@ -104,14 +106,14 @@ class Recurrence(Step):
             given = arrays[2 * count :]
             initial = loop.of_role("carried", given)
 
-            def step(carry: Arrays, each: tuple[Arrays, Arrays, jax.Array]) -> _Stepped:
+            def step(carry: Arrays, each: tuple[Arrays, Arrays, jax.Array | None]) -> _Stepped:
                 begun, rows, is_real = each
                 carry = list(map(jnp.where, begun, carry, initial))
-                if now.is_differentiated and self._has_poles():
+                if is_real is not None:
                     return self._step_on_real_frames(is_real, given, carry, rows)
                 return loop.step(given, carry, rows)
 
-            carry, results = lax.scan(step, carry, (begun, loop.of_role("stacked", given), real.T))
+            carry, results = lax.scan(step, carry, (begun, loop.of_role("stacked", given), real))
             return [*carry, *results]
 
         results = now.apply_to_all(scan, self.tracks, [*carries, *masks, *operands])
