@@ -1,7 +1,7 @@
 """Index vectors, and reading, padding and joining arrays along an axis."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -84,9 +84,17 @@ def varying_like(array: ArrayLike, *others: jax.Array) -> jax.Array:
 
     Its gradient is summed over devices at this point, so this must come before it is broadcast.
     """
-    own, *theirs = (jax.typeof(a).manual_axis_type.varying for a in (array, *others))
-    missing = tuple(sorted(frozenset().union(*theirs) - own, key=str))
-    return lax.pcast(jnp.asarray(array), missing, to="varying") if missing else jnp.asarray(array)
+    return varying_over(jnp.asarray(array), varying_axes(*others))
+
+
+def varying_axes(*arrays: jax.Array) -> frozenset[Hashable]:
+    """Those of the mesh along which any of them differs between shards."""
+    return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in arrays))
+
+
+def varying_over(x: jax.Array, axes: frozenset[Hashable]) -> jax.Array:
+    missing = tuple(sorted(axes - varying_axes(x), key=str))
+    return lax.pcast(x, missing, to="varying") if missing else x
 
 
 def pad_axes(x: jax.Array, fill: ArrayLike, amounts: dict[int, tuple[int, int]]) -> jax.Array:

@@ -12,10 +12,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
-from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from jax.sharding import get_abstract_mesh, use_abstract_mesh
 
+from jaxpad._arrays.axes import varying_axes, varying_over
 from jaxpad._ops.sharding import on_automatic_axes
 from jaxpad._program.derivatives import Arrays, custom_of, with_derivative
 from jaxpad._program.read import calls
@@ -48,7 +48,7 @@ def on_any_mesh(f: Callable[..., T], grids: Arrays, *others: Any) -> T:
 def on_each_shard(f: Callable[..., T], *trees: Any) -> T:
     """`f(*trees)`, inside `shard_map` or not."""
     arrays = jax.tree.leaves(trees)
-    if not (axes := _axes_of(arrays)):
+    if not (axes := varying_axes(*arrays)):
         return f(*trees)
     types = jax.tree.map(lambda x: _marked_type(jax.typeof(x), frozenset()), trees)
     program, results = jax.make_jaxpr(f, return_shape=True)(*types)
@@ -57,13 +57,8 @@ def on_each_shard(f: Callable[..., T], *trees: Any) -> T:
     return jax.tree.unflatten(jax.tree.structure(results), ys)
 
 
-def _axes_of(arrays: Arrays) -> Axes:
-    return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in arrays))
-
-
 def _marked(arrays: Arrays, axes: Axes) -> list[jax.Array]:
-    missing = (tuple(sorted(axes - _axes_of([x]), key=str)) for x in arrays)
-    return [lax.pcast(x, own, to="varying") if own else x for x, own in zip(arrays, missing)]
+    return [varying_over(x, axes) for x in arrays]
 
 
 def _marked_type(aval: jax.core.ShapedArray, axes: Axes) -> jax.core.ShapedArray:
@@ -99,7 +94,7 @@ def _bind(equation: JaxprEqn, operands: Arrays, axes: Axes) -> Arrays:
         programs = {key: _retraced(equation.params[key], axes) for key in calls.HOLDERS[name]}
         return calls.bind(equation, _marked(operands, axes), equation.params | programs)
     if (body := calls.inner_program(equation)) is None:
-        return calls.bind(equation, _marked(operands, _axes_of(operands)))
+        return calls.bind(equation, _marked(operands, varying_axes(*operands)))
     if not calls.custom_derivative(equation):
         return _run(body, operands, axes)
     custom, marked = custom_of(equation, body, lambda jaxpr: jaxpr), _marked(operands, axes)

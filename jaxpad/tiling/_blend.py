@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpad._arrays.axes import along
+from jaxpad._arrays.axes import along, varying_over
 from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._plan.arguments import choice, per_axis, real
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
@@ -231,8 +231,7 @@ def _in_a_scan(f: Any, x: jax.Array, axes: list[_Patches], blends: list[_Blend])
         covered = [(d, np.ptp(s) + n) for d, s, n in zip(dims, own.starts, own.sizes)]
         total, weight = (with_lengths(s, covered) for s in (own.type.shape, own.weights.shape))
         zeros = jnp.zeros(total, own.type.dtype, out_sharding=y.sharding)
-        axes = tuple(y.manual_axis_type.varying)
-        return lax.pcast(zeros, axes, to="varying"), jnp.zeros(weight, own.type.dtype)
+        return varying_over(zeros, y.manual_axis_type.varying), jnp.zeros(weight, own.type.dtype)
 
     blanks = list(map(blank, blends, jax.make_jaxpr(run)(np.int32(0)).out_avals))
     sums = lax.scan(step, blanks, jnp.arange(math.prod(counts), dtype="int32"))[0]
