@@ -15,7 +15,7 @@ import jax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from jax.sharding import get_abstract_mesh, use_abstract_mesh
 
-from jaxpad._arrays.axes import varying_axes, varying_over
+from jaxpad._arrays.axes import varying_axes, varying_like, varying_over
 from jaxpad._ops.sharding import on_automatic_axes
 from jaxpad._program.derivatives import Arrays, custom_of, with_derivative
 from jaxpad._program.read import calls
@@ -28,6 +28,15 @@ def must_be_passed(value: object) -> bool:
     """Whether the functions below need it as an argument, and their `f` may not close over it."""
     is_placed = isinstance(value, jax.Array) and jax.typeof(value).sharding.mesh.explicit_axes
     return bool(is_placed) or isinstance(value, jax.core.Tracer)
+
+
+def with_marks_of(x: Any, f: Callable[[Any], T]) -> Callable[[Any], T]:
+    """To be traced from shapes. A `scan` in `f` may need its input to vary as the tree `x` does."""
+
+    def marked(array: jax.Array, like: object) -> jax.Array:
+        return varying_like(array, like) if isinstance(like, jax.core.Tracer) else array
+
+    return lambda arrays: f(jax.tree.map(marked, arrays, x))
 
 
 def on_any_mesh(f: Callable[..., T], grids: Arrays, *others: Any) -> T:

@@ -21,7 +21,7 @@ from jaxpad._program.derivatives import Arrays
 from jaxpad._program.errors import explained
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.length import Length, lengths_in
-from jaxpad._program.meshes import must_be_passed, on_any_mesh
+from jaxpad._program.meshes import must_be_passed, on_any_mesh, with_marks_of
 from jaxpad._program.read.graph import Node, ancestors
 from jaxpad.ragged._arguments import Grid, joined_sizes, read_grids
 from jaxpad.ragged._reading import Reading, read_for_items
@@ -60,6 +60,7 @@ def apply(
     types = [
         jax.ShapeDtypeStruct((1,) * len(batch) + x.shape[len(batch) :], x.dtype) for x, *_ in grids
     ]
+    f = with_marks_of(jax.tree.unflatten(structure, [grid.x for grid in grids]), f)
     with explained("f cannot take items of any size", "move the layer out of f"):
         traces = Traces(
             lambda *xs: f(jax.tree.unflatten(structure, xs)), types, [g.dims for g in grids]

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxpad._accelerate.format_2 import resuming_format_2
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
+from jaxpad._program.meshes import with_marks_of
 from jaxpad._program.read.calls import constants_in
 from jaxpad.tiling import _grids
 from jaxpad.tiling._budget import read_memory
@@ -69,7 +70,9 @@ def apply(
             "close over whatever is not a grid"
         )
 
-    trace = jax.make_jaxpr(lambda x: f(x), return_shape=True)
+    trace = jax.make_jaxpr(
+        with_marks_of(jax.tree.unflatten(structure, grids), f), return_shape=True
+    )
     program, results = trace(jax.tree.unflatten(structure, types))
     if not program.out_avals:
         raise ArgumentValueError("f returns no arrays; it must return one, or a tree of them")

@@ -19,6 +19,7 @@ from jaxpad._arrays.dtypes import accumulator, inexact
 from jaxpad._plan.arguments import choice, per_axis, real
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
 from jaxpad._plan.layout import with_lengths
+from jaxpad._program.meshes import with_marks_of
 from jaxpad._program.read.calls import constants_in
 from jaxpad.tiling import _grids
 from jaxpad.tiling._boxes import Boxes, Indices, Row
@@ -77,7 +78,7 @@ def blend(
         a.dim: Row.of_spans(n, a.starts - a.before, a.patch, a.length) for n, a in enumerate(axes)
     }
     patches = Boxes(tuple(x.shape), shape, _grids.type_of(x).dtype, rows)
-    trace = jax.make_jaxpr(lambda _, x: f(x), return_shape=True)
+    trace = jax.make_jaxpr(lambda _, patch: with_marks_of(x, f)(patch), return_shape=True)
     traced, patch_types = trace(
         jax.ShapeDtypeStruct((len(axes),), np.int32), jax.ShapeDtypeStruct(shape, patches.dtype)
     )

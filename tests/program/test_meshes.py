@@ -32,6 +32,11 @@ def recurrent(x, kernel):
     return lax.scan(step, jnp.zeros_like(rows, shape=rows.shape[1:]), rows)[1].swapaxes(0, 1)
 
 
+def layered(x, kernel):
+    """Its loop over layers carries the input itself."""
+    return lax.scan(lambda x, weights: (jnp.tanh(x @ weights), None), x, kernel)[0]
+
+
 def normed(x, kernel):
     return jax.nn.standardize(causal(x, kernel), 1)
 
@@ -99,15 +104,16 @@ def test_a_split_batch(client, f):
     assert {kind for kind, _ in collectives(step)} == {"all-reduce"}
 
 
+@pytest.mark.parametrize("f", [causal, layered])
 @pytest.mark.parametrize("client", [on_a_ragged_batch, streamed, tiled, blended])
-def test_each_shard_has_its_own_weights(client):
+def test_each_shard_has_its_own_weights(client, f):
     def with_its_own(f, kernels, x, sizes):
-        return client(f, kernels[0], x, sizes)
+        return client(f, kernels[0], x if f is causal else lax.pcast(x, "a", to="varying"), sizes)
 
     kernels = np.stack([KERNEL, -KERNEL])
-    y = jax.jit(split(with_its_own, causal, kernels=True))(kernels, X, SIZES)
+    y = jax.jit(split(with_its_own, f, kernels=True))(kernels, X, SIZES)
     sizes = SIZES if client in (on_a_ragged_batch, streamed) else [24] * 4
-    assert_close(y, jnp.concatenate([each_alone(causal, own, X, sizes) for own in kernels]), 1e-4)
+    assert_close(y, jnp.concatenate([each_alone(f, own, X, sizes) for own in kernels]), 1e-4)
 
 
 @pytest.mark.parametrize(("client", "method"), [(streamed, "linear"), (tiled, "nearest")])
@@ -138,6 +144,22 @@ def test_an_eager_call_with_weights_that_are_on_the_mesh(client):
     with jax.set_mesh(cpu_mesh({"a": 2})):
         y = client(normed, *jax.device_put((KERNEL, X, SIZES), (P(), P("a"), P("a"))))
     assert_close(np.asarray(y)[:1], normed(X[:1], KERNEL), 1e-4)
+
+
+@pytest.mark.parametrize("is_explicit", [False, True])
+def test_patches_that_overlap(is_explicit):
+    def overlapping(f, kernel, x, _):
+        return tiling.blend(lambda x: f(x, kernel), x, 10)
+
+    step = jax.jit(with_gradients(partial(overlapping, normed)))
+    alone = step(KERNEL, X, SIZES)
+    if is_explicit:
+        with jax.set_mesh(cpu_mesh({"a": 2})):
+            arrays = jax.device_put((KERNEL, X, SIZES), (P(), P("a"), P("a")))
+            actual = jax.device_get(step(*arrays))
+    else:
+        actual = jax.jit(with_gradients(split(overlapping, normed)))(KERNEL, X, SIZES)
+    assert_close(actual, alone, 1e-4)
 
 
 def test_a_stream_that_was_made_outside():
