@@ -26,7 +26,7 @@ from jaxpad.streaming._bounds import ANYTHING, Bounds, Region, between
 from jaxpad.streaming._steps.base import Step
 from jaxpad.streaming._steps.custom import WithDerivative
 from jaxpad.streaming._steps.framewise import Framewise
-from jaxpad.streaming._steps.positions import Diagonals, Positions, PositionTable
+from jaxpad.streaming._steps.positions import Diagonals, Positions, PositionTable, Unknown
 from jaxpad.streaming._steps.recurrences import RunningTotal
 
 VERY_NEGATIVE = -9000  # A softmax makes exactly 0 of this. BERT's mask is -10000, or near it.
@@ -90,7 +90,7 @@ class _Proof:
         node, rule = step.node, rule_of(step.node)
         if not step.axes:
             return _of_a_constant(node)
-        if step.is_live and len(step.axes) == 1:
+        if isinstance(step, Unknown) or (step.is_live and len(step.axes) == 1):
             return ANYTHING
         if isinstance(step, Positions):
             positions = times[step.place].scaled(step.axes[step.place].rate)
@@ -116,6 +116,8 @@ class _Proof:
 
         if rule.only_moves:
             return operand(0)
+        if node.name == "scatter" and _replaces_all(node):
+            return operand(2)
         operands = list(map(operand, range(len(step.operands))))
         if isinstance(rule, windows.Join | moves.Stack):
             return reduce(self.region.hull, operands)
@@ -184,6 +186,13 @@ def _looked_up(step: Step, indices: Bounds) -> Bounds:
     if not (is_inside and is_one_row):
         return ANYTHING
     return _of_array(values[int(indices.low) : int(indices.high) + 1])
+
+
+def _replaces_all(scatter: Node) -> bool:
+    """As `x[:, :n] = y` does for an x of that length."""
+    _, indices, updates = scatter.inputs
+    is_a_copy = scatter.params["update_jaxpr"] is None
+    return is_a_copy and indices.shape == (0,) and updates.shape == scatter.shape
 
 
 def _rounded_down_to(node: Node) -> Fraction | None:

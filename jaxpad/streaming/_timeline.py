@@ -25,7 +25,16 @@ from jaxpad._program.lengths.twins import (
     has_same_form,
     pair_up,
 )
-from jaxpad._program.read.graph import Fault, Link, Node, Program, Track, ancestors, scalar_behind
+from jaxpad._program.read.graph import (
+    Fault,
+    Link,
+    Node,
+    Program,
+    Track,
+    ancestors,
+    crops_the_end,
+    scalar_behind,
+)
 from jaxpad._program.read.walk import argument, constant
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules import gathers, moves, reductions, windows
@@ -319,7 +328,7 @@ class Timeline:
             return Windowing(node, axes[dims[0]], operands, links[0][0])
         if moving and node.name == "reshape" and len(dims) == 1:
             return Regrouping(node, axes[dims[0]], operands[0], links[0][0])
-        if moving:
+        if moving and not (len(dims) == 2 and crops_the_end(node)):  # As a mask is cut to its keys.
             raise Fault("slides along one of two axes that both follow time")
         places = [[dims.index(link.dim) for link in own] for own in links]
         return Framewise(node, [axes[dim] for dim in dims], operands, places)
@@ -375,7 +384,7 @@ def _share_ends(steps: Sequence[Step]) -> None:
         for operand, places in zip(step.operands, step.places):
             for theirs, place in zip(operand.axes, places):
                 a, b = leader((step.node, step.axes[place].dim)), leader((operand.node, theirs.dim))
-                if a != b:
+                if a != b and theirs.length(operand.node) == step.axes[place].length(step.node):
                     leaders[a] = b
     ends: dict[tuple[Node, int], list[End]] = {}
     for end in (end for step in steps for end in step.ends):

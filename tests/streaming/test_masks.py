@@ -108,3 +108,36 @@ def test_blocks_that_the_chunks_hold_whole_add_no_delay(name):
 def test_blocks_that_are_out_of_step_with_the_chunks_are_a_band():
     f = hiding(lambda i, j: (i + 3) // 14 == (j + 3) // 14)
     assert assert_streams(f, X, 14, [99, 70], tolerance=1e-4).delay == 13
+
+
+def cut_from_a_wider_mask(scores, n):
+    """As transformers makes it, with room for one more key."""
+    mask = jnp.triu(jnp.full((n, n + 1), -1e9), 1) + jnp.tril(jnp.full((n, n + 1), -1e9), -4)
+    return scores + mask[:, :n]
+
+
+def written_over(scores, n):
+    mask = jnp.where(band(n, 3), 0, -1e9)
+    return scores + jnp.zeros((n, n)).at[:, :n].set(mask)
+
+
+@pytest.mark.parametrize("hide", [cut_from_a_wider_mask, written_over])
+def test_a_mask_that_is_cut_or_copied(hide):
+    assert_streams(attention(hide), X, 5, [33, 12], tolerance=1e-4)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(0, 2), (3, 0), (3, 2)])
+def test_scores_whose_ends_are_cut(queries, keys):
+    def f(x):
+        n = x.shape[1]
+        scores = jnp.where(band(n, 4), x @ x.mT, 0)[:, : n - queries, : n - keys]
+        return scores @ x[:, : n - keys]
+
+    assert_streams(f, X, 5, [33, 12], tolerance=1e-4)
+
+
+def test_a_bias_that_counts_from_the_end_is_refused():
+    """MPT's is the end of a table."""
+    f = attention(lambda s, n: jnp.where(band(n, 3), s + jnp.arange(9999.0)[-n:], -1e9))
+    with pytest.raises(ValueError, match=r"slice.*test_masks.py.*another length"):
+        Stream(f, X[:, :4], axis=1)

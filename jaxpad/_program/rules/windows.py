@@ -138,7 +138,9 @@ class Crop(Sliding):
         return replace(like, shape=x.shape, inputs=[x], params=like.params | box)
 
     def resized(self, node: Node, operands: Sequence[jax.Array], shape: Shape) -> Params:
-        return with_whole_axes(node, "limit_indices", operands[0])
+        slides = (self.slide(node, 0, dim) for dim in range(len(shape)))
+        limits = ((count - 1) * s.stride + 1 - s.before for s, count in zip(slides, shape))
+        return node.params | {"limit_indices": tuple(limits)}
 
     def moved(self, node: Node, params: Params, crossing: Crossing) -> Params:
         return params | {
