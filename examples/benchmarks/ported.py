@@ -34,7 +34,8 @@ def compare(spec: Spec, left_out: Collection[str]) -> Comparison:
 
 def from_torch(model: torch.nn.Module) -> Callable[[jax.Array], jax.Array]:
     tensors = [*model.eval().named_parameters(), *model.named_buffers()]
-    weights = {k: jnp.asarray(t.detach().numpy()) for k, t in tensors if t.dtype != torch.int64}
+    arrays = {name: t.detach().numpy() for name, t in tensors if t.ndim or t.is_floating_point()}
+    weights = jax.device_put(arrays)
     environment = torchax.default_env()
 
     def f(x: jax.Array) -> jax.Array:
