@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import operator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,41 +18,61 @@ from jaxpad._program.read.graph import Fault, Program
 from jaxpad.ragged._traces import Traces
 
 _FIRST_TRACES, _MOST_TRACES = 10, 48
+_MISSES_BEFORE_A_SURVEY, _MISSES_AFTER = 4, 12
 _MODULI, _DRAWS = range(2, 9), 256
 
 
+class _Runs(NamedTuple):
+    """The sizes of one axis that have one form: from the largest down, `width` in every `step`.
+
+    Those below `least` are not drawn. They may only be spelled differently, as the check will tell.
+    """
+
+    step: int
+    width: int = 1
+    least: int = 1
+
+
 def from_plain_traces(samples: Samples) -> tuple[Program, Domain]:
-    largest = samples.largest
-    domain = Domain([range(1, n + 1) for n in largest], largest)
-    for axis, length in enumerate(domain.lengths):
-        domain.require(Test(length - largest[axis], operator.le))
-        domain.require(Test((length - largest[axis]) % samples.step(axis), operator.eq))
-    domain.is_open = False
-    rng = np.random.default_rng(0)
-    for _ in range(_MOST_TRACES):
-        if len(samples.programs) < _FIRST_TRACES:
-            # Short sizes are often spelled differently, so they are left to the check.
-            samples.take(tuple(int(rng.choice(own[len(own) // 4 :])) for own in domain.trials))
-    while len(samples.tried) < _MOST_TRACES:
-        fit = Fit(domain, list(samples.programs), _MODULI)
-        program = merged(list(samples.programs.values()), fit)
-        sizes = fit.telling_sizes(samples.tried) or _untying_sizes(domain, samples, rng)
-        if not sizes:
-            require_fitting_shapes(program, domain)
-            return program, domain
-        samples.take(with_lengths(largest, sizes.items()))
-    raise samples.fault or Fault(NO_FORMULA)
+    if not (found := _from_draws(samples, _MISSES_BEFORE_A_SURVEY)):
+        samples.survey()
+        found = _from_draws(samples, _MISSES_AFTER)
+    if not found:
+        raise samples.fault or Fault(NO_FORMULA)
+    return found
+
+
+def _from_draws(samples: Samples, misses_left: int) -> tuple[Program, Domain] | None:
+    domain, rng = samples.domain(), np.random.default_rng(0)
+    for turn in range(2 * _MOST_TRACES):
+        programs = samples.within(domain)
+        if len(programs.keys() - samples.surveyed) < _FIRST_TRACES and turn < _MOST_TRACES:
+            size = tuple(int(rng.choice(own)) for own in samples.choices(domain, 4))
+        else:
+            fit = Fit(domain, list(programs), _MODULI)
+            program = merged(list(programs.values()), fit)
+            sizes = fit.telling_sizes(samples.tried) or _untying_sizes(domain, samples, rng)
+            if not sizes:
+                require_fitting_shapes(program, domain)
+                return program, domain
+            size = with_lengths(samples.largest, sizes.items())
+        misses_left -= size not in samples.tried and not samples.take(size)
+        if not misses_left or len(samples.tried) - len(samples.surveyed) >= _MOST_TRACES:
+            break
+    return None
 
 
 def _untying_sizes(domain: Domain, samples: Samples, rng: np.random.Generator) -> dict[int, int]:
     """A remainder that has not varied, or two that have varied together, could be mistaken."""
-    drawn = zip(*(rng.choice(own[len(own) // 8 :], _DRAWS).tolist() for own in domain.trials))
-    points = [*samples.programs, *(size for size in drawn if size not in samples.tried)]
-    sizes, count = list(np.array(points).T), len(samples.programs)
+    drawn = zip(*(rng.choice(own, _DRAWS).tolist() for own in samples.choices(domain, 8)))
+    taken = samples.within(domain)
+    points = [*taken, *(size for size in drawn if size not in samples.tried)]
+    sizes = list(np.array(points).T)
     remainders = [(at(a, sizes) % m, m) for a, m in domain.divisions() if m in _MODULI]
     marks = np.array([sizes[0] > 0, *(own == n for own, m in remainders for n in range(m))])
     marks ^= marks[:, :1]  # Opposites are tied too.
-    _, firsts, groups = np.unique(marks[:, :count], axis=0, return_index=True, return_inverse=True)
+    seen = marks[:, : len(taken)]
+    _, firsts, groups = np.unique(seen, axis=0, return_index=True, return_inverse=True)
     untied = (marks != marks[firsts[groups.ravel()]]).sum(0)
     return dict(enumerate(points[untied.argmax()])) if untied.any() else {}
 
@@ -59,8 +82,10 @@ class Samples:
         self._traces, self.largest = traces, largest
         self.programs: dict[Point, Program] = {}
         self.tried: list[Point] = []
+        self.surveyed: set[Point] = set()  # These vary one axis alone, so they tell a fit little.
         self.fault: Fault | None = None  # Why the first trace that did not line up did not.
         self.take(largest)
+        self._runs = [self._runs_of(axis, []) for axis in range(len(largest))]
 
     def take(self, size: Point) -> bool:
         """Whether its trace has the form of the others."""
@@ -74,14 +99,46 @@ class Samples:
                     self.fault = self.fault or fault
         return size in self.programs
 
-    def step(self, axis: int) -> int:
-        """The distance between the sizes that have one form, such as the multiples of 16."""
-        top = self.largest[axis]
+    def domain(self) -> Domain:
+        domain = Domain([range(1, n + 1) for n in self.largest], self.largest)
+        for length, top, runs in zip(domain.lengths, self.largest, self._runs):
+            domain.require(Test(length - top, operator.le))
+            domain.require(Test((top - length) % runs.step - runs.width, operator.lt))
+        domain.is_open = False
+        return domain
+
+    def within(self, domain: Domain) -> dict[Point, Program]:
+        return {size: program for size, program in self.programs.items() if domain.holds(size)}
+
+    def choices(self, domain: Domain, parts: int) -> list[np.ndarray]:
+        """On each axis. Short sizes are often spelled differently, so the first part is left."""
+        longer = (own[len(own) // parts :] for own in domain.trials)
+        return [own[own >= runs.least] for own, runs in zip(longer, self._runs)]
+
+    def survey(self) -> None:
+        """Looks along each axis for the sizes to avoid, starting from those that have failed."""
+        misses, before = [size for size in self.tried if size not in self.programs], len(self.tried)
+        for axis, top in enumerate(self.largest):
+            self._runs[axis] = self._runs_of(axis, [s[axis] for s in misses if 2 * s[axis] > top])
+        for axis, sizes in enumerate(self.domain().trials):
+            first = bisect.bisect(sizes, False, key=partial(self._takes_on, axis))
+            self._runs[axis] = self._runs[axis]._replace(least=sizes[first])
+        self.surveyed.update(self.tried[before:])
+
+    def _takes_on(self, axis: int, length: int) -> bool:
+        return self.take(with_lengths(self.largest, [(axis, int(length))]))
+
+    def _runs_of(self, axis: int, suspects: list[int]) -> _Runs:
+        """Such as the multiples of 16, or the sizes that a stride rounds up to those."""
+        top, takes = self.largest[axis], partial(self._takes_on, axis)
         powers = [2**power for power in range(top.bit_length())]
         for step in [*powers, *(n for n in range(3, min(top, 64)) if top % n == 0)]:
-            sizes = [with_lengths(self.largest, [(axis, top - k * step)]) for k in (1, 2)]
-            if top > step and all(self.take(size) for size in sizes if size[axis] > 0):
-                return step
+            sizes = [top - step, top - 2 * step, *(n + (top - n) % step for n in suspects)]
+            if top > step and all(takes(n) for n in sizes if n > 0):
+                width = 1
+                while 2 * width < step and takes(top + 1 - 2 * width):
+                    width *= 2
+                return _Runs(step, width)
         if self.fault and top > 2:
             raise self.fault
-        return top
+        return _Runs(top)

@@ -5,6 +5,7 @@ import operator
 import re
 from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +18,7 @@ from jaxpad._program.lengths import check
 from jaxpad._program.lengths.domain import Domain
 from jaxpad._program.lengths.fit import Fit
 from jaxpad._program.lengths.length import at
+from jaxpad._program.read.graph import Fault
 from jaxpad._program.read.structure import compiled
 from tests.programs import conv
 from tests.ragged.test_apply import assert_each_alone
@@ -339,6 +341,58 @@ def test_the_remainders_of_deep_layers_are_told_apart(seed):
     rng = np.random.default_rng(seed)
     shape = rng.integers(64, 100, 2)
     assert_each_alone(f, normal((3, *shape, 2)), rng.integers(20, shape + 1, (3, 2)))
+
+
+def halved(x, times):
+    for _ in range(times):
+        x = conv(x, normal((3, 3, 2, 2)) / 3, 2, [(1, 1), (1, 1)])
+    return x
+
+
+def reflected_to_a_multiple(x):
+    """As restoration models do. A trace has a border only on an axis that needs one."""
+    return jnp.pad(x, [(0, 0), *((0, -int(n) % 4) for n in x.shape[1:3]), (0, 0)], "reflect")
+
+
+def with_a_deep_skip(x):
+    """It takes four sizes in every 32, as GLPN does."""
+    x = halved(x, 2)
+    return x + halved(x, 3).repeat(8, 1).repeat(8, 2) / int(x.shape[1])
+
+
+def with_uneven_skips(x, depth=4):
+    """As MONAI's basic U-Net, which takes no small picture."""
+    if not depth:
+        return x * (1 / (int(x.shape[1] * x.shape[2]) - 1))
+    y = with_uneven_skips(nn.max_pool(x, (2, 2), (2, 2)), depth - 1).repeat(2, 1).repeat(2, 2)
+    return x + jnp.pad(y, [(0, 0), *((0, int(n) % 2) for n in x.shape[1:3]), (0, 0)], "edge")
+
+
+PICTURES = {
+    reflected_to_a_multiple: [(40, 40), (27, 33), (36, 22), (13, 24)],
+    with_a_deep_skip: [(96, 96), (64, 61), (30, 94)],
+    with_uneven_skips: [(64, 64), (37, 50), (19, 63)],
+}
+
+
+@pytest.mark.parametrize("f", PICTURES)
+def test_a_model_of_pictures_that_needs_ints(f):
+    sizes = np.array(PICTURES[f])
+    assert_each_alone(f, normal((len(sizes), *sizes[0], 2)), sizes)
+
+
+def test_a_side_is_not_taken_for_a_stair_of_the_area():
+    domain = Domain([range(1, 4)] * 2, (3, 3))
+    height, width = domain.lengths
+    fit = Fit(domain, [(3, 3), (3, 2), (2, 2), (2, 1)], ())
+    assert fit.integer([3, 3, 2, 2], [512 * height * width]).key == height.key
+
+
+def test_a_number_is_not_explained_by_a_length_that_was_zero():
+    domain = Domain([range(1, 9)], (8,))
+    fit = Fit(domain, [(1,), (2,), (4,)], ())
+    with pytest.raises(Fault, match="no way"):
+        fit.number(np.array([np.pi, np.e, 2**0.3]), 1e-6)
 
 
 @pytest.mark.slow

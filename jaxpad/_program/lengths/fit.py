@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxpad._plan.lengths import larger
 from jaxpad._program.lengths.domain import Domain, Point
-from jaxpad._program.lengths.length import Atom, Length, Monomial, Size, Values, at
+from jaxpad._program.lengths.length import Atom, Length, Monomial, Size, Values, at, factors_of
 from jaxpad._program.read.graph import Fault
 
 Formula = Callable[[Values], Values]
@@ -76,7 +76,7 @@ class Fit:
         for powers in itertools.chain(singles, ratios):
             with np.errstate(all="ignore"):
                 factors = values / math.prod(at_traces[id(n)] ** power for n, power in powers)
-                if np.ptp(factors) <= tolerance * abs(factors[0]):
+                if np.ptp(factors) <= tolerance * abs(factors[0]) < np.inf:
                     plain = float(Fraction(factors[0]).limit_denominator(2**12))
                     is_plain = math.isclose(plain, factors[0], rel_tol=tolerance)
                     return Monomial(plain if is_plain else factors.mean(), powers)
@@ -111,8 +111,11 @@ class Fit:
         pairs = (n for a, b in itertools.combinations(near, 2) for n in (a + b, a - b))
         mixed = [length for length in pairs if isinstance(length, Length)]
         yield from ((_lines, source) for source in mixed)
-        yield from itertools.product([_stairs], near)
+        # An area has few values, and a stair of it may fit one of its sides by chance.
+        yield from ((_stairs, source) for source in near if len(source.axes) == 1)
+        yield from ((_lines, side) for source in near for side in factors_of(source)[1])
         yield from itertools.product([_lines], self._latest())
+        yield from ((_stairs, source) for source in near if len(source.axes) > 1)
         yield from ((_lines, a * b) for a, b in itertools.combinations(near, 2))
         yield from itertools.product(self._families[1:], [*near, *mixed])
         yield from itertools.product(self._families[1:], self._latest())

@@ -197,19 +197,19 @@ def _content(length: Length) -> int:
     return sign * math.gcd(length.offset, *length.terms.values())
 
 
-def _factors(size: Size) -> tuple[int, list[Length]]:
+def factors_of(size: Size) -> tuple[int, list[Length]]:
     if not isinstance(size, Length):
         return size, []
     content = _content(size)
     (atom, *others), rest = size.terms, size // content
     if others or size.offset or atom.name != "*":
         return content, [rest]
-    return content, [factor for operand in atom.operands for factor in _factors(operand)[1]]
+    return content, [factor for operand in atom.operands for factor in factors_of(operand)[1]]
 
 
 def _cancelled(a: Size, b: Length) -> Size | None:
     """The quotient, if `b` is a factor of `a`, as it is for the -1 of a reshape."""
-    (ours, left), (theirs, divisors) = _factors(a), _factors(b)
+    (ours, left), (theirs, divisors) = factors_of(a), factors_of(b)
     for divisor in divisors:
         if divisor.key not in (keys := [factor.key for factor in left]):
             return None

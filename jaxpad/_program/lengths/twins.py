@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from jaxpad._plan.border import Border
 from jaxpad._program.lengths.length import fields_of, is_a_plan
 from jaxpad._program.read.calls import PLACEMENTS, Loop
 from jaxpad._program.read.graph import Node, Program, ancestors, crops_the_end
@@ -26,13 +27,21 @@ def in_step(nodes: Sequence[Node]) -> list[Node]:
     """A trace leaves out a crop or a pad that does nothing. Those that lack one are given one."""
     if any(node.name != "empty" for node in nodes):  # A remainder is empty at some lengths.
         nodes = [node.stands_for or node for node in nodes]
-    likes = {node.name: node for node in reversed(nodes)}
+    if len(set(map(_kind, nodes))) == 1:
+        return list(nodes)
     ways = []
-    for like in reversed(likes.values()) if len(likes) > 1 else ():
-        filled = [n if n.name == like.name else rule_of(like).idle(like, n) for n in nodes]
+    for name in dict.fromkeys(node.name for node in nodes):
+        like = max((n for n in nodes if n.name == name), key=_kind)  # Later axes are padded later.
+        filled = [n if _kind(n) == _kind(like) else rule_of(like).idle(like, n) for n in nodes]
         if all(filled):
             ways.append([node for node in filled if node])
     return min(ways, key=lambda way: len({n.inputs[0].name for n in way}), default=list(nodes))
+
+
+def _kind(node: Node) -> tuple[str, tuple[int, ...]]:
+    """A pad has a node for each axis that it changes."""
+    plans = node.params.get("stencils", ())
+    return node.name, tuple(plan.axis for plan in plans if isinstance(plan, Border))
 
 
 def pair_up(results: Sequence[Node], others: Sequence[Node]) -> dict[Node, Node]:
