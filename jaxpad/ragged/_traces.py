@@ -17,6 +17,7 @@ from jaxpad._program.lengths.length import Size, lengths_in
 from jaxpad._program.read import nearest, scans
 from jaxpad._program.read.graph import Node, Params, Program, Sources
 from jaxpad._program.rule import rule_of
+from jaxpad._program.rules.gathers import as_a_slice
 from jaxpad._program.spelling import Speller
 
 
@@ -104,6 +105,8 @@ class _Reader(Speller):
         is_a_reshape = node.name == "reshape" and not node.params["dimensions"]
         if is_a_reshape and node.shape == node.inputs[0].shape:  # JAX drops it only for ints.
             return node.inputs[0]
+        if sliced := as_a_slice(node):
+            return self.in_place_of(node, sliced, node.inputs[:1])
         if node.name in ("scan", "cond", "while"):
             if id(node.params) not in self._read:
                 self._read[id(node.params)] = node.params, _with_graphs(node)

@@ -175,6 +175,21 @@ def written_box(node: Node) -> tuple[Node, list[tuple[int, int]]] | None:
     return (updates, widths) if np.min(widths) >= 0 else None
 
 
+def as_a_slice(node: Node) -> Callable[[jax.Array], jax.Array] | None:
+    """If any axis has a symbolic length, JAX spells `x[..., 2:5]` as a gather at one place."""
+    if node.name != "gather" or len(node.inputs[1].shape) != 1 or not node.inputs[1].is_known:
+        return None
+    (x, indices), numbers = node.inputs, node.params["dimension_numbers"]
+    dims, sizes = numbers.start_index_map, node.params["slice_sizes"]
+    if is_symbolic(*(n for dim in dims for n in (x.shape[dim], sizes[dim]))):
+        return None
+    starts = with_lengths([0] * len(sizes), zip(dims, value_of(indices).tolist()))
+    limits = [start + size for start, size in zip(starts, sizes)]
+    if not all(starts[dim] >= 0 and limits[dim] <= x.shape[dim] for dim in dims):
+        return None
+    return lambda x: lax.squeeze(lax.slice(x, starts, limits), numbers.collapsed_slice_dims)
+
+
 def with_batch_axes(node: Node, add: Callable[[Node], Node]) -> Node:
     """An axis that is indexed by its own positions, as in `put_along_axis`, is a batch axis."""
     if not isinstance(rule_of(node), Gather | Scatter):
