@@ -30,6 +30,7 @@ from jaxpad.streaming._steps.positions import Diagonals, Positions, PositionTabl
 from jaxpad.streaming._steps.recurrences import RunningTotal
 
 VERY_NEGATIVE = -9000  # A softmax makes exactly 0 of this. BERT's mask is -10000, or near it.
+_BELOW_ANY_BIAS = -1e30  # Not even one that grows with the position, as ALiBi does, offsets this.
 WIDEST = 2**14  # The most keys that a band may have on either side.
 _TIMES = Bounds((Fraction(1), Fraction(0)), 0, 0), Bounds((Fraction(0), Fraction(1)), 0, 0)
 
@@ -149,8 +150,10 @@ class _Proof:
                 return _of_array(np.asarray(compute(node, numbers)))  # type: ignore[arg-type]
         if is_a_float and node.name in ("add", "sub"):  # No score makes up for a mask.
             for place in range(2 if node.name == "add" else 1):
-                if flat[place].high <= VERY_NEGATIVE and flat[1 - place] == ANYTHING:
-                    return between(-math.inf, flat[place].high)
+                mask, other = flat[place].high, flat[1 - place]
+                limit = VERY_NEGATIVE if other == ANYTHING else _BELOW_ANY_BIAS
+                if mask <= limit and other.high == math.inf:
+                    return between(-math.inf, mask)
         if node.name == "exp":
             return between(0, 0) if flat[0].high <= VERY_NEGATIVE else ANYTHING
         is_narrow = is_a_float and node.dtype.itemsize < 4  # It would round positions.

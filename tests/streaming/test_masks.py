@@ -141,3 +141,14 @@ def test_a_bias_that_counts_from_the_end_is_refused():
     f = attention(lambda s, n: jnp.where(band(n, 3), s + jnp.arange(9999.0)[-n:], -1e9))
     with pytest.raises(ValueError, match=r"slice.*test_masks.py.*another length"):
         Stream(f, X[:, :4], axis=1)
+
+
+def with_alibi(hidden):
+    """As BLOOM in Flax, which adds the bias to the mask before the scores."""
+    return attention(lambda s, n: s + (jnp.where(band(n, 3), 0, hidden) + jnp.arange(n) / 8))
+
+
+def test_a_bias_that_grows_is_hidden_only_by_a_mask_that_it_cannot_offset():
+    assert_streams(with_alibi(np.finfo("f").min), X, 5, [33, 12], tolerance=1e-4)
+    with pytest.raises(ValueError, match="looks at all positions"):
+        Stream(with_alibi(-1e4), X[:, :4], axis=1)
