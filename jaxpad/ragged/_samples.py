@@ -32,6 +32,10 @@ class _Runs(NamedTuple):
     width: int = 1
     least: int = 1
 
+    def sizes(self, largest: int) -> np.ndarray:
+        sizes = np.arange(self.least, largest + 1)
+        return sizes[(largest - sizes) % self.step < self.width]
+
 
 def from_plain_traces(samples: Samples) -> tuple[Program, Domain]:
     if not (found := _from_draws(samples, _MISSES_BEFORE_A_SURVEY)):
@@ -85,7 +89,11 @@ class Samples:
         self.surveyed: set[Point] = set()  # These vary one axis alone, so they tell a fit little.
         self.fault: Fault | None = None  # Why the first trace that did not line up did not.
         self.take(largest)
-        self._runs = [self._runs_of(axis, []) for axis in range(len(largest))]
+        self._runs: list[_Runs] = []
+        for axis, top in enumerate(largest):
+            if not (runs := self._runs_of(axis, [])) and self.fault and top > 2:
+                raise self.fault
+            self._runs.append(runs or _Runs(top))
 
     def take(self, size: Point) -> bool:
         """Whether its trace has the form of the others."""
@@ -116,19 +124,33 @@ class Samples:
         return [own[own >= runs.least] for own, runs in zip(longer, self._runs)]
 
     def survey(self) -> None:
-        """Looks along each axis for the sizes to avoid, starting from those that have failed."""
+        """Finds for each axis whether the draws failed by being short, or by lying between runs."""
         misses, before = [size for size in self.tried if size not in self.programs], len(self.tried)
         for axis, top in enumerate(self.largest):
-            self._runs[axis] = self._runs_of(axis, [s[axis] for s in misses if 2 * s[axis] > top])
-        for axis, sizes in enumerate(self.domain().trials):
-            first = bisect.bisect(sizes, False, key=partial(self._takes_on, axis))
-            self._runs[axis] = self._runs[axis]._replace(least=sizes[first])
+            sparser = self._runs_of(axis, [size[axis] for size in misses if 2 * size[axis] > top])
+            rivals = [self._with_least(axis, runs) for runs in (self._runs[axis], sparser) if runs]
+            self._runs[axis] = max(rivals, key=partial(self._count, axis))
         self.surveyed.update(self.tried[before:])
 
-    def _takes_on(self, axis: int, length: int) -> bool:
-        return self.take(with_lengths(self.largest, [(axis, int(length))]))
+    def _with_least(self, axis: int, runs: _Runs) -> _Runs:
+        sizes = runs.sizes(self.largest[axis])
+        first = bisect.bisect(sizes, False, key=partial(self._takes_on, axis))
+        return runs._replace(least=int(sizes[first]))
 
-    def _runs_of(self, axis: int, suspects: list[int]) -> _Runs:
+    def _count(self, axis: int, runs: _Runs) -> int:
+        """That of its sizes, or 0 if one of them has failed."""
+        sizes = runs.sizes(self.largest[axis])
+        lines = (size for size in self.tried if size == self._on(axis, size[axis]))
+        has_failed = any(size[axis] in sizes and size not in self.programs for size in lines)
+        return 0 if has_failed else len(sizes)
+
+    def _on(self, axis: int, length: int) -> Point:
+        return with_lengths(self.largest, [(axis, int(length))])
+
+    def _takes_on(self, axis: int, length: int) -> bool:
+        return self.take(self._on(axis, length))
+
+    def _runs_of(self, axis: int, suspects: list[int]) -> _Runs | None:
         """Such as the multiples of 16, or the sizes that a stride rounds up to those."""
         top, takes = self.largest[axis], partial(self._takes_on, axis)
         powers = [2**power for power in range(top.bit_length())]
@@ -139,6 +161,4 @@ class Samples:
                 while 2 * width < step and takes(top + 1 - 2 * width):
                     width *= 2
                 return _Runs(step, width)
-        if self.fault and top > 2:
-            raise self.fault
-        return _Runs(top)
+        return None

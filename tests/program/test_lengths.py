@@ -368,7 +368,20 @@ def with_uneven_skips(x, depth=4):
     return x + jnp.pad(y, [(0, 0), *((0, int(n) % 2) for n in x.shape[1:3]), (0, 0)], "edge")
 
 
+def with_a_least_size(x):
+    """As Inception, in a storage that is not much larger."""
+    if min(map(int, x.shape[1:3])) < 75:
+        raise ValueError("too small")
+    return x - x.mean()
+
+
+def resized_to_a_common_size(x):
+    return jax.image.resize(x, (1, 8, 8, 2), "linear") / int(x.shape[1])
+
+
 PICTURES = {
+    with_a_least_size: [(96, 96), (80, 85), (75, 93)],
+    resized_to_a_common_size: [(24, 24), (8, 13), (13, 8), (8, 8)],
     reflected_to_a_multiple: [(40, 40), (27, 33), (36, 22), (13, 24)],
     with_a_deep_skip: [(96, 96), (64, 61), (30, 94)],
     with_uneven_skips: [(64, 64), (37, 50), (19, 63)],

@@ -59,8 +59,9 @@ def _with_operands(chosen: list[Row], rows: dict[Row, list[Row]]) -> list[Row]:
 
 
 def _axes(node: Node) -> list[object]:
-    """The numbers that name axes. `einsum` chooses its order by the lengths."""
-    return [node.params.get(name) for name in _AXES]
+    """`einsum` orders them by their lengths, and a resize leaves out one that keeps its length."""
+    planned = [plan.axis for plan in node.params.get("stencils", ())]
+    return [planned, *(node.params.get(name) for name in _AXES)]
 
 
 def require_fitting_shapes(program: Program, domain: Domain) -> None:
