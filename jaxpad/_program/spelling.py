@@ -17,7 +17,7 @@ from jaxpad._accelerate.swap import Left
 from jaxpad._plan.errors import ArgumentError
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.stencil import result_shape
-from jaxpad._program.read import calls, nearest
+from jaxpad._program.read import calls, nearest, overlaps
 from jaxpad._program.read.compute import value_of
 from jaxpad._program.read.graph import Fault, Node, Sources
 from jaxpad._program.read.pads import borders_between, is_a_pad
@@ -70,6 +70,8 @@ class Speller(Walk):
             return self.call(jax.make_jaxpr(f)(*types), inputs, here)
 
     def add(self, node: Node) -> Node:
+        if found := overlaps.with_pads(node):
+            return self.in_place_of(node, found[0], [found[1]])
         return super().add(with_batch_axes(node, self.add))
 
     def equation(self, equation: JaxprEqn, inputs: list[Node], here: Sources) -> list[Node]:

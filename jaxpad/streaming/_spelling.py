@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._program.follow import Follower
-from jaxpad._program.read import calls, nearest, overlaps, scans
+from jaxpad._program.read import calls, nearest, scans
 from jaxpad._program.read.graph import Node
 from jaxpad._program.read.walk import MOST_LAYERS
 from jaxpad.streaming._steps.custom import CustomsOpened
@@ -48,11 +48,6 @@ class Reader(Follower, CustomsOpened):
         each = zip(calls.controls_in(program), choices.opened)
         self._opened = {id(equation) for equation, is_opened in each if is_opened}
         self._fixed_scans = choices.fixed_scans
-
-    def add(self, node: Node) -> Node:
-        if found := overlaps.with_pads(node):
-            return self.in_place_of(node, found[0], [found[1]])
-        return super().add(node)
 
     def equations(self, equations: Sequence[JaxprEqn]) -> Sequence[JaxprEqn]:
         return scans.with_loops(equations, self._fixed_scans)

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxpad._plan.lengths import is_symbolic
 from jaxpad._program.read.graph import Node, crops_the_end, scalar_behind
 
 
@@ -24,7 +25,7 @@ def with_pads(node: Node) -> tuple[Callable[[jax.Array], jax.Array], Node] | Non
             return None
         chain.append(chain[-1].inputs[0])
     _, total, skewed, cropped, flat, padded, x = chain
-    if len(x.shape) < 3 or scalar_behind(padded.inputs[1]) != 0:
+    if len(x.shape) < 3 or is_symbolic(*x.shape) or scalar_behind(padded.inputs[1]) != 0:
         return None
     *batch, rows, frames, step = x.shape
     config, width = [(0, 0, 0)] * len(x.shape), (2 * frames - 1) * step
