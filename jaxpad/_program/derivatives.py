@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxpad._program.read import calls
-from jaxpad._program.read.graph import Params, Program
+from jaxpad._program.read.graph import Node, Params, Program, ancestors
 
 P = TypeVar("P")  # A jaxpr, or what has been read from one.
 T = TypeVar("T")
@@ -48,6 +48,13 @@ def programs_in(params: Params) -> list[Program]:
     values = [v for value in params.values() for v in (value if type(value) is tuple else [value])]
     bodies = (value.body if isinstance(value, Custom) else value for value in values)
     return [body for body in bodies if isinstance(body, Program)]
+
+
+def nodes_in(program: Program) -> list[Node]:
+    """Those of its loops, its branches and its custom calls too."""
+    nodes = ancestors(program.results)
+    firsts = {id(node.params): node for node in nodes}.values()
+    return nodes + [n for node in firsts for p in programs_in(node.params) for n in nodes_in(p)]
 
 
 def custom_of(equation: JaxprEqn, body: ClosedJaxpr, read: Callable[[ClosedJaxpr], P]) -> Custom[P]:

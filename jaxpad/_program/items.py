@@ -50,6 +50,7 @@ class Item:
         clean: The nodes whose filler is zero.
         loose: By their keys, the lengths that are stored as their factors are, with filler between.
         guards: Unless they hold, everything is filler, as it is in a loop with no steps.
+        is_differentiated: If not, a loop may compute NaN on filler, and then drop it.
     """
 
     domain: Domain
@@ -58,6 +59,7 @@ class Item:
     found: dict[Atom, Values] = field(default_factory=dict)
     loose: Mapping[Hashable, Shape] = field(default_factory=dict)
     guards: tuple[jax.Array, ...] = ()
+    is_differentiated: bool = True
 
     def evaluate(self, results: Sequence[Node], given: Mapping[Node, jax.Array]) -> list[jax.Array]:
         made: dict[int, Sequence[jax.Array]] = {}  # For each equation with a program of its own.

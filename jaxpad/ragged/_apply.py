@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ from jaxpad._arrays.axes import along, arange, keep
 from jaxpad._arrays.checks import report_outside
 from jaxpad._ops.sizes import Items
 from jaxpad._plan.errors import ArgumentTypeError, ArgumentValueError, named
-from jaxpad._program.derivatives import Arrays
+from jaxpad._program.derivatives import Arrays, differentiated_as, nodes_in
 from jaxpad._program.errors import explained
 from jaxpad._program.items import Item, fitted, ragged_dims
 from jaxpad._program.lengths.length import Length, lengths_in
@@ -25,7 +25,7 @@ from jaxpad._program.meshes import must_be_passed, on_any_mesh, with_marks_of
 from jaxpad._program.read.graph import Node, ancestors
 from jaxpad.ragged._arguments import Grid, joined_sizes, read_grids
 from jaxpad.ragged._reading import Reading, read_for_items
-from jaxpad.ragged._savings import fuse, loose_lengths, nodes_in
+from jaxpad.ragged._savings import fuse, loose_lengths
 from jaxpad.ragged._ties import keep_ties
 from jaxpad.ragged._traces import Traces
 
@@ -91,10 +91,16 @@ def _run(
     is_wrong = None if items.is_wrong is None else items.is_wrong.ravel() | (~fits & ~is_empty)
 
     def one_item(
-        weights: Arrays, xs: Arrays, numbers: Arrays, is_real: jax.Array
+        is_differentiated: bool, weights: Arrays, xs: Arrays, numbers: Arrays, is_real: jax.Array
     ) -> list[list[jax.Array]]:
         size, found = numbers[: len(domain.ranges)], numbers[len(domain.ranges) :]
-        item = Item(domain, size, found=dict(zip(atoms, found)), loose=loose)
+        item = Item(
+            domain,
+            size,
+            found=dict(zip(atoms, found)),
+            loose=loose,
+            is_differentiated=is_differentiated,
+        )
         given = {s: item.filled(s, fitted(x, item.stored(s.shape))) for s, x in zip(sources, xs)}
         item.clean.update(sources)
         ys = item.evaluate(results, given | dict(zip(passed, weights)))
@@ -118,7 +124,13 @@ def _run(
         numbers = lax.cond(
             sizes.min() > 0, all_numbers, lambda: [sizes[:, 0]] * (sizes.shape[1] + len(atoms))
         )
-        return Rewriter().call(jax.vmap(functools.partial(one_item, weights)), xs, numbers, fits)
+        careful, plain = (
+            partial(Rewriter().call, jax.vmap(partial(one_item, flag), (None, 0, 0, 0)))
+            for flag in (True, False)
+        )
+        has_loops = any(node.name == "scan" for node in nodes_in(reading.program))
+        run = partial(differentiated_as, careful, plain) if has_loops else careful
+        return run(weights, xs, numbers, fits)
 
     lengths = lengths_in([(node.shape, node.params) for node in nodes_in(reading.program)])
     atoms = list({atom: None for n in lengths for atom in n.terms if atom.operands})
@@ -136,7 +148,7 @@ def _with_stand_ins(
 
     So the smallest one that it can take runs in its place, or else one of ones.
     """
-    areas = functools.reduce(jnp.multiply, jnp.unstack(sizes.astype(np.float32), axis=1))
+    areas = reduce(jnp.multiply, jnp.unstack(sizes.astype(np.float32), axis=1))
     smallest = jnp.where(fits, areas, np.inf).argmin()
     size = jnp.where(fits.any(), sizes[smallest], np.array(reading.usual_size, np.int32))
 

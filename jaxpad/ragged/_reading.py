@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from jaxpad._plan.layout import with_lengths
-from jaxpad._program.derivatives import Arrays, Custom
+from jaxpad._program.derivatives import Arrays, Custom, nodes_in
 from jaxpad._program.errors import described
 from jaxpad._program.items import Item
 from jaxpad._program.lengths.check import first_difference
@@ -27,7 +27,6 @@ from jaxpad._program.read.graph import Fault, Node, Program, ancestors
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules.plans import Planned
 from jaxpad.ragged._samples import Samples, from_plain_traces
-from jaxpad.ragged._savings import nodes_in
 from jaxpad.ragged._traces import Traces, read
 
 _MOST_READINGS = 4

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 
 from jaxpad._plan.layout import with_lengths
 from jaxpad._plan.lengths import is_symbolic
-from jaxpad._program.derivatives import programs_in
+from jaxpad._program.derivatives import nodes_in
 from jaxpad._program.items import Item, ragged_dims
 from jaxpad._program.lengths.domain import Domain
 from jaxpad._program.lengths.length import Length, lengths_in
-from jaxpad._program.read.graph import Node, Program, Shape, ancestors, scalar_behind
+from jaxpad._program.read.graph import Node, Program, Shape, scalar_behind
 from jaxpad._program.rule import rule_of
 from jaxpad._program.rules import gathers, moves, pointwise, reductions, windows
 
@@ -28,13 +28,6 @@ _KEEP_NO_ORDER = (
     | moves.Stack
     | moves.Transpose
 )
-
-
-def nodes_in(program: Program) -> list[Node]:
-    """Those of its loops, its branches and its custom calls too."""
-    nodes = ancestors(program.results)
-    firsts = {id(node.params): node for node in nodes}.values()
-    return nodes + [n for node in firsts for p in programs_in(node.params) for n in nodes_in(p)]
 
 
 def fuse(program: Program, domain: Domain) -> None:

@@ -11,13 +11,13 @@ from functools import reduce
 
 import numpy as np
 
+from jaxpad._program.derivatives import nodes_in
 from jaxpad._program.lengths.domain import axes_of
 from jaxpad._program.lengths.length import lengths_in
 from jaxpad._program.read import nearest
 from jaxpad._program.read.graph import Node, Program
 from jaxpad._program.read.walk import constant
 from jaxpad._program.rules.sources import ARITHMETIC
-from jaxpad.ragged._savings import nodes_in
 
 _MOST_STEPS = 8
 _FLOATS = np.float32, np.float64

@@ -255,3 +255,15 @@ def test_a_deep_stack_of_strides(padding):
         return x - x.mean()
 
     assert_each_alone(f, normal((2, 3000, 1)), np.array([[2999], [1501]]))
+
+
+def test_a_loop_drops_the_nan_of_its_steps_on_filler():
+    def f(x):
+        def step(carry, row):
+            left, total = carry
+            return (left - 1, total + row / left), total / left
+
+        (_, total), ys = jax.lax.scan(step, (jnp.float32(x.shape[1]), x[0, 0]), x[0])
+        return conv(ys[None] + total) @ ys.T @ ys
+
+    assert_each_alone(f, X, np.array([[24], [1], [13]]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxpad._arrays.axes import all_of, arange, take
-from jaxpad._program.derivatives import Arrays
+from jaxpad._arrays.axes import all_of, along, arange, take
+from jaxpad._program.derivatives import Arrays, nodes_in
 from jaxpad._program.items import Item
 from jaxpad._program.lengths.length import Length
 from jaxpad._program.read import calls
@@ -20,6 +20,9 @@ from jaxpad._program.read.graph import Fault, Link, Node, Params, Track, ancesto
 from jaxpad._program.read.walk import Walk
 from jaxpad._program.rule import Rule
 from jaxpad._program.rules.pointwise import Pointwise, keeps_elements_apart, run_elementwise
+
+Stepped = tuple[Arrays, Arrays]  # The next carry, and a row of each result.
+Stepper = Callable[[Arrays, Arrays], Stepped]
 
 
 class _WithPrograms(Rule):
@@ -39,36 +42,51 @@ class Scan(_WithPrograms):
         raise Fault("steps along the axis, as a recurrence does")
 
     def all_for_item(self, item: Item, node: Node, operands: Arrays) -> Arrays:
-        """A short item repeats its first step while it waits, as any other step might give NaN."""
         body, length, reverse = (node.params[name] for name in ("body", "length", "reverse"))
         loop = calls.Roles(node.params["roles"])
         first: Arrays = loop.of_role("carried", operands)
         stacks, count = loop.of_role("stacked", operands), item.stored(length)
 
-        def step(carry: Arrays, rows: Arrays) -> tuple[Arrays, Arrays]:
+        def step(carry: Arrays, rows: Arrays) -> Stepped:
             results = item.run(body, loop.arranged(operands, carry, rows))
             return results[: len(carry)], results[len(carry) :]
 
         if not isinstance(length, Length):
             carry, ys = lax.scan(step, first, stacks, count, reverse)
             return [*carry, *ys]
-
-        def restarted(restarts: jax.Array, carry: Arrays) -> Arrays:
-            return [jnp.where(restarts, *both) for both in zip(first, carry)]
-
-        end = item.own(length)
+        may_not_end = any(each.name in ("while", "element_loop") for each in nodes_in(body))
+        if not (item.is_differentiated or reverse or may_not_end):
+            return _past_the_end(step, first, stacks, arange(count) < item.own(length))
         if item.domain.extremes(length)[0] < 1:
-            item = replace(item, guards=(*item.guards, end > 0))
-        delay = 0 if reverse else count - end
-        places = jnp.clip(arange(count) - delay, 0, end - 1)
-        carry, ys = lax.scan(
-            lambda carry, each: step(restarted(each[0], carry), each[1]),
-            first,
-            (places == (end - 1 if reverse else 0), [take(x, places, 0) for x in stacks]),
-            reverse=reverse,
-        )
-        ys = ys if reverse else [take(y, arange(count) + delay, 0) for y in ys]
-        return [*restarted(end == 0, carry), *ys]
+            item = replace(item, guards=(*item.guards, item.own(length) > 0))
+        return _after_waiting(step, first, stacks, arange(count), item.own(length), reverse)
+
+
+def _past_the_end(step: Stepper, first: Arrays, stacks: Arrays, is_real: jax.Array) -> Arrays:
+    """The steps on filler are dropped. Unless the last carry is used, the body stays as it is."""
+
+    def step_on(carries: Stepped, each: tuple[jax.Array, Arrays]) -> tuple[Stepped, Arrays]:
+        carry, ys = step(carries[0], each[1])
+        return (carry, [jnp.where(each[0], *both) for both in zip(carry, carries[1])]), ys
+
+    (_, last), ys = lax.scan(step_on, (first, first), (is_real, stacks))
+    return [*last, *(jnp.where(along(is_real, 0, y.ndim), y, jnp.zeros_like(y)) for y in ys)]
+
+
+def _after_waiting(
+    step: Stepper, first: Arrays, stacks: Arrays, steps: jax.Array, end: jax.Array, reverse: bool
+) -> Arrays:
+    """A short item repeats its first step while it waits, as any other step might give NaN."""
+
+    def step_or_wait(carry: Arrays, each: tuple[jax.Array, Arrays]) -> Stepped:
+        carry, ys = step(carry, each[1])
+        return [jnp.where(each[0], *both) for both in zip(first, carry)], ys
+
+    delay = 0 if reverse else len(steps) - end
+    waits = (steps < delay) | (steps >= delay + end)
+    stacks = [take(x, jnp.minimum(steps - delay, end - 1), 0) for x in stacks]
+    carry, ys = lax.scan(step_or_wait, first, (waits, stacks), reverse=reverse)
+    return [*carry, *(ys if reverse else [take(y, steps + delay, 0) for y in ys])]
 
 
 class Cond(_WithPrograms):
