@@ -9,7 +9,6 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
@@ -98,7 +97,7 @@ def with_derivative(
         results = run(custom.rule("results", varying), operands, context)
         arrays = [*operands, *(changes[i] for i in varying)]
         given = dict(zip(custom.outputs, run(custom.rule("changes", varying), arrays, context)))
-        blanks = (np.zeros(jnp.shape(result), jax.dtypes.float0) for result in results)
+        blanks = (SymbolicZero(jax.typeof(result).to_tangent_aval()) for result in results)
         return list(results), [given.get(i, blank) for i, blank in enumerate(blanks)]
 
     def with_primals(*primals: Any) -> tuple[Arrays, Kept[T]]:

@@ -113,7 +113,9 @@ def _run(
             ],
         ]
 
-    def all_items(xs: Arrays, weights: Arrays, sizes: jax.Array, fits: jax.Array) -> list[Arrays]:
+    def all_items(
+        is_differentiated: bool, xs: Arrays, weights: Arrays, sizes: jax.Array, fits: jax.Array
+    ) -> list[Arrays]:
         xs, sizes = _with_stand_ins(reading, xs, sizes, fits)
 
         def all_numbers() -> Arrays:
@@ -124,19 +126,17 @@ def _run(
         numbers = lax.cond(
             sizes.min() > 0, all_numbers, lambda: [sizes[:, 0]] * (sizes.shape[1] + len(atoms))
         )
-        careful, plain = (
-            partial(Rewriter().call, jax.vmap(partial(one_item, flag), (None, 0, 0, 0)))
-            for flag in (True, False)
-        )
-        has_loops = any(node.name == "scan" for node in nodes_in(reading.program))
-        run = partial(differentiated_as, careful, plain) if has_loops else careful
-        return run(weights, xs, numbers, fits)
+        each = jax.vmap(partial(one_item, is_differentiated, weights))
+        return Rewriter().call(each, xs, numbers, fits)
 
     lengths = lengths_in([(node.shape, node.params) for node in nodes_in(reading.program)])
     atoms = list({atom: None for n in lengths for atom in n.terms if atom.operands})
     passed = [node for node in ancestors(results) if must_be_passed(node.value)]
     xs = [x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :]) for x, *_ in grids]
-    ys, counts = on_any_mesh(all_items, xs, [node.value for node in passed], sizes, fits)
+    careful, plain = (partial(on_any_mesh, partial(all_items, flag)) for flag in (True, False))
+    has_loops = any(node.name == "scan" for node in nodes_in(reading.program))
+    run = partial(differentiated_as, careful, plain) if has_loops else careful
+    ys, counts = run(xs, [node.value for node in passed], sizes, fits)
     ys = [_unflattened(Items(sizes, is_wrong).spoil(y), batch) for y in ys]
     return ys, [count.reshape(*batch, count.shape[1]) for count in counts]
 

@@ -96,30 +96,44 @@ def loose_lengths(program: Program, domain: Domain) -> dict[Hashable, Shape]:
     item, nodes = Item(domain, ()), nodes_in(program)
     factors: dict[Hashable, Shape] = {}
     ordered = {n.key for n in lengths_in([end.shape for ends in program for end in ends])}
+    ties: list[set[Hashable]] = []  # If one is merged into another, both are loose or neither is.
     for node in nodes:
         lengths = {n.key: n for n in lengths_in([each.shape for each in (node, *node.inputs)])}
         if node.name == "reshape" and not node.params["dimensions"]:
-            for length, own in _merges(item, node):
-                keys = [getattr(n, "key", n) for n in factors.setdefault(length.key, own)]
-                is_exact = math.prod(item.stored(own)) == item.stored(length)
-                if not (own and is_exact and keys == [getattr(n, "key", n) for n in own]):
-                    ordered.add(length.key)
+            for merged, apart in _merges(item, node):
+                inner = {n.key for n in lengths_in(apart) if factors.get(n.key)}
+                ordered.update({n.key for n in lengths_in(apart)} - inner)
+                ties.append(inner | {n.key for n in lengths_in(merged)})
+                own = _factors(merged, [m for n in apart for m in factors.get(_key(n)) or [n]])
+                for length in lengths_in(merged):
+                    keys = list(map(_key, factors.setdefault(length.key, own)))
+                    is_exact = math.prod(item.stored(own)) == item.stored(length)
+                    if not (own and is_exact and keys == list(map(_key, own))):
+                        ordered.add(length.key)
         else:
             ordered.update(n.key for n in _in_order(node, list(lengths.values())))
         for a in lengths.values():  # Two formulas of one length must be stored alike.
             if any(a is not b and domain.are_equal(a, b) for b in lengths.values()):
                 ordered.add(a.key)
+    while broken := [tie for tie in ties if tie & ordered and not tie <= ordered]:
+        ordered.update(*broken)
     return {key: own for key, own in factors.items() if key not in ordered}
 
 
-def _merges(item: Item, reshape: Node) -> Iterator[tuple[Length, Shape]]:
-    """Each length that it changes, with its factors. Those are empty if it is not their merge."""
+def _key(length: int) -> Hashable:
+    return getattr(length, "key", length)
+
+
+def _merges(item: Item, reshape: Node) -> Iterator[tuple[list[int], list[int]]]:
+    """Each group of dimensions that it changes, on the side where more is merged and the other."""
+
+    def parts(side: list[int]) -> tuple[int, ...]:
+        return len(lengths_in(side)), len(side), math.prod(n for n in side if not is_symbolic(n))
+
     for sides in moves.groups_of(item, reshape.inputs[0].shape, reshape.shape):
-        lists = ([n for n in side if n != 1] for side in sides)
-        merged, apart = sorted(lists, key=lambda side: (len(lengths_in(side)), len(side)))
+        merged, apart = sorted(([n for n in side if n != 1] for side in sides), key=parts)
         if len(merged) > 1 or len(apart) > 1:
-            yield from ((n, _factors(merged, apart)) for n in lengths_in(merged))
-            yield from ((n, ()) for n in lengths_in(apart))
+            yield merged, apart
 
 
 def _factors(merged: list[int], apart: list[int]) -> Shape:

@@ -104,6 +104,17 @@ def test_a_split_batch(client, f):
     assert {kind for kind, _ in collectives(step)} == {"all-reduce"}
 
 
+def test_a_custom_derivative_that_gives_integers_too():
+    with_signs = jax.custom_jvp(lambda x: (jnp.tanh(x), (x > 0).astype(int)))
+    with_signs.defjvp(lambda xs, changes: jax.jvp(with_signs.fun, xs, changes))
+
+    def f(x, kernel):
+        return jnp.multiply(*with_signs(conv(x, kernel)))
+
+    actual = jax.jit(with_gradients(split(on_a_ragged_batch, f)))(KERNEL, X, SIZES)
+    assert_close(actual, expected(on_a_ragged_batch, f), 1e-4)
+
+
 @pytest.mark.parametrize("f", [causal, layered])
 @pytest.mark.parametrize("client", [on_a_ragged_batch, streamed, tiled, blended])
 def test_each_shard_has_its_own_weights(client, f):

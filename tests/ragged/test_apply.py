@@ -267,3 +267,25 @@ def test_a_loop_drops_the_nan_of_its_steps_on_filler():
         return conv(ys[None] + total) @ ys.T @ ys
 
     assert_each_alone(f, X, np.array([[24], [1], [13]]))
+
+
+def normed_in_groups(x):
+    groups = x.reshape(1, 2, -1)
+    return jax.nn.standardize(groups, 2).reshape(x.shape)
+
+
+@pytest.mark.parametrize("minds_the_order", [False, True])
+def test_a_group_norm_of_a_flattened_picture(minds_the_order):
+    """As the attention of a VAE has. The filler between the rows is moved only if it must be."""
+
+    def f(weight, x):
+        y = normed_in_groups(jnp.moveaxis(jnp.concatenate([x, weight * x**2], -1), -1, 1))
+        tokens = normed_in_groups(y.reshape(1, 4, -1))
+        tokens = tokens.cumsum(2) / 9 if minds_the_order else tokens
+        tokens = tokens @ jax.nn.softmax(tokens.mT @ tokens, 1)
+        return jnp.moveaxis(normed_in_groups(tokens.reshape(y.shape)), 1, -1)
+
+    x, sizes = normal((3, 6, 5, 2)), np.array([[6, 5], [4, 3], [2, 5]])
+    assert_gradients(f, 0.7, x, sizes)
+    program = jax.jit(partial(ragged.apply, partial(f, 0.7))).lower(x, sizes).as_text()
+    assert ("stablehlo.gather" in program) == minds_the_order
