@@ -189,6 +189,14 @@ Box Job::live_part(Box box) const {
   return box;
 }
 
+// A small layer is done before another thread has woken. So many products cost as one element does.
+Threads Job::worth_waking(const Threads& threads) const {
+  constexpr Int kProducts = 32;
+  const Int elements = source.array().size() + target.array().size() + call_.kernel.size();
+  const Int products = target.array().size() * channels * taps / Int(phases.size());
+  return elements + products / kProducts < kTaskElements / 2 ? Threads{1, {}} : threads;
+}
+
 // The blocks that read nothing outside the source.
 Box Job::inner_part(Box box) const {
   for (int a = 0; a < kRank; ++a) {

@@ -134,11 +134,12 @@ class Job {
   template <class State, class Body>
   void make_target(const Threads& threads, bool by_share, Body body) const {
     const Int shares = count_shares(channels), boxes = count_boxes();
-    parallel<State>(threads, call_.stacks * shares * boxes, [&](State& state, Int task) {
-      const Int stack = task / (shares * boxes), rest = task % (shares * boxes);
-      const Share own = share(stack, by_share ? rest / boxes : rest % shares, channels);
-      body(state, own, box(stack, by_share ? rest % boxes : rest / shares));
-    });
+    parallel<State>(
+        worth_waking(threads), call_.stacks * shares * boxes, [&](State& state, Int task) {
+          const Int stack = task / (shares * boxes), rest = task % (shares * boxes);
+          const Share own = share(stack, by_share ? rest / boxes : rest % shares, channels);
+          body(state, own, box(stack, by_share ? rest % boxes : rest / shares));
+        });
     target.fold_rim(threads);
   }
 
@@ -158,7 +159,7 @@ class Job {
     const Int parts = std::min(blocking.parts, boxes), size = call_.kernel.size();
     float* partial = parts > 1 ? partial_sums().get(parts * size) : nullptr;
     parallel<std::vector<Box>>(
-        threads, call_.stacks * parts * shares, [&](std::vector<Box>& own, Int task) {
+        worth_waking(threads), call_.stacks * parts * shares, [&](std::vector<Box>& own, Int task) {
           const Int stack = task / (parts * shares), part = task / shares % parts;
           own.clear();
           for (Int i = part * boxes / parts; i < (part + 1) * boxes / parts; ++i) {
@@ -173,6 +174,7 @@ class Job {
   }
 
  private:
+  Threads worth_waking(const Threads&) const;
   Box inner_part(Box) const;
   Int count_shares(Int most_channels) const;
   Share share(Int stack, Int index, Int most_channels) const;
