@@ -179,6 +179,37 @@ def transformers_gpt2():
     return from_torch(build, (1, 24, 16), (13,), 1, call, False)._replace(max_length=64)
 
 
+def transformers_gptj():
+    """It keeps its table of positions for its next call, and cuts its mask from a wider one."""
+    transformers = load("transformers")
+    config = transformers.GPTJConfig(50, 64, 16, 2, 2, rotary_dim=4, use_cache=False)
+
+    def call(model, x):
+        return model(inputs_embeds=x)[0]
+
+    build = partial(transformers.GPTJModel, config)
+    return from_torch(build, (1, 24, 16), (13,), 4, call, False)._replace(max_length=64)
+
+
+def transformers_deberta():
+    """It has a table of integers."""
+    transformers = load("transformers")
+    config = transformers.DebertaV2Config(50, 16, 1, 2, 32, relative_attention=True)
+    build = partial(transformers.DebertaV2Model, config)
+    return from_torch(
+        build, (1, 24, 16), (13,), 4, lambda model, x: model(inputs_embeds=x)[0], False
+    )
+
+
+def transformers_segformer():
+    transformers = load("transformers")
+    config = transformers.SegformerConfig(
+        depths=[1] * 4, hidden_sizes=[8] * 4, num_attention_heads=[1] * 4, decoder_hidden_size=8
+    )
+    build = partial(transformers.SegformerForSemanticSegmentation, config)
+    return from_torch(build, (1, 3, 96, 96), (70, 85), 32, lambda model, x: model(x)[0])
+
+
 def transformers_dinov2():
     transformers = load("transformers")
     build = partial(
