@@ -94,13 +94,8 @@ def _run(
         is_differentiated: bool, weights: Arrays, xs: Arrays, numbers: Arrays, is_real: jax.Array
     ) -> list[list[jax.Array]]:
         size, found = numbers[: len(domain.ranges)], numbers[len(domain.ranges) :]
-        item = Item(
-            domain,
-            size,
-            found=dict(zip(atoms, found)),
-            loose=loose,
-            is_differentiated=is_differentiated,
-        )
+        item = Item(domain, size, found=dict(zip(atoms, found)), loose=loose)
+        item.is_differentiated = is_differentiated
         given = {s: item.filled(s, fitted(x, item.stored(s.shape))) for s, x in zip(sources, xs)}
         item.clean.update(sources)
         ys = item.evaluate(results, given | dict(zip(passed, weights)))
@@ -134,8 +129,9 @@ def _run(
     passed = [node for node in ancestors(results) if must_be_passed(node.value)]
     xs = [x.reshape(len(sizes), *[1] * len(batch), *x.shape[len(batch) :]) for x, *_ in grids]
     careful, plain = (partial(on_any_mesh, partial(all_items, flag)) for flag in (True, False))
-    has_loops = any(node.name == "scan" for node in nodes_in(reading.program))
-    run = partial(differentiated_as, careful, plain) if has_loops else careful
+    names = {node.name for node in nodes_in(reading.program)}
+    gains = "scan" in names and "get" not in names  # A custom derivative may read no mutable array.
+    run = partial(differentiated_as, careful, plain) if gains else careful
     ys, counts = run(xs, [node.value for node in passed], sizes, fits)
     ys = [_unflattened(Items(sizes, is_wrong).spoil(y), batch) for y in ys]
     return ys, [count.reshape(*batch, count.shape[1]) for count in counts]

@@ -70,10 +70,8 @@ def apply(
             "close over whatever is not a grid"
         )
 
-    trace = jax.make_jaxpr(
-        with_marks_of(jax.tree.unflatten(structure, grids), f), return_shape=True
-    )
-    program, results = trace(jax.tree.unflatten(structure, types))
+    f = with_marks_of(jax.tree.unflatten(structure, grids), f)
+    program, results = jax.make_jaxpr(f, return_shape=True)(jax.tree.unflatten(structure, types))
     if not program.out_avals:
         raise ArgumentValueError("f returns no arrays; it must return one, or a tree of them")
     tiles = tuple(tuple(own.items()) for own in all_lengths)

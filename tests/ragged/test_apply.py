@@ -289,3 +289,12 @@ def test_a_group_norm_of_a_flattened_picture(minds_the_order):
     assert_gradients(f, 0.7, x, sizes)
     program = jax.jit(partial(ragged.apply, partial(f, 0.7))).lower(x, sizes).as_text()
     assert ("stablehlo.gather" in program) == minds_the_order
+
+
+def test_a_loop_after_a_mutable_array_is_read():
+    gain = jax.new_ref(np.float32(0.5))
+
+    def f(x):
+        return jax.lax.scan(lambda c, row: (c / 2 + row,) * 2, x[0, 0], x[0] * gain[...])[1][None]
+
+    assert_each_alone(f)
