@@ -298,3 +298,19 @@ def test_a_loop_after_a_mutable_array_is_read():
         return jax.lax.scan(lambda c, row: (c / 2 + row,) * 2, x[0, 0], x[0] * gain[...])[1][None]
 
     assert_each_alone(f)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_associative_scan_stays_a_tree(reverse):
+    def f(growth, x):
+        pairs = jax.lax.associative_scan(
+            lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (growth * x, x), reverse, axis=1
+        )
+        return jnp.arcsinh(pairs[1])
+
+    x, sizes = X.copy(), np.array([[24], [2], [13]])
+    x[1] = 1e6  # Repeated over the storage, its totals would overflow.
+    assert_each_alone(partial(f, 0.9), x, sizes)
+    assert_gradients(f, 0.9, x, sizes)
+    run = jax.jit(partial(ragged.apply, partial(f, 0.9)))
+    assert "stablehlo.while" not in run.lower(x, sizes).as_text()

@@ -55,11 +55,35 @@ class Scan(_WithPrograms):
             carry, ys = lax.scan(step, first, stacks, count, reverse)
             return [*carry, *ys]
         may_not_end = any(each.name in ("while", "element_loop") for each in nodes_in(body))
+        may_be_empty = item.domain.extremes(length)[0] < 1
+        if node.params["is_a_tree"] and not (may_not_end or may_be_empty):
+            return [*first, *_as_a_tree(step, stacks, item.own(length), item.is_differentiated)]
         if not (item.is_differentiated or reverse or may_not_end):
             return _past_the_end(step, first, stacks, arange(count) < item.own(length))
-        if item.domain.extremes(length)[0] < 1:
+        if may_be_empty:
             item = replace(item, guards=(*item.guards, item.own(length) > 0))
         return _after_waiting(step, first, stacks, arange(count), item.own(length), reverse)
+
+
+def _as_a_tree(step: Stepper, stacks: Arrays, end: jax.Array, is_differentiated: bool) -> Arrays:
+    """For the loop that `read/scans.py` made of an associative scan. Nothing reads its carry."""
+    steps = arange(len(stacks[0]))
+    combine = jax.vmap(lambda earlier, later: step([jnp.ones((), bool), *earlier], later)[1])
+
+    def on_real_steps(earlier: Arrays, later: Arrays) -> Arrays:
+        """A total of filler might overflow, and give the gradients NaN."""
+        totals = combine(earlier[1:], later[1:])
+        return [later[0], *map(partial(_chosen, later[0]), totals, later[1:])]
+
+    if is_differentiated:
+        stacks = [take(x, jnp.minimum(steps, end - 1), 0) for x in stacks]
+        return lax.associative_scan(on_real_steps, [steps < end, *stacks])[1:]
+    return [_chosen(steps < end, y) for y in lax.associative_scan(combine, list(stacks))]
+
+
+def _chosen(is_real: jax.Array, rows: jax.Array, others: jax.Array | None = None) -> jax.Array:
+    others = jnp.zeros_like(rows) if others is None else others
+    return jnp.where(along(is_real, 0, rows.ndim), rows, others)
 
 
 def _past_the_end(step: Stepper, first: Arrays, stacks: Arrays, is_real: jax.Array) -> Arrays:
@@ -70,7 +94,7 @@ def _past_the_end(step: Stepper, first: Arrays, stacks: Arrays, is_real: jax.Arr
         return (carry, [jnp.where(each[0], *both) for both in zip(carry, carries[1])]), ys
 
     (_, last), ys = lax.scan(step_on, (first, first), (is_real, stacks))
-    return [*last, *(jnp.where(along(is_real, 0, y.ndim), y, jnp.zeros_like(y)) for y in ys)]
+    return [*last, *(_chosen(is_real, y) for y in ys)]
 
 
 def _after_waiting(
