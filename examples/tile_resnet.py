@@ -54,7 +54,9 @@ def main() -> None:
     require_match("the tiles", exact, whole, 1e-4)
     patches = jaxpad.tiling.blend(f, x, PATCH, overlap=3 / 7, progress=tqdm, channels_first=True)
 
-    best = int(jnp.argmax(exact.max((0, 2, 3))))
+    # The model was trained on small pictures, so it names the subject at that size.
+    small = jaxpad.resize(x, (PATCH, PATCH), antialias=True, channels_first=True)
+    best = int(jnp.argmax(f(small).mean((0, 2, 3))))
     name = timm.data.ImageNetInfo().index_to_description(best).split(",")[0]
     ours, theirs = exact[0, best], patches[0, best]
     error = float(abs(theirs - ours).max() / np.ptp(ours))
