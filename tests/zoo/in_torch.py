@@ -168,27 +168,26 @@ def transformers_encodecs_first_layer():
     return transformers_encodec(layers=1)
 
 
-def transformers_gpt2():
-    transformers = load("transformers")
-    config = transformers.GPT2Config(50, 64, 16, 2, 2, attn_implementation="eager", use_cache=False)
-
+def from_embeddings(build, piece):
     def call(model, x):
         return model(inputs_embeds=x)[0]
 
+    return from_torch(build, (1, 24, 16), (13,), piece, call, channels_first=False)
+
+
+def transformers_gpt2():
+    transformers = load("transformers")
+    config = transformers.GPT2Config(50, 64, 16, 2, 2, attn_implementation="eager", use_cache=False)
     build = partial(transformers.GPT2Model, config)
-    return from_torch(build, (1, 24, 16), (13,), 1, call, False)._replace(max_length=64)
+    return from_embeddings(build, 1)._replace(max_length=64)
 
 
 def transformers_gptj():
     """It keeps its table of positions for its next call, and cuts its mask from a wider one."""
     transformers = load("transformers")
     config = transformers.GPTJConfig(50, 64, 16, 2, 2, rotary_dim=4, use_cache=False)
-
-    def call(model, x):
-        return model(inputs_embeds=x)[0]
-
     build = partial(transformers.GPTJModel, config)
-    return from_torch(build, (1, 24, 16), (13,), 4, call, False)._replace(max_length=64)
+    return from_embeddings(build, 4)._replace(max_length=64)
 
 
 def transformers_deberta():
@@ -196,9 +195,7 @@ def transformers_deberta():
     transformers = load("transformers")
     config = transformers.DebertaV2Config(50, 16, 1, 2, 32, relative_attention=True)
     build = partial(transformers.DebertaV2Model, config)
-    return from_torch(
-        build, (1, 24, 16), (13,), 4, lambda model, x: model(inputs_embeds=x)[0], False
-    )
+    return from_embeddings(build, 4)
 
 
 def transformers_segformer():
@@ -242,9 +239,5 @@ def transformers_mistral():
     masks = load("transformers.integrations.executorch").sdpa_mask_without_vmap
     transformers.AttentionMaskInterface.register(name, masks)
     transformers.AttentionInterface.register(name, transformers.AttentionInterface()["sdpa"])
-
-    def call(model, x):
-        return model(inputs_embeds=x)[0]
-
     build = partial(transformers.MistralModel, config)
-    return from_torch(build, (1, 24, 16), (13,), 4, call, channels_first=False)
+    return from_embeddings(build, 4)
